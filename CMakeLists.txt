@@ -1,0 +1,113 @@
+cmake_minimum_required(VERSION 3.24)
+project(pkc LANGUAGES CXX)
+
+set(PKC_CUDA AUTO CACHE STRING "Build libpkc_cuda.so: AUTO (where nvcc is found), ON or OFF")
+set(PKC_CUDA_ARCHITECTURES "75-virtual;80-real;89-real;90" CACHE STRING "GPUs to build for, as CMake lists them")
+set(PKC_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# -O3 would copy each loop for every element type, at twice the build time and no gain.
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+if(PKC_SANITIZE)
+  add_compile_options(-fsanitize=${PKC_SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${PKC_SANITIZE})
+endif()
+find_package(Threads REQUIRED)
+
+# Every flag that bears on the result bits. Both compilers would otherwise fuse a multiply and an add on their own.
+add_library(pkc_arithmetic INTERFACE)
+target_include_directories(pkc_arithmetic INTERFACE src)
+target_compile_options(pkc_arithmetic INTERFACE
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-fno-math-errno;-fno-trapping-math>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-ftz=false;-prec-div=true;-Xcompiler=-ffp-contract=off>")
+
+# ---- CPU: kernels.cpp once for each lane type, and the rest for the baseline processor
+
+add_library(pkc_cpu STATIC src/cpu/dispatch.cpp src/cpu/pool.cpp)
+target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
+target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic Threads::Threads)
+
+function(pkc_kernels name lanes header)
+  add_library(${name} OBJECT src/cpu/kernels.cpp)
+  target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/${header}")
+  # Without -fno-tree-ter, GCC undoes the interleaving of pair.h.
+  target_compile_options(${name} PRIVATE ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
+  target_link_libraries(${name} PRIVATE pkc_arithmetic)
+  target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
+endfunction()
+
+pkc_kernels(plain_float float memory.h)
+pkc_kernels(plain_double double memory.h)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  pkc_kernels(fma_float float memory.h -mfma)
+  pkc_kernels(fma_double double memory.h -mfma)
+  pkc_kernels(avx2_float Floats avx2.h ${avx2})
+  pkc_kernels(avx512_float Floats avx512.h ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+endif()
+
+# Outside a Python build, only the C++ checks are built.
+if(NOT SKBUILD)
+  add_subdirectory(tests/native)
+  return()
+endif()
+
+# ---- CUDA
+
+if(PKC_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(NOT CMAKE_CUDA_COMPILER AND NOT PKC_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "PKC_CUDA=${PKC_CUDA}, but no working nvcc was found")
+  endif()
+endif()
+
+set(built_architectures "")
+if(PKC_CUDA AND CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_ARCHITECTURES ${PKC_CUDA_ARCHITECTURES})
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  string(REPLACE ";" ", " built_architectures "${PKC_CUDA_ARCHITECTURES}")
+  set(cuda_kernels src/cuda/rows.cu src/cuda/elementwise.cu)
+
+  add_library(pkc_cuda SHARED ${cuda_kernels} src/cuda/interface.cpp)
+  target_compile_options(pkc_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0;-Xfatbin=-compress-all>")
+  target_link_libraries(pkc_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
+  target_link_options(pkc_cuda PRIVATE LINKER:--exclude-libs,ALL)
+  install(TARGETS pkc_cuda LIBRARY DESTINATION pkc)
+
+  # For pkc.ptx. The oldest architecture, so that ptxas can assemble it for any.
+  add_library(pkc_ptx OBJECT ${cuda_kernels})
+  set_target_properties(pkc_ptx PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 75-virtual)
+  install(FILES $<TARGET_OBJECTS:pkc_ptx> DESTINATION pkc/ptx_modules)
+
+  foreach(target pkc_cuda pkc_ptx)
+    target_compile_definitions(${target} PRIVATE PKC_TARGET=gpu)
+    target_link_libraries(${target} PRIVATE pkc_arithmetic)
+  endforeach()
+endif()
+
+# ---- The Python module
+
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+file(GLOB cython_sources CONFIGURE_DEPENDS pyx/*.pyx pyx/*.pxi)
+add_custom_command(
+  OUTPUT _kernels.cpp
+  COMMAND Python::Interpreter -m cython --cplus --module-name pkc._kernels -o ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp pyx/_kernels.pyx
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  DEPENDS ${cython_sources})
+Python_add_library(_kernels MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp)
+target_include_directories(_kernels PRIVATE pyx)
+target_compile_definitions(_kernels PRIVATE
+  NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION
+  CYTHON_CLINE_IN_TRACEBACK=0
+  PKC_VERSION="${SKBUILD_PROJECT_VERSION_FULL}"
+  PKC_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
+  PKC_CUDA_ARCHITECTURES="${built_architectures}")
+target_link_libraries(_kernels PRIVATE pkc_cpu Python::NumPy ${CMAKE_DL_LIBS})
+install(TARGETS _kernels LIBRARY DESTINATION pkc)

@@ -1,0 +1,74 @@
+# Adding a bias along the last axis.
+
+cdef int require_last_axis(Job job) except -1:
+    if job.data.array.ndim == 0:
+        raise ValueError(f"{job.data_name} must have an axis for the bias to run along, got a 0-d array")
+    return 0
+
+
+cdef View bias_for(Job job, bias):
+    require_last_axis(job)
+    return job.vector_input(bias, "bias", job.width())
+
+
+cdef object with_bias(Op op, x, bias, out, backend):
+    cdef Job job = begin(x, "x", backend)
+    cdef View second = bias_for(job, bias)
+    job.output(out)
+    return job.map(op, second)
+
+
+def bias_add(x, bias, *, out=None, backend="auto"):
+    """x + bias, where bias has the length of x's last axis.
+
+    >>> pkc.bias_add(np.float32([[1, 2], [3, 4]]), [10, 20])
+    array([[11., 22.],
+           [13., 24.]], dtype=float32)
+    """
+    return with_bias(Op.BiasAdd, x, bias, out, backend)
+
+
+def bias_add_inplace(x, bias, *, backend="auto"):
+    """Adds bias to x itself, and returns x.
+
+    >>> x = np.float32([1, 2])
+    >>> pkc.bias_add_inplace(x, [10, 20]) is x
+    True
+    """
+    cdef Job job = begin(x, "x", backend)
+    cdef View second = bias_for(job, bias)
+    job.output(x, "x")
+    return job.map(Op.BiasAdd, second)
+
+
+def bias_add_backward(dy, *, backend="auto"):
+    """The bias's gradient: dy summed over all axes but the last, in float32 or wider. x's gradient is dy itself.
+
+    >>> pkc.bias_add_backward(np.ones((3000, 2), np.float16))
+    array([3000., 3000.], dtype=float32)
+    """
+    cdef Job job = begin(dy, "dy", backend)
+    require_last_axis(job)
+    return job.sum_columns(Op.BiasAddBackward)
+
+
+def bias_silu(x, bias, *, out=None, backend="auto"):
+    """silu(bias_add(x, bias)) in one pass, with the same bits.
+
+    >>> pkc.bias_silu([[-1, 99]], [1, 1])
+    array([[  0., 100.]])
+    """
+    return with_bias(Op.BiasSilu, x, bias, out, backend)
+
+
+def bias_silu_backward(dy, x, bias, *, out=None, backend="auto"):
+    """The gradients of `bias_silu`, as (dx, dbias).
+
+    >>> pkc.bias_silu_backward([[1], [3]], [[-1], [-1]], [1])[1]
+    array([2.])
+    """
+    cdef Job job = begin(x, "x", backend)
+    cdef View second = bias_for(job, bias), third = job.elementwise_input(dy, "dy")
+    job.output(out)
+    dbias = job.sum_columns(Op.BiasSiluBackward, second, third)
+    return job.result(job.out), dbias

@@ -1,0 +1,114 @@
+# Dropout, with a given mask or a seed.
+
+cdef int set_probability(Job job, p) except -1:
+    job.options.p = real(p, "p")
+    if not 0 <= job.options.p < 1:
+        raise ValueError(f"p must be in [0, 1), got {job.options.p}")
+    return 0
+
+
+cdef View set_stream(Job job, p, seed, offset, row_stride):
+    """Call this once the output is set. Returns the seed's array where a GPU will read it."""
+    set_probability(job, p)
+    job.random = True
+    job.options.offset = unsigned_integer(offset, "offset")
+    job.row_stride = <uint64_t>job.width() if row_stride is None else unsigned_integer(row_stride, "row_stride")
+    if isinstance(seed, int) or isinstance(seed, np.generic) or not hasattr(seed, "__dlpack__"):
+        job.options.seed = unsigned_integer(seed, "seed")
+        return None
+    cdef View view = job.apart(job.input(seed, "seed"))
+    if view.array.type not in (Type.Int64, Type.UInt64):
+        raise TypeError(f"seed must be an integer or an array of 64-bit integers, got {name_of(view.array.type)}")
+    if view.array.size() != 1:
+        raise ValueError(f"seed must have one element, got shape {view.shape()}")
+    if view.device == HOST:
+        memcpy(&job.options.seed, view.array.data, sizeof(uint64_t))
+    else:
+        job.options.seed_data = view.array.data
+    return view
+
+
+def dropout_train(x, mask, p, *, out=None, backend="auto"):
+    """(mask * x) / (1 - p), and +0 wherever mask is 0. On dy, it is its own backward pass.
+
+    >>> pkc.dropout_train(np.float32([1, 2, np.inf]), [True, True, False], 0.5)
+    array([2., 4., 0.], dtype=float32)
+    """
+    cdef Job job = begin(x, "x", backend)
+    cdef View second = job.elementwise_input(mask, "mask")
+    set_probability(job, p)
+    job.output(out)
+    return job.map(Op.DropoutTrain, second)
+
+
+def dropout_eval(x, *, out=None, backend="auto"):
+    """A copy of x, bit for bit.
+
+    >>> pkc.dropout_eval(np.float32([1, -0.0]))
+    array([ 1., -0.], dtype=float32)
+    """
+    cdef Job job = begin(x, "x", backend)
+    job.output(out)
+    # Integer data must become float64, which dropping nothing does.
+    return job.map(Op.Copy if job.result_type == job.data.array.type else Op.Dropout)
+
+
+cdef object seeded(data, str name, p, seed, offset, row_stride, bint return_mask, out, backend):
+    cdef Job job = begin(data, name, backend)
+    job.output(out)
+    _seed_array = set_stream(job, p, seed, offset, row_stride)
+    if not return_mask:
+        return job.map(Op.Dropout)
+    cdef View mask = job.new_like_data(Type.Bool)
+    return job.map(Op.Dropout, None, None, mask), job.result(mask)
+
+
+def dropout(x, p, seed, *, offset=0, row_stride=None, return_mask=False, out=None, backend="auto"):
+    """Drops each element with probability p, and scales the others by 1 / (1 - p).
+
+    The mask depends only on the seed and on offset + row * row_stride + column, so a shard of a larger array
+    gets its part of that array's mask. The seed is in [0, 2**64), or is a one-element 64-bit integer array on
+    x's device, which a CUDA graph reads again at each replay. With `return_mask`, the result is (y, mask).
+
+    >>> x = np.ones((2, 6), np.float32)
+    >>> whole = pkc.dropout(x, 0.5, seed=7)
+    >>> np.array_equal(pkc.dropout(x[:, 2:], 0.5, seed=7, offset=2, row_stride=6), whole[:, 2:])
+    True
+    """
+    return seeded(x, "x", p, seed, offset, row_stride, flag(return_mask, "return_mask"), out, backend)
+
+
+def dropout_backward(dy, p, seed, *, offset=0, row_stride=None, out=None, backend="auto"):
+    """The gradient of `dropout`, whose mask it draws again.
+
+    >>> np.array_equal(pkc.dropout_backward(np.ones(9), 0.5, 7), pkc.dropout(np.ones(9), 0.5, 7))
+    True
+    """
+    return seeded(dy, "dy", p, seed, offset, row_stride, False, out, backend)
+
+
+def bias_dropout_add(x, bias, residual, p, seed, *, offset=0, row_stride=None, out=None, backend="auto"):
+    """residual + dropout(bias_add(x, bias)) in one pass, with the same bits.
+
+    >>> pkc.bias_dropout_add([[1, 2]], [10, 20], [[100, 200]], 0.0, seed=7)
+    array([[111., 222.]])
+    """
+    cdef Job job = begin(x, "x", backend)
+    cdef View second = bias_for(job, bias), third = job.elementwise_input(residual, "residual")
+    job.output(out)
+    _seed_array = set_stream(job, p, seed, offset, row_stride)
+    return job.map(Op.BiasDropoutAdd, second, third)
+
+
+def bias_dropout_add_backward(dy, p, seed, *, offset=0, row_stride=None, out=None, backend="auto"):
+    """The gradients of `bias_dropout_add`, as (dx, dbias). The residual's is dy itself.
+
+    >>> pkc.bias_dropout_add_backward(np.ones((3, 2)), 0.0, seed=7)[1]
+    array([3., 3.])
+    """
+    cdef Job job = begin(dy, "dy", backend)
+    require_last_axis(job)
+    job.output(out)
+    _seed_array = set_stream(job, p, seed, offset, row_stride)
+    dbias = job.sum_columns(Op.BiasDropoutAddBackward)
+    return job.result(job.out), dbias

@@ -1,0 +1,202 @@
+# The steps of a row's reduction, for logits that are split by columns.
+
+cdef enum:
+    LEADER_FIELDS = 3
+    PEAK_FIELDS = 2
+    LIMBS = 3
+
+
+@cython.final
+cdef class Shard:
+    """Some columns of the logits, with the op and options to run on them. Made by `loss_shard` or `logprob_shard`.
+
+    `needs_peaks` says whether the op has the `shard_peaks` step: soft targets and weighted smoothing do.
+    """
+
+    cdef object begin
+    cdef readonly bint needs_peaks
+
+    def __init__(self):
+        raise TypeError("a Shard is made by loss_shard or logprob_shard")
+
+
+cdef Shard new_shard(begin):
+    """Each step begins anew, on the stream that is current then. Bad arguments are refused here, before any exchange."""
+    cdef RowJob job = begin()
+    if job.labels is not None and job.data.device == HOST:
+        job.count_labels()
+    cdef Shard shard = Shard.__new__(Shard)
+    shard.begin, shard.needs_peaks = begin, job.op == Op.SoftLoss
+    return shard
+
+
+cdef int64_t sum_fields(RowJob job) noexcept:
+    return LIMBS * (3 if job.op == Op.SoftLoss else 2 if job.op in (Op.SmoothedLoss, Op.TokenLogprobsEntropy) else 1)
+
+
+cdef View exchanged(RowJob job, source, str name, int64_t fields, bint integers=False):
+    if source is None:
+        raise TypeError(f"{name} must be given for this shard, got None")
+    cdef View view = job.input(source, name)
+    if not (is_integer(view.array.type) if integers else view.array.type == job.statistic_type()):
+        wanted = "int64" if integers else name_of(job.statistic_type())
+        raise TypeError(f"{name} must have type {wanted}, got {name_of(view.array.type)}")
+    if not job.has_rows(view, 1) or view.array.shape[view.array.ndim - 1] != fields:
+        raise ValueError(f"{name} must have shape {(*job.rows(), fields)}, got {view.shape()}")
+    return view
+
+
+cdef RowJob begin_step(shard, Step step, leaders=None, peaks=None, sums=None):
+    if not isinstance(shard, Shard) or (<Shard>shard).begin is None:
+        raise TypeError(f"shard must come from loss_shard or logprob_shard, got {kind_of(shard)}")
+    cdef RowJob job = (<Shard>shard).begin()
+    job.options.step = step
+    if <int>step > <int>Step.Leaders:
+        job.leaders = exchanged(job, leaders, "leaders", LEADER_FIELDS + job.options.picks)
+    if <int>step > <int>Step.Peaks and job.op == Op.SoftLoss:
+        job.peaks = exchanged(job, peaks, "peaks", PEAK_FIELDS)
+    if step == Step.Finish:
+        job.sums = exchanged(job, sums, "sums", sum_fields(job), True)
+    return job
+
+
+def loss_shard(
+    logits, targets, start, classes, *, axis=-1, reduction="mean", ignore_index=-100,
+    weight=None, label_smoothing=0.0, z_loss=0.0, softcap=None, denominator=None, backend="auto",
+):
+    """A shard of `cross_entropy`: the columns from `start` on, of rows with `classes` in all.
+
+    Class indices and `weight` are those of the whole row. A distribution is split like the logits.
+
+    >>> logits, targets = np.float32([[1, 2, 3, 4, 5]]), [3]
+    >>> shards = [pkc.loss_shard(logits[:, :2], targets, 0, 5), pkc.loss_shard(logits[:, 2:], targets, 2, 5)]
+    >>> leaders = pkc.merge_leaders([pkc.shard_leaders(shard) for shard in shards])
+    >>> sums = sum(pkc.shard_sums(shard, leaders) for shard in shards)
+    >>> bool(pkc.shard_finish(shards[0], leaders, sums) == pkc.cross_entropy(logits, targets))
+    True
+    """
+    classes = whole(classes, "classes")
+    return new_shard(lambda: begin_loss(
+        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, backend,
+        start, classes,
+    ))
+
+
+def logprob_shard(logits, index, start, classes, *, temperature=1.0, return_entropy=False, backend="auto"):
+    """A shard of `token_logprobs`: the columns from `start` on, of rows with `classes` in all.
+
+    >>> pkc.logprob_shard(np.zeros((4, 100)), [7, 150, 3, 9], start=100, classes=200).needs_peaks
+    False
+    """
+    classes = whole(classes, "classes")
+    return new_shard(lambda: begin_logprobs(logits, index, temperature, return_entropy, backend, start, classes))
+
+
+def shard_leaders(shard):
+    """Step 1. For each row: the two largest logits, a scale, and the picked logits (-inf if in another shard).
+
+    >>> pkc.shard_leaders(pkc.loss_shard([[1, 5, 3]], [0], 0, 9))
+    array([[5., 3., 0., 1.]])
+    """
+    cdef RowJob job = begin_step(shard, Step.Leaders)
+    job.leaders = job.new_rows(job.statistic_type(), LEADER_FIELDS + job.options.picks)
+    job.run()
+    return job.result(job.leaders)
+
+
+def shard_peaks(shard, leaders):
+    """Step 2, only where `shard.needs_peaks`. Each row's extreme terms; merge them with an elementwise maximum.
+
+    >>> shard = pkc.loss_shard([[1, 5]], [[0.5, 0.5]], 0, 2)
+    >>> pkc.shard_peaks(shard, pkc.shard_leaders(shard))
+    array([[2., 0.]])
+    """
+    cdef RowJob job = begin_step(shard, Step.Peaks, leaders)
+    job.peaks = job.new_rows(job.statistic_type(), PEAK_FIELDS)
+    job.run()
+    return job.result(job.peaks)
+
+
+def shard_sums(shard, leaders, peaks=None):
+    """Step 3. Each row's integer sums, given the merged leaders; merge them by adding.
+
+    >>> shard = pkc.loss_shard(np.float32([[0, 0]]), [0], 0, 2)
+    >>> pkc.shard_sums(shard, pkc.shard_leaders(shard))
+    array([[     0, 524288,      0]])
+    """
+    cdef RowJob job = begin_step(shard, Step.Sums, leaders, peaks)
+    job.sums = job.new_rows(Type.Int64, sum_fields(job))
+    job.run()
+    return job.result(job.sums)
+
+
+def shard_finish(shard, leaders, sums, peaks=None):
+    """What the op would return for the whole rows, bit for bit, from the merged results of the steps.
+
+    >>> shard = pkc.logprob_shard([[0, -np.inf]], [0], 0, 2)
+    >>> leaders = pkc.shard_leaders(shard)
+    >>> pkc.shard_finish(shard, leaders, pkc.shard_sums(shard, leaders))
+    array([0.])
+    """
+    cdef RowJob job = begin_step(shard, Step.Finish, leaders, peaks, sums)
+    return (<LossJob>job).loss() if isinstance(job, LossJob) else (<LogprobJob>job).logprobs()
+
+
+def shard_backward(dloss, shard, leaders, sums, peaks=None, *, out=None):
+    """This shard's columns of `cross_entropy_backward`, bit for bit. It needs no further exchange.
+
+    >>> shard = pkc.loss_shard([[0, 0]], [0], 0, 2)
+    >>> leaders = pkc.shard_leaders(shard)
+    >>> pkc.shard_backward(1.0, shard, leaders, pkc.shard_sums(shard, leaders))
+    array([[-0.5,  0.5]])
+    """
+    cdef RowJob job = begin_step(shard, Step.Finish, leaders, peaks, sums)
+    if not isinstance(job, LossJob):
+        raise TypeError("shard must come from loss_shard, got one from logprob_shard")
+    return (<LossJob>job).gradient(dloss, out)
+
+
+cdef View field_of(View view, int index):
+    cdef int ndim = view.array.ndim - 1
+    cdef View field = reshaped(view, ndim)
+    memcpy(field.array.shape, view.array.shape, ndim * sizeof(int64_t))
+    memcpy(field.array.strides, view.array.strides, ndim * sizeof(int64_t))
+    field.array.data += index * view.array.strides[ndim]
+    return field
+
+
+cdef int max_of_min(Job job, View a, View b, View c, View result) except -1:
+    cdef Plan plan
+    job.data, job.out = a, result
+    job.bind_elements(&plan, b, c)
+    return job.launch(&plan, Op.MergeLeaders, Layout.AnyOrder)
+
+
+def merge_leaders(parts, *, backend="auto"):
+    """The whole rows' leaders, from a sequence of every shard's `shard_leaders`, in any order.
+
+    >>> pkc.merge_leaders([[[5, 3, 0, 1.0]], [[4, 2, 0, -np.inf]]])
+    array([[5., 4., 0., 1.]])
+    """
+    try:
+        parts = list(parts)
+    except Exception:
+        raise TypeError(f"parts must be a sequence of arrays, got {kind_of(parts)}") from None
+    if not parts:
+        raise ValueError("parts must hold at least one array, got none")
+    cdef Job job = begin(parts[0], "parts[0]", backend)
+    cdef list views = [job.elementwise_input(part, f"parts[{i}]") for i, part in enumerate(parts)]
+    cdef View merged = views[0], part, both
+    for part in views:
+        if part.array.type != job.statistic_type() or job.data.array.ndim == 0 or job.width() < LEADER_FIELDS:
+            raise ValueError(f"parts must come from shard_leaders, got {name_of(part.array.type)} of shape {part.shape()}")
+    cdef View result = job.new_like_data(job.result_type)
+    if result.array.size() == 0:
+        return job.result(result)
+    for part in views[1:]:
+        both = job.scratch(job.result_type, merged.array.ndim, merged.array.shape)
+        max_of_min(job, merged, merged, part, both)
+        max_of_min(job, field_of(merged, 0), field_of(part, 0), field_of(both, 1), field_of(both, 1))
+        merged = both
+    job.copy(merged, result)
+    return job.result(result)

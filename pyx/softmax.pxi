@@ -1,0 +1,92 @@
+# Softmax, its logarithm, and logsumexp.
+
+cdef object normalised(Op op, x, axis, dtype, out, backend):
+    cdef RowJob job = begin_rows(op, x, "x", axis, backend)
+    if dtype is not None:
+        job.result_type = float_type(dtype)
+        job.in_double = job.in_double or job.result_type == Type.Float64
+    job.output(out)
+    job.run()
+    return job.result(job.out)
+
+
+cdef object normalised_backward(Op op, dy, x, axis, out, backend):
+    cdef RowJob job = begin_rows(op, x, "x", axis, backend)
+    job.second = job.elementwise_input(dy, "dy")
+    job.output(out)
+    job.run()
+    return job.result(job.out)
+
+
+def log_softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
+    """x - logsumexp(x) along an axis, accurate even for the leader of a confident row.
+
+    `dtype` is the result's type, such as float32 from 16-bit logits.
+
+    >>> pkc.log_softmax(np.float32([20, 0]))
+    array([-2.0611537e-09, -2.0000000e+01], dtype=float32)
+    """
+    return normalised(Op.LogSoftmax, x, axis, dtype, out, backend)
+
+
+def log_softmax_backward(dy, x, axis=-1, *, out=None, backend="auto"):
+    """The gradient of `log_softmax` at its input x.
+
+    >>> pkc.log_softmax_backward([1, 0], [0, 0])
+    array([ 0.5, -0.5])
+    """
+    return normalised_backward(Op.LogSoftmaxBackward, dy, x, axis, out, backend)
+
+
+def softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
+    """exp(x) / sum(exp(x)) along an axis. `dtype` is the result's type.
+
+    >>> pkc.softmax([1, 2, 3])
+    array([0.09003057, 0.24472847, 0.66524096])
+    """
+    return normalised(Op.Softmax, x, axis, dtype, out, backend)
+
+
+def softmax_backward(dy, x, axis=-1, *, out=None, backend="auto"):
+    """The gradient of `softmax` at its input x.
+
+    >>> pkc.softmax_backward([1, 0], [0, 0])
+    array([ 0.25, -0.25])
+    """
+    return normalised_backward(Op.SoftmaxBackward, dy, x, axis, out, backend)
+
+
+def logsumexp(x, axis=-1, *, keepdims=False, backend="auto"):
+    """log(sum(exp(x))) along an axis, in float32 or wider.
+
+    >>> pkc.logsumexp([[1000, 1000], [-np.inf, -np.inf]])
+    array([1000.69314718,          -inf])
+    """
+    cdef RowJob job = begin_rows(Op.Logsumexp, x, "x", axis, backend)
+    cdef int64_t shape[kMaxAxes]
+    cdef int ndim = job.data.array.ndim
+    cdef View result
+    if flag(keepdims, "keepdims") and ndim:
+        memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
+        shape[job.axis] = 1
+        result = job.new(job.statistic_type(), ndim, shape)
+        job.values = reshaped(result, ndim - 1)
+        job.row_shape(job.values.array.shape)
+        lay_out_in_c_order(job.values)
+    else:
+        result = job.values = job.new_rows(job.statistic_type())
+    job.run()
+    return job.statistic(result)
+
+
+def logsumexp_backward(dy, x, axis=-1, *, out=None, backend="auto"):
+    """The gradient of `logsumexp` at its input x. dy is a scalar, or one value a row.
+
+    >>> pkc.logsumexp_backward([4], [[0, 0]])
+    array([[2., 2.]])
+    """
+    cdef RowJob job = begin_rows(Op.LogsumexpBackward, x, "x", axis, backend)
+    job.set_upstream(dy, "dy")
+    job.output(out)
+    job.run()
+    return job.result(job.out)

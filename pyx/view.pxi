@@ -1,0 +1,72 @@
+# A view is where an array's elements are, with whatever keeps them there.
+
+cdef enum Kind:
+    NUMPY, RAW_BFLOAT16, TORCH, CUPY, OTHER
+
+cdef enum:
+    HOST = -1
+    INLINE_AXES = 4
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(16)
+cdef class View:
+    cdef Array array
+    cdef Kind kind
+    cdef int device
+    cdef bint writable, fresh
+    cdef object source  # the caller's object, or the new array
+    cdef object owner  # what else keeps the memory alive
+    cdef View stands_for  # an output that kernels cannot write, which gets a copy of this one at the end
+    cdef int64_t inline_axes[2 * INLINE_AXES]
+
+    def __dealloc__(self):
+        if self.array.ndim > INLINE_AXES:
+            PyMem_Free(self.array.shape)
+
+    cdef tuple shape(self):
+        return tuple([self.array.shape[axis] for axis in range(self.array.ndim)])
+
+    cdef str place(self):
+        return "the host" if self.device == HOST else f"GPU {self.device}"
+
+
+cdef inline View new_view(Kind kind, source, int ndim):
+    cdef View view = View.__new__(View)
+    view.array.shape = view.inline_axes
+    if ndim > INLINE_AXES:
+        view.array.shape = <int64_t*>PyMem_Malloc(2 * ndim * sizeof(int64_t))
+        if view.array.shape == NULL:
+            raise MemoryError
+    view.array.ndim = ndim
+    view.array.strides = view.array.shape + ndim
+    view.kind, view.source, view.device = kind, source, HOST
+    return view
+
+
+cdef View reshaped(View base, int ndim):
+    """A view of the same memory, whose shape and strides the caller fills in."""
+    cdef View view = new_view(base.kind, base.source, ndim)
+    view.array.data, view.array.type = base.array.data, base.array.type
+    view.device, view.writable, view.fresh, view.owner = base.device, base.writable, base.fresh, base
+    return view
+
+
+cdef void lay_out_in_c_order(View view) noexcept:
+    cdef int64_t stride = size_of(view.array.type)
+    cdef int axis
+    for axis in range(view.array.ndim - 1, -1, -1):
+        view.array.strides[axis] = stride
+        stride *= view.array.shape[axis]
+
+
+cdef Type integer_type(int bits, bint is_signed) noexcept:
+    cdef int first = <int>(Type.Int8 if is_signed else Type.UInt8)
+    if bits not in (8, 16, 32, 64):
+        return Type.Absent
+    return <Type>(first + (bits >= 16) + (bits >= 32) + (bits >= 64))
+
+
+cdef object unsupported_type(str name, found):
+    return TypeError(f"{name} must hold float32, bfloat16, float16, float64, integer or bool values, got {found}")

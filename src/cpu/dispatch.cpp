@@ -1,0 +1,199 @@
+// Picks the kernels for a call. Built for the baseline processor, like the loops here that have no use for lanes.
+#include "cpu/dispatch.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "cpu/schedule.h"
+#include "ops/environment.h"
+#include "ops/total.h"
+
+namespace pkc {
+
+// One namespace for each build of kernels.cpp.
+#define PKC_KERNELS(name) \
+  namespace name {        \
+  void run(const Call&);  \
+  }
+PKC_KERNELS(plain_float)
+PKC_KERNELS(plain_double)
+PKC_KERNELS(fma_float)
+PKC_KERNELS(fma_double)
+PKC_KERNELS(avx2_float)
+PKC_KERNELS(avx512_float)
+
+namespace cpu {
+namespace {
+using namespace PKC_TARGET;
+
+// Calls `use` with the start of each row of the data.
+template <class Use>
+void each_row(const Call& call, Use use) {
+  for (int64_t first = 0; first < call.rows;) {
+    const RowRun rows(call, first, call.rows, kData + 1);
+    for (int64_t i = 0; i < rows.rows; ++i) use(rows[i](kData));
+    first += rows.rows;
+  }
+}
+
+template <int Size>
+void copy_elements(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count) {
+  if (to_step == Size && from_step == Size)
+    std::memcpy(to, from, size_t(count * Size));
+  else
+    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, Size);
+}
+
+// Bit for bit, whatever the type. One part a thread, since memcpy bypasses the cache only for a large one.
+void copy(const Call& call) {
+  const Operand &from = call.operand[kData], &to = call.operand[kOut];
+  if (from.data == to.data) return;
+  const int size = size_of(from.type);
+  const auto move = size == 1   ? copy_elements<1>
+                    : size == 2 ? copy_elements<2>
+                    : size == 4 ? copy_elements<4>
+                                : copy_elements<8>;
+  const int64_t tasks = smaller<int64_t>(task_count(call.rows * call.width * size / 8), thread_count());
+  const bool by_rows = call.rows >= tasks;
+  split(by_rows ? call.rows : call.width, tasks, by_rows ? 1 : 1024, [&](int64_t, int64_t begin, int64_t end) {
+    const int64_t column = by_rows ? 0 : begin, count = by_rows ? call.width : end - begin;
+    for (int64_t row = by_rows ? begin : 0; row < (by_rows ? end : call.rows); ++row)
+      move(call.row_start(kOut, row) + column * to.step, to.step, call.row_start(kData, row) + column * from.step,
+           from.step, count);
+  });
+}
+
+// One chunk of ops/total.h.
+template <class Wide>
+class Chunk {
+ public:
+  int64_t count = 0;
+
+  template <class Term>
+  void add(int64_t terms, Term term) {
+    for (int64_t done = 0; done < terms;) {
+      Wide* lanes = partial_ + count % kTotalLanes;
+      const int64_t run = smaller(terms - done, partial_ + kTotalLanes - lanes);
+      if (count < kTotalLanes)
+        for (int64_t i = 0; i < run; ++i) lanes[i] = Wide{} + term(done + i);
+      else
+        for (int64_t i = 0; i < run; ++i) lanes[i] = lanes[i] + term(done + i);
+      done += run, count += run;
+    }
+  }
+
+  // Adding the lanes that have no term would change nothing.
+  Wide take() {
+    int64_t live = smaller<int64_t>(count, kTotalLanes);
+    for (int64_t half = kTotalLanes / 2; half; live = smaller(live, half), half /= 2)
+      for (int64_t i = 0; i + half < live; ++i) partial_[i] = partial_[i] + partial_[i + half];
+    count = 0;
+    return live ? partial_[0] : Wide{};
+  }
+
+ private:
+  Wide partial_[kTotalLanes];
+};
+
+template <class Op>
+void total(const Call& call) {
+  Chunk<typename Op::Wide> chunk, chunks;
+  const auto close_chunk = [&] { chunks.add(1, [sum = chunk.take()](int64_t) { return sum; }); };
+  const int64_t step = call.operand[kData].step;
+  each_row(call, [&](const char* row) {
+    for (int64_t column = 0, count; column < call.width; column += count) {
+      if (chunk.count == kTotalChunk) close_chunk();
+      count = smaller(call.width - column, kTotalChunk - chunk.count);
+      chunk.add(count, [&](int64_t i) { return Op::widen(Op::term(call, row + (column + i) * step)); });
+    }
+  });
+  if (chunks.count) close_chunk();
+  Op::record(call, chunks.count ? chunks.take() : chunk.take());
+}
+
+using Kernels = void (*)(const Call&);
+
+Kernels kernels_for(Backend backend, bool in_double) {
+#ifdef __x86_64__
+  if (!in_double && backend == Backend::Avx512) return avx512_float::run;
+  if (!in_double && backend == Backend::Avx2) return avx2_float::run;
+  if (__builtin_cpu_supports("fma")) return in_double ? fma_double::run : fma_float::run;
+#endif
+  return in_double ? plain_double::run : plain_float::run;
+}
+
+}  // namespace
+
+const char* missing_feature(Backend backend) {
+  if (backend == Backend::Scalar) return nullptr;
+#ifdef __x86_64__
+#define PKC_REQUIRE(feature) \
+  if (!__builtin_cpu_supports(feature)) return "this processor lacks " feature
+  PKC_REQUIRE("avx2");
+  PKC_REQUIRE("fma");
+#if defined(__clang__) && __clang_major__ < 19  // which cannot ask about F16C
+  unsigned leaf[4];
+  asm("cpuid" : "=a"(leaf[0]), "=b"(leaf[1]), "=c"(leaf[2]), "=d"(leaf[3]) : "a"(1), "c"(0));
+  if (!(leaf[2] >> 29 & 1)) return "this processor lacks f16c";
+#else
+  PKC_REQUIRE("f16c");
+#endif
+  if (backend == Backend::Avx2) return nullptr;
+  PKC_REQUIRE("avx512f");
+  PKC_REQUIRE("avx512dq");
+  PKC_REQUIRE("avx512bw");
+  PKC_REQUIRE("avx512vl");
+  return nullptr;
+#else
+  return "this processor is not x86-64";
+#endif
+}
+
+void run(Backend backend, const Call& call) {
+  const DefaultFloatingPoint environment;
+#define PKC_TOTAL(name) \
+  case Op::name: return call.in_double ? total<name<double>>(call) : total<name<float>>(call);
+  switch (call.op) {
+    PKC_TOTAL_OPS(PKC_TOTAL)
+    case Op::Copy: return copy(call);
+    default: return kernels_for(backend, call.in_double)(call);
+  }
+}
+
+LabelCheck check_labels(const Call& call) {
+  const Type type = call.operand[kData].type;
+  const int64_t step = call.operand[kData].step, width = call.width;
+  LabelCheck check{call.rows * width, nullptr};
+  each_row(call, [&](const char* at) {
+    const Options options = call.options;
+    for (int64_t i = 0; i < width; ++i) {
+      const int64_t label = read_integer(at + i * step, type);
+      if (__builtin_expect(label == options.ignore_index, 0))
+        --check.counted;
+      else if (__builtin_expect(!is_class(options, label), 0) && !check.refused)
+        check.refused = at + i * step;
+    }
+  });
+  return check;
+}
+
+double read_number(const char* at, Type type) {
+  const DefaultFloatingPoint environment;
+  return read_other<double>(at, type);
+}
+
+bool is_positive_and_finite(double value, bool in_double) {
+  return in_double ? value > 0 && is_finite(value) : value > 0x1p-150 && value <= 0x1.fffffep127;
+}
+
+void expect_large_array([[maybe_unused]] char* data, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr int64_t kPage = 4096, kLarge = 4 << 20;
+  const int64_t before_page = -uintptr_t(data) % kPage;
+  if (bytes >= kLarge) madvise(data + before_page, size_t(bytes - before_page), MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace cpu
+}  // namespace pkc

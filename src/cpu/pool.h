@@ -1,0 +1,16 @@
+// One small pool of threads. It starts on first use, and again after a fork.
+#pragma once
+#include <cstdint>
+
+namespace pkc::cpu {
+
+constexpr int kMostThreads = 1024;
+
+int thread_count();
+void set_thread_count(int count);
+
+// Calls task(context, i) for each i below `count`, on this thread and the pool's, and returns when all are done.
+// A second caller, or a nested one, runs its tasks by itself.
+void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t));
+
+}  // namespace pkc::cpu

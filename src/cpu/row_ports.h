@@ -1,0 +1,83 @@
+// The ports of a row op: its inputs, with the logits transformed, and its output, with the gradient carried back.
+#pragma once
+#include "cpu/port.h"
+#include "cpu/row_passes.h"
+#include "cpu/schedule.h"
+
+namespace pkc::PKC_TARGET {
+
+template <class V>
+struct RowBuffers {
+  Buffer<V> in[3], raw, out;
+};
+
+template <class V, int InputCount>
+class RowPorts {
+ public:
+  using C = Scalar<V>;
+
+  RowPorts() = default;
+  // Several of these may share the buffers, each from its own `offset`.
+  PKC_INLINE RowPorts(const Call& call, const LogitTransform<C>* transform, bool across, RowBuffers<V>& buffers,
+                      int64_t offset = 0)
+      : call_(&call), transforms_(transform), out_(call, kOut, across, buffers.out.data + offset, transform) {
+    unbuffered_ = out_.unbuffered();
+    PKC_UNROLL
+    for (int i = 0; i < InputCount; ++i) {
+      in_[i] = {call, kData + i, across, buffers.in[i].data + offset, i == 0 ? transform : nullptr};
+      unbuffered_ &= in_[i].unbuffered();
+    }
+    if (transform) raw_ = {call, kData, across, buffers.raw.data + offset};
+  }
+
+  PKC_INLINE bool unbuffered() const { return unbuffered_; }
+
+  // `ahead` gives the prefetch distance of a slot.
+  template <int Count = InputCount, class Ahead>
+  PKC_INLINE Piece<V> read(RowRun::Row row, int64_t column, Window window, Ahead ahead) {
+    Piece<V> piece;
+    piece.count = Port<V>::elements(window);
+    PKC_UNROLL
+    for (int i = 0; i < Count; ++i) piece.in[i] = in_[i].read(at(row, kData + i, column), window, ahead(kData + i));
+    return piece;
+  }
+
+  template <class Op>
+  PKC_INLINE void map(const Op& op, const Finish<V>& finish, RowRun::Row row, int64_t column, Window window,
+                      bool past_cache) {
+    Piece<V> piece = read(row, column, window, [](int) { return 0; });
+    piece.out[0] = out_.begin_write(at(row, kOut, column), window), piece.past_cache = past_cache && out_.unbuffered();
+    map_pass(op, piece, finish);
+    if (Op::kTransforms && transforms_) out_.carry_back(raw_.read(at(row, kData, column), window), window);
+    out_.end_write(at(row, kOut, column), window);
+  }
+
+ private:
+  PKC_INLINE char* at(RowRun::Row row, int slot, int64_t column) const {
+    return row(slot) + column * call_->operand[slot].step;
+  }
+
+  const Call* call_;
+  bool transforms_, unbuffered_;
+  Port<V> in_[InputCount], raw_, out_;
+};
+
+template <class Op>
+PKC_INLINE auto transform_of(const Op& op) {
+  if constexpr (Op::kTransforms)
+    return op.transform.active() ? &op.transform : nullptr;
+  else
+    return nullptr;
+}
+
+// The gradient of an ignored row.
+inline void write_zeros(const Call& call, RowRun::Row row) {
+  const Operand& out = call.operand[kOut];
+  const int size = size_of(out.type);
+  if (out.step == size)
+    memset(row(kOut), 0, size_t(call.width * size));
+  else
+    for (int64_t i = 0; i < call.width; ++i) write(row(kOut) + i * out.step, out.type, 0.f);
+}
+
+}  // namespace pkc::PKC_TARGET

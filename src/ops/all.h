@@ -1,0 +1,17 @@
+// Every op. `call.h` lists them by loop shape.
+#pragma once
+#include "ops/bias_add.h"
+#include "ops/bias_dropout_add.h"
+#include "ops/bias_silu.h"
+#include "ops/cross_entropy.h"
+#include "ops/dropout.h"
+#include "ops/log_softmax.h"
+#include "ops/logsumexp.h"
+#include "ops/shard.h"
+#include "ops/sigmoid.h"
+#include "ops/silu.h"
+#include "ops/silu_mul.h"
+#include "ops/softcap.h"
+#include "ops/softmax.h"
+#include "ops/token_logprobs.h"
+#include "ops/total.h"
