@@ -55,6 +55,5 @@ def assert_ulp_eq(a: Any, b: Any, max_ulp: float) -> None:
     apart = ulp_distance(a, b)
     if beyond := np.count_nonzero(apart > max_ulp):
         worst = tuple(map(int, np.unravel_index(apart.argmax(), apart.shape)))
-        raise AssertionError(
-            f"{beyond} of {apart.size} elements differ by more than {max_ulp} ULP; the worst is {apart[worst]} at {worst}"
-        )
+        summary = f"{beyond} of {apart.size} elements differ by more than {max_ulp} ULP"
+        raise AssertionError(f"{summary}; the worst is {apart[worst]} ULP, at {worst}")

@@ -1,0 +1,5 @@
+import sys
+
+from pkc.cli import main
+
+sys.exit(main())

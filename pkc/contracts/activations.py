@@ -1,0 +1,170 @@
+"""The contracts of sigmoid, SiLU and their relatives."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pkc.contracts.draws import Draws
+from pkc.contracts.formats import Array, same_bits
+from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
+
+FAR = 5000.0  # stands in for infinity: every function here has long reached its limit
+
+
+def inputs(draws: Draws) -> Iterator[Array]:
+    tail = 760 if draws.format.name == "float64" else 112
+    yield draws.special()
+    yield draws.bell((3, 21), 4)
+    yield draws.uniform((41,), -tail, 40)
+    yield draws.bell((5, 1031), 6)
+    yield draws.uniform((4099,), -tail - 30, tail + 30)
+    yield draws.any_size((4099,), -1100, 1100)
+
+
+def forward_cases(draws: Draws) -> Iterator[Case]:
+    return (Case({"x": x}) for x in inputs(draws))
+
+
+def backward_cases(draws: Draws) -> Iterator[Case]:
+    return (Case({"dy": draws.any_size(x.shape, -12, 24), "x": x}) for x in inputs(draws))
+
+
+def _decay(setting: Setting, x: Array) -> tuple[Any, Any]:
+    """x held to a finite range, and exp(-|x|)."""
+    held = setting.maths.lift(np.clip(x, -FAR, FAR))
+    return held, setting.maths.library.exp(-abs(held))
+
+
+def sigmoid(setting: Setting, x: Array) -> list[Expected]:
+    _, e = _decay(setting, x)
+    value = np.where(x < 0, e, 1) / (1 + e)
+    return [Expected(value, 2.5 * setting.ulp(value))]
+
+
+def sigmoid_backward(setting: Setting, dy: Array, x: Array) -> list[Expected]:
+    _, e = _decay(setting, x)
+    value = dy * e / (1 + e) ** 2
+    return [Expected(value, 8 * setting.ulp(value))]
+
+
+def silu(setting: Setting, x: Array) -> list[Expected]:
+    value = sigmoid(setting, x)[0].value * np.maximum(x, -FAR)
+    return [Expected(value, 3.5 * setting.ulp(value))]
+
+
+def silu_backward(setting: Setting, dy: Array, x: Array) -> list[Expected]:
+    held, e = _decay(setting, x)
+    value = dy * np.where(x < 0, e * (1 + held + e), 1 + e * (1 + held)) / (1 + e) ** 2
+    near_zero = np.where((x >= -2) & (x <= -0.5), setting.sum_error(abs(dy)) / 2, 0)
+    return [Expected(value, np.maximum(8 * setting.ulp(value), near_zero))]
+
+
+def softcap(setting: Setting, x: Array, cap: float) -> list[Expected]:
+    value = np.where(x == -np.inf, x, cap * setting.maths.library.tanh(setting.maths.lift(x) / cap))
+    return [Expected(value, 0.6 * setting.ulp(value))]
+
+
+def _rounded_product(setting: Setting, factor: Array, first: Expected) -> Expected:
+    """A result that is rounded to the data's type and then multiplied."""
+    value = factor * first.value
+    error = size_of(factor) * (first.error + setting.format.rounding_error(size_of(first.value) + first.error))
+    return Expected(value, error + setting.format.computing.rounding_error(size_of(value) + error))
+
+
+def silu_mul(setting: Setting, gate: Array, up: Array) -> list[Expected]:
+    return [_rounded_product(setting, up, silu(setting, gate)[0])]
+
+
+def silu_mul_backward(setting: Setting, dy: Array, gate: Array, up: Array) -> list[Expected]:
+    return [*silu_backward(setting, setting.format.round(dy * up), gate), *silu_mul(setting, gate, dy)]
+
+
+def gate_cases(draws: Draws, *more: str) -> Iterator[Case]:
+    for gate in inputs(draws):
+        yield Case({"gate": gate} | {name: draws.uniform(gate.shape, -1, 1) for name in ("up", *more)})
+
+
+def _ordered(draws: Draws, low: float, high: float) -> Array:
+    """Spread values, each beside its next few floats."""
+    x = draws.uniform((2000, 1), low, high)
+    return np.sort(draws.format.round(x + np.arange(4) * draws.format.ulp(x)).ravel())
+
+
+def _is_symmetric(run: Runner, draws: Draws) -> Any:
+    x = draws.bell((999,), 8)
+    return abs(run("sigmoid", x) + run("sigmoid", -x) - 1) <= max(1e-6, draws.format.ulp(1.0).item())
+
+
+def _keeps_sign(run: Runner, draws: Draws) -> Any:
+    x = draws.any_size((999,), -1100, 1100)
+    return np.signbit(run("silu", x)) == np.signbit(x)
+
+
+def _has_limits(run: Runner, draws: Draws) -> Any:
+    x = draws.uniform((999,), 10, 200)
+    return (abs(run("silu", x) - x) <= 0.01) & (abs(run("silu", -x)) <= 0.01)
+
+
+def _silu_mul_is_separate_steps(run: Runner, draws: Draws) -> bool:
+    gate, up = draws.bell((7, 333), 4), draws.bell((7, 333), 4)
+    return same_bits(run("silu_mul", gate, up), draws.format.round(run("silu", gate) * up))
+
+
+def _silu_mul_backward_is_separate_steps(run: Runner, draws: Draws) -> list[bool]:
+    dy, gate, up = (draws.bell((7, 333), 4) for _ in range(3))
+    dgate, dup = run("silu_mul_backward", dy, gate, up)
+    return [same_bits(dgate, run("silu_backward", dy * up, gate)), same_bits(dup, run("silu_mul", gate, dy))]
+
+
+CONTRACTS = [
+    Contract(
+        "sigmoid",
+        "2.5 ULP",
+        forward_cases,
+        sigmoid,
+        {
+            "sigmoid(0) is 0.5": lambda run, _: run("sigmoid", np.zeros(3)) == 0.5,
+            "in [0, 1]": lambda run, draws: abs(run("sigmoid", draws.any_size((999,), -30, 200)) - 0.5) <= 0.5,
+            "never decreasing": lambda run, draws: np.diff(run("sigmoid", _ordered(draws, -30, 20))) >= 0,
+            "sigmoid(x) + sigmoid(-x) is 1": _is_symmetric,
+        },
+    ),
+    Contract("sigmoid_backward", "8 ULP", backward_cases, sigmoid_backward),
+    Contract(
+        "silu",
+        "3.5 ULP",
+        forward_cases,
+        silu,
+        {
+            "silu(0) is 0": lambda run, _: run("silu", np.zeros(3)) == 0,
+            "keeps the sign of x": _keeps_sign,
+            "never decreasing above 0": lambda run, draws: np.diff(run("silu", _ordered(draws, 0, 25))) >= 0,
+            "above its minimum": lambda run, draws: (
+                run("silu", draws.uniform((999,), -2, -1)) > (-0.28 if draws.format.name == "bfloat16" else -0.279)
+            ),
+            "near x above 10, and 0 below -10": _has_limits,
+        },
+    ),
+    Contract("silu_backward", "8 ULP, or 2^-22 |dy| near the zero", backward_cases, silu_backward),
+    Contract(
+        "silu_mul",
+        "silu's, then one product",
+        gate_cases,
+        silu_mul,
+        {"the bits of the separate steps": _silu_mul_is_separate_steps},
+    ),
+    Contract(
+        "silu_mul_backward",
+        "those of its steps",
+        lambda draws: gate_cases(draws, "dy"),
+        silu_mul_backward,
+        {"the bits of the separate steps": _silu_mul_backward_is_separate_steps},
+    ),
+    Contract(
+        "softcap",
+        "0.6 ULP",
+        lambda draws: (Case({"x": x, "cap": cap}) for x in inputs(draws) for cap in (30.0, 0.75)),
+        softcap,
+    ),
+]

@@ -1,0 +1,147 @@
+"""The contracts of softmax, its logarithm and logsumexp."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pkc.contracts.draws import Draws
+from pkc.contracts.formats import Array, same_bits
+from pkc.contracts.model import Case, Contract, Expected, Invariant, Runner, Setting, size_of
+from pkc.contracts.rows import Softmax, logits, total
+
+
+def cases(draws: Draws, **options: Any) -> Iterator[Case]:
+    for x, random in logits(draws):
+        yield Case({"x": x}, random)
+    yield Case({"x": draws.bell((3, 70, 45), 3), "axis": 1} | options, True)
+
+
+def backward_cases(draws: Draws) -> Iterator[Case]:
+    for x, random in logits(draws):
+        yield Case({"dy": draws.bell(x.shape), "x": x}, random)
+        if x.size < 10**4:
+            sparse = draws.any_size(x.shape, -24, 24) * (draws.integers(x.shape, x.shape[-1]) < 2)
+            yield Case({"dy": sparse, "x": x}, random)
+    yield Case({"dy": draws.bell((70, 45)), "x": draws.bell((70, 45), 3), "axis": 0}, True)
+
+
+def _along(axis: int, value: Any, error: Any, type: str | None = None) -> list[Expected]:
+    return [Expected(np.moveaxis(value, -1, axis), np.moveaxis(error, -1, axis), type)]
+
+
+def log_softmax(setting: Setting, x: Array, axis: int = -1, dtype: str | None = None) -> list[Expected]:
+    row = Softmax(setting, np.moveaxis(x, axis, -1))
+    return _along(axis, row.mark(row.log_p), row.log_error(row.log_p), dtype)
+
+
+def softmax(setting: Setting, x: Array, axis: int = -1, dtype: str | None = None) -> list[Expected]:
+    row = Softmax(setting, np.moveaxis(x, axis, -1))
+    return _along(axis, row.mark(row.p), row.p_error(row.p), dtype)
+
+
+def logsumexp(setting: Setting, x: Array, axis: int = -1) -> list[Expected]:
+    row = Softmax(setting, np.moveaxis(x, axis, -1))
+    value, error = row.logsumexp()
+    return [
+        Expected(np.where(row.valid[..., 0], value[..., 0], x.max(axis)), error[..., 0], setting.format.computing.name)
+    ]
+
+
+def log_softmax_backward(setting: Setting, dy: Array, x: Array, axis: int = -1) -> list[Expected]:
+    row, g = Softmax(setting, np.moveaxis(x, axis, -1)), setting.maths.lift(np.moveaxis(dy, axis, -1))
+    spread = row.p * total(abs(g))
+    return _along(axis, row.mark(g - row.p * total(g)), row.p_error(spread) + setting.sum_error(abs(g) + spread))
+
+
+def softmax_backward(setting: Setting, dy: Array, x: Array, axis: int = -1) -> list[Expected]:
+    row, g = Softmax(setting, np.moveaxis(x, axis, -1)), setting.maths.lift(np.moveaxis(dy, axis, -1))
+    terms = row.p * g
+    size = abs(terms) + row.p * total(abs(terms))
+    error = row.p_error(size) + size_of(row.p) * total(row.p_error(terms)) + setting.sum_error(size)
+    return _along(axis, row.mark(terms - row.p * total(terms)), error)
+
+
+def logsumexp_backward(setting: Setting, dy: Array, x: Array) -> list[Expected]:
+    row = Softmax(setting, x)
+    value = row.p * dy[..., None]
+    return [Expected(row.mark(value), row.p_error(value))]
+
+
+def _sums_to_one(run: Runner, draws: Draws) -> Any:
+    log_p = run("log_softmax", draws.bell((9, 333), 3))
+    return abs(np.exp(log_p).sum(axis=-1) - 1) <= 4 * draws.format.ulp(8.0)
+
+
+def _ignores_a_constant(run: Runner, draws: Draws) -> bool:
+    x = draws.integers((9, 333), 64) / 4  # which stays exact when shifted
+    return same_bits(run("log_softmax", x + 32), run("log_softmax", x))
+
+
+def _permutes(op: str, inputs: int = 1) -> Invariant:
+    def invariant(run: Runner, draws: Draws) -> list[bool]:
+        results = []
+        for shape in [(40, 10), (3, 9001)]:
+            arrays, order = [draws.bell(shape, 3) for _ in range(inputs)], np.argsort(draws.words(shape[1:]))
+            results.append(same_bits(run(op, *(a[:, order] for a in arrays)), run(op, *arrays)[:, order]))
+        return results
+
+    return invariant
+
+
+def _alone_as_in_a_batch(run: Runner, draws: Draws) -> list[bool]:
+    x = draws.bell((40, 23), 3)
+    return [same_bits(run("log_softmax", x[i]), row) for i, row in enumerate(run("log_softmax", x))]
+
+
+def _typed_cases(draws: Draws) -> Iterator[Case]:
+    return cases(draws, dtype=draws.format.computing.name)
+
+
+_PERMUTES = "permuting the classes permutes the bits"
+_SUMS = "the terms' own, and 2^-21 of their sizes"
+CONTRACTS = [
+    Contract(
+        "log_softmax",
+        "4 ULP on random rows, 16 on any",
+        _typed_cases,
+        log_softmax,
+        {
+            "never above 0": lambda run, draws: run("log_softmax", draws.bell((99, 7), 20)) <= 0,
+            "its exponentials sum to 1": _sums_to_one,
+            "adding a constant changes nothing": _ignores_a_constant,
+            "one class gives +0": lambda run, draws: same_bits(
+                run("log_softmax", draws.bell((9, 1))), np.zeros((9, 1))
+            ),
+            _PERMUTES: _permutes("log_softmax"),
+            "a row has the same bits alone as in a batch": _alone_as_in_a_batch,
+        },
+    ),
+    Contract(
+        "log_softmax_backward",
+        _SUMS,
+        backward_cases,
+        log_softmax_backward,
+        {_PERMUTES: _permutes("log_softmax_backward", 2)},
+    ),
+    Contract(
+        "softmax",
+        "log_softmax's, and 4 + |x - max|",
+        _typed_cases,
+        softmax,
+        {
+            "in [0, 1]": lambda run, draws: abs(run("softmax", draws.bell((99, 7), 20)) - 0.5) <= 0.5,
+            _PERMUTES: _permutes("softmax"),
+        },
+    ),
+    Contract(
+        "softmax_backward", _SUMS, backward_cases, softmax_backward, {_PERMUTES: _permutes("softmax_backward", 2)}
+    ),
+    Contract("logsumexp", _SUMS, cases, logsumexp),
+    Contract(
+        "logsumexp_backward",
+        "softmax's",
+        lambda draws: (Case({"dy": draws.any_size(x.shape[:-1], -9, 24), "x": x}, r) for x, r in logits(draws, False)),
+        logsumexp_backward,
+    ),
+]

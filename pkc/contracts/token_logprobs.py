@@ -1,0 +1,99 @@
+"""The contracts of token_logprobs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pkc.contracts.cross_entropy import labels
+from pkc.contracts.draws import Draws
+from pkc.contracts.formats import Array, same_bits
+from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
+from pkc.contracts.rows import Softmax, logits, product, total
+
+
+def cases(draws: Draws) -> Iterator[Case]:
+    for x, random in logits(draws):
+        several = np.stack([labels(draws, x) for _ in range(3)], axis=-1)
+        yield Case({"logits": x, "index": labels(draws, x)}, random)
+        yield Case({"logits": x, "index": several, "temperature": 0.7, "return_entropy": True}, random)
+
+
+def backward_cases(draws: Draws) -> Iterator[Case]:
+    for case in cases(draws):
+        arguments = dict(case.arguments, dlogprobs=draws.bell(case.arguments["index"].shape))
+        if arguments.pop("return_entropy", False):
+            arguments["dentropy"] = draws.bell(arguments["logits"].shape[:-1])
+        yield Case(arguments, case.random)
+
+
+def _softmax(setting: Setting, logits: Array, temperature: float) -> tuple[Softmax, float]:
+    computing = np.dtype(setting.format.computing.name).type
+    scaled = logits.astype(computing) / computing(temperature)
+    return Softmax(setting, scaled.astype(np.float64)), float(computing(temperature))
+
+
+def _entropy(row: Softmax) -> tuple[Any, Array]:
+    terms = product(row.p * (size_of(row.distance) < 5000), -row.log_p)
+    return total(terms), total(row.p_error(terms) + row.log_error(terms) + row.setting.sum_error(terms))
+
+
+def token_logprobs(
+    setting: Setting, logits: Array, index: Array, temperature: float = 1.0, return_entropy: bool = False
+) -> list[Expected]:
+    row, _ = _softmax(setting, logits, temperature)
+    picks = index.reshape((*logits.shape[:-1], -1))
+    value = np.where(picks == -100, 0, np.take_along_axis(row.mark(row.log_p), np.maximum(picks, 0), axis=-1))
+    value, computing = value.reshape(index.shape), setting.format.computing.name
+    entropy, error = _entropy(row)
+    optional = [Expected(row.mark(entropy)[..., 0], error[..., 0], computing)] * return_entropy
+    return [Expected(value, row.log_error(value), computing), *optional]
+
+
+def token_logprobs_backward(
+    setting: Setting,
+    dlogprobs: Array,
+    logits: Array,
+    index: Array,
+    temperature: float = 1.0,
+    dentropy: Array | None = None,
+) -> list[Expected]:
+    row, divisor = _softmax(setting, logits, temperature)
+    picks = index.reshape((*logits.shape[:-1], 1, -1))
+    hits = setting.maths.lift(dlogprobs.reshape(picks.shape) * (picks == np.arange(logits.shape[-1])[:, None]))
+    own, own_size = hits.sum(axis=-1), abs(hits).sum(axis=-1)
+    value, spread, error = own - row.p * total(own), row.p * total(own_size), 0
+    counts = (picks != -100).any(axis=-1)
+    if dentropy is not None:
+        entropy, its_error = _entropy(row)
+        weight, surprise = row.p * dentropy[..., None], np.minimum(-row.log_p, 5000)
+        value, spread = value + weight * (surprise - entropy), spread + abs(weight) * (surprise + entropy)
+        error, counts = size_of(weight) * its_error, np.array(True)
+    error = (error + row.p_error(spread) + setting.sum_error(size_of(spread) + size_of(own_size))) / divisor
+    return [Expected(np.where(counts, row.mark(value / divisor), 0), error)]
+
+
+def _is_minus_the_loss(run: Runner, draws: Draws) -> Any:
+    x = draws.bell((9, 333), 9)
+    index = labels(draws, x)
+    return run("token_logprobs", x, index) == -run("cross_entropy", x, index, reduction="none")
+
+
+def _alone_as_in_a_batch(run: Runner, draws: Draws) -> list[bool]:
+    x, index = draws.bell((20, 23), 3), draws.integers((20,), 23)
+    batch = run("token_logprobs", x, index, temperature=0.8, return_entropy=True)[0]
+    return [same_bits(run("token_logprobs", x[i], int(index[i]), temperature=0.8), batch[i]) for i in range(20)]
+
+
+CONTRACTS = [
+    Contract(
+        "token_logprobs",
+        "log_softmax's; the entropy as a sum",
+        cases,
+        token_logprobs,
+        {"minus the loss": _is_minus_the_loss, "the same bits alone as in a batch": _alone_as_in_a_batch},
+    ),
+    Contract(
+        "token_logprobs_backward", "the terms' own, and 2^-21 of their sizes", backward_cases, token_logprobs_backward
+    ),
+]
