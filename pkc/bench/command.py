@@ -1,6 +1,142 @@
-def add_options(p):
-    pass
+"""Time each op beside a copy and every installed peer."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import importlib.util
+import itertools
+import json
+import multiprocessing
+import os
+import re
+import sys
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from pkc import info
+from pkc.bench import report
+from pkc.bench.measure import PEERS, measure, peers_for
+from pkc.bench.workloads import CORE, MODES, WORKLOADS, Cell, Shape
+from pkc.contracts import FORMATS
+from pkc.terminal import add_names, chosen, progress, require
+
+FORMAT_VERSION = 1
+CPU_SHAPES = [(1, 64), (64, 1024), (8192, 10), (512, 50257)]
+GPU_SHAPES = [(2**28 // width, width) for width in (4096, 32000, 50256, 50257, 128256, 262144)] + [
+    (1, 64),
+    (1, 128256),
+    (32, 128256),
+]
+# ONNX Runtime has no such setting.
+HOLD_TO_AVX2 = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+}
 
 
-def run(o):
-    pass
+def _shapes(text: str) -> list[Shape]:
+    found = [re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", part) for part in text.lower().split(",")]
+    if not all(found):
+        raise argparse.ArgumentTypeError(f"{text!r} is not ROWSxWIDTH, such as 64x1024")
+    return [(int(match[1]), int(match[2])) for match in found if match]
+
+
+def _count(text: str) -> int:
+    if not text.isdigit() or not 1 <= int(text) <= 1024:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to 1024")
+    return int(text)
+
+
+def _output(text: str) -> Path:
+    if not Path(text).parent.is_dir() or Path(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in a folder that exists")
+    return Path(text)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_names(parser, "--ops", [*WORKLOADS, "all"], "the first eight")
+    parser.add_argument("--shapes", type=_shapes, nargs="+", metavar="ROWSxWIDTH", help="default: a set for the device")
+    add_names(parser, "--types", FORMATS, "float32")
+    add_names(parser, "--backends", ["auto", "scalar", "avx2", "avx512", "cuda"], "auto; avx2 holds the peers to AVX2")
+    parser.add_argument(
+        "--threads", type=lambda text: list(map(_count, text.split(","))), nargs="+", metavar="N", help="default: 1"
+    )
+    add_names(parser, "--modes", MODES, "out. " + ". ".join(f"{mode}: {what}" for mode, what in MODES.items()))
+    add_names(parser, "--peers", [*PEERS, "none"], "all")
+    parser.add_argument("--rounds", type=_count, default=7, help="each time is the median of this many (default: 7)")
+    parser.add_argument("--json", type=_output, metavar="FILE", help="write the report here")
+    parser.add_argument("--plot", type=_output, metavar="FILE", help="draw a plot here (needs matplotlib)")
+
+
+def _pin(threads: int) -> None:
+    """JAX sizes its pool from the cores that it may use, and has no other setting."""
+    if sys.platform == "linux":
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
+
+
+@contextlib.contextmanager
+def _worker(backend: str, threads: int) -> Iterator[ProcessPoolExecutor]:
+    """A new process, because peers read their instruction set and thread count when they are imported."""
+    saved = os.environ.copy()
+    os.environ.update(HOLD_TO_AVX2 if backend == "avx2" else {})
+    try:
+        with ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), None if backend == "cuda" else _pin, (threads,)
+        ) as pool:
+            yield pool
+    finally:
+        os.environ.clear()
+        os.environ.update(saved)
+
+
+def _missing(packages: list[str]) -> list[str]:
+    return [package for package in packages if importlib.util.find_spec(package) is None]
+
+
+def run(options: argparse.Namespace) -> int:
+    ops, types, modes = chosen(options.ops, CORE), chosen(options.types, ["float32"]), chosen(options.modes, ["out"])
+    ops, backends = list(WORKLOADS) if "all" in ops else ops, chosen(options.backends, ["auto"])
+    require(backends)
+    needs = ["matplotlib"] * bool(options.plot) + ["ml_dtypes"] * ("bfloat16" in types)
+    if lacking := _missing(needs + ["torch"] * bool({"cuda", "tensors", "autograd"} & {*backends, *modes})):
+        sys.exit(f"pkc: these options need {' and '.join(lacking)}, which pkc's 'bench' extra installs")
+    asked = [p for p in chosen(options.peers, PEERS) if any(p in peers_for(m, b) for m in modes for b in backends)]
+    missing = {
+        peer: f"{' and '.join(lacking)} not installed" for peer in asked if (lacking := _missing(PEERS[peer][2]))
+    }
+
+    results: list[dict[str, Any]] = []
+    for backend, threads in itertools.product(backends, chosen(options.threads, [1])):
+        shapes = chosen(options.shapes, GPU_SHAPES if backend == "cuda" else CPU_SHAPES)
+        cells = [
+            Cell(op, shape, type, mode, backend, threads)
+            for mode, type, op, shape in itertools.product(modes, types, ops, shapes)
+        ]
+        with _worker(backend, threads) as worker:
+            for cell in progress([cell for cell in cells if cell.exists], f"{backend} on {threads}, cells"):
+                peers = [peer for peer in peers_for(cell.mode, backend) if peer in asked and peer not in missing]
+                results.append(worker.submit(measure, cell, peers, options.rounds).result())
+    if not results:
+        sys.exit("pkc: none of these ops has these modes and shapes")
+
+    machine = info.machine()
+    hardware = machine["gpu"] if backends == ["cuda"] else machine["cpu"]
+    print(f"{hardware}\n{report.text(results)}")
+    for peer, why in missing.items():
+        print(f"Missing peer: {peer} ({why})")
+    if options.json:
+        versions = {peer: importlib.metadata.version(PEERS[peer][2][-1]) for peer in asked if peer not in missing}
+        content = {
+            "format_version": FORMAT_VERSION,
+            "machine": machine,
+            "peers": versions,
+            "missing_peers": missing,
+            "cells": results,
+        }
+        options.json.write_text(json.dumps(content, indent=1) + "\n")
+    if options.plot:
+        report.plot(results, hardware, options.plot)
+    return 0

@@ -53,7 +53,9 @@ def target_of(expected: Expected, data: Format) -> Target:
     format = FORMATS[type]
     ulp = format.ulp(nearest)
     rest = np.asarray((expected.value - np.where(np.isfinite(nearest), nearest, 0)) / ulp, np.float64)
-    allowed = np.asarray(expected.error, np.float64) / ulp + (0 if format is format.computing else 0.5)
+    allowed = np.minimum(np.asarray(expected.error, np.float64) / ulp, 1e300) + (
+        0 if format is format.computing else 0.5
+    )
     return Target(type, nearest, np.where(np.isfinite(nearest), rest, 0), np.where(np.isfinite(nearest), allowed, 0))
 
 

@@ -1,0 +1,132 @@
+"""Times one cell: pkc, a copy and each peer, interleaved, once their results agree."""
+
+import importlib
+import statistics
+import timeit
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+import pkc
+from pkc.bench.workloads import Cell, Contender, NotOffered, P
+
+# Each peer's module and function, and the packages that it needs.
+PEERS = {
+    "torch": ("torch_peers", "eager", ["torch"]),
+    "torch.compile": ("torch_peers", "compiled", ["torch"]),
+    "onnxruntime": ("onnx_peer", "runtime", ["onnx", "onnxruntime"]),
+    "jax": ("jax_peer", "jit", ["jax"]),
+    "scipy": ("numpy_peers", "scipy", ["scipy"]),
+    "numpy": ("numpy_peers", "numpy", ["numpy"]),
+    "liger": ("torch_peers", "liger", ["torch", "liger_kernel"]),
+}
+ROUND_SECONDS = 0.004
+
+
+def peers_for(mode: str, backend: str) -> list[str]:
+    if backend == "cuda":
+        return ["torch", "torch.compile", "liger"]
+    return ["torch", "torch.compile"] if mode in ("tensors", "autograd") else list(PEERS)[:-1]
+
+
+def _own(cell: Cell, arrays: dict[str, Any], backend: str) -> Contender:
+    workload = cell.workload
+    if cell.mode in ("tensors", "autograd") or backend == "cuda":
+        from pkc.bench import torch_peers
+
+        names = torch_peers.names_for(cell, arrays)
+    else:
+        names = arrays | cell.constants() | {"out": np.empty_like(arrays["x"])}
+    if cell.mode == "autograd":
+        names["pt"] = importlib.import_module("pkc.torch")
+        return Contender(torch_peers.with_gradients(cell, str(workload.autograd), names), names)
+    names |= {"pkc": pkc, "backend": backend}
+    into = ", out=out" * cell.reuses_output
+    expression = workload.forward.format(into * (not workload.reduces) + ", backend=backend")
+    if cell.differentiates:
+        names["dx"] = names["out"].clone() if backend == "cuda" else np.empty_like(arrays["x"])
+        expression = f"({expression}, {str(workload.backward).format(', out=dx, backend=backend')})"
+    return Contender(expression, names)
+
+
+def _results(value: Any) -> list[Any]:
+    if isinstance(value, tuple | list):
+        return [array for part in value for array in _results(part)]
+    return [np.array(value.detach().float().cpu().numpy() if hasattr(value, "detach") else value, np.float32)]
+
+
+def _agrees(cell: Cell, arrays: dict[str, Any], ours: list[Any], theirs: list[Any]) -> bool:
+    tolerance = {"bfloat16": 0.06, "float16": 0.02}.get(cell.type, 2e-3)
+    if [a.shape for a in ours] != [b.shape for b in theirs]:
+        return False
+    if not cell.workload.random:
+        return all(abs(a - b).max() <= tolerance * abs(a).max() + 1e-7 for a, b in zip(ours, theirs, strict=True))
+    # Each library has its own stream, so dropout is judged by its keep rate and its scale.
+    x, bias, residual = (np.asarray(arrays.get(name, 0), np.float32) for name in ("x", "bias", "other"))
+    ratio = ((theirs[0] - residual) / (x + bias))[abs(x + bias) > 1]
+    kept = ratio > 0.5
+    return bool(
+        abs(kept.mean() - (1 - P)) < 1.5 / kept.size**0.5 + 0.005
+        and abs(np.median(ratio[kept]) * (1 - P) - 1) < tolerance
+    )
+
+
+def _timer(contender: Contender, on_gpu: bool) -> Callable[[], float]:
+    """A function that gives the seconds a call over one round."""
+    timer = timeit.Timer(contender.expression, globals=contender.names)
+    wait = importlib.import_module("torch").cuda.synchronize if on_gpu else lambda: None
+
+    def seconds(calls: int) -> float:
+        wait()
+        start = timeit.default_timer()
+        timer.timeit(calls)
+        wait()
+        return (timeit.default_timer() - start) / calls
+
+    calls = 1
+    while (taken := seconds(calls) * calls) < ROUND_SECONDS:
+        calls = int(calls * min(10, 1.5 * ROUND_SECONDS / taken)) + 1
+    # One call first, to bring back what the previous contender pushed out of the cache.
+    return lambda: (calls > 1 and seconds(1), seconds(calls))[1]
+
+
+def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
+    pkc.set_num_threads(cell.threads)
+    arrays, on_gpu = cell.arrays(), cell.backend == "cuda"
+    own = _own(cell, arrays, cell.backend)
+    copy = (
+        Contender("out.copy_(x.detach())", own.names)
+        if on_gpu
+        else Contender("np.copyto(out, x)", {"np": np, "x": arrays["x"], "out": np.empty_like(arrays["x"])})
+    )
+    contenders, absent = {"pkc": own, "copy": copy}, {}
+    if cell.backend not in ("scalar", "cuda") and cell.mode == "out":
+        contenders["scalar"] = Contender(own.expression, own.names | {"backend": "scalar"})
+
+    with np.errstate(all="ignore"):
+        ours = _results(eval(own.expression, own.names))
+        if not _agrees(cell, arrays, ours, ours):
+            raise AssertionError(f"pkc's own result is wrong for {cell}")
+        for peer in peers:
+            module, function, _ = PEERS[peer]
+            try:
+                contender = getattr(importlib.import_module(f"pkc.bench.{module}"), function)(cell, arrays)
+                if _agrees(cell, arrays, ours, _results(eval(contender.expression, contender.names))):
+                    contenders[peer] = contender
+                else:
+                    absent[peer] = "disagrees"
+            except NotOffered:
+                absent[peer] = "not offered"
+            except Exception as error:
+                absent[peer] = f"failed: {type(error).__name__}: {str(error)[:200]}"
+        timers = {name: _timer(contender, on_gpu) for name, contender in contenders.items()}
+        samples = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
+
+    return asdict(cell) | {
+        "seconds": {name: statistics.median(sample[name] for sample in samples) for name in timers},
+        "absent": absent,
+        "least_traffic": None if cell.differentiates else cell.workload.moved / 2,
+        "timed": {name: contender.describes or contender.expression for name, contender in contenders.items()},
+    }

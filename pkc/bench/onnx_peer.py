@@ -1,0 +1,61 @@
+"""ONNX Runtime, with its inputs and output bound once."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from pkc.bench.workloads import Cell, Contender, NotOffered, P
+
+_SILU = "s = Sigmoid({0})  {1} = Mul({0}, s)"
+GRAPHS = {
+    "sigmoid": "y = Sigmoid(x)",
+    "silu": _SILU.format("x", "y"),
+    "bias_add": "y = Add(x, bias)",
+    "dropout_train": "m = Mul(x, mask)  y = Mul(m, scale)",
+    "dropout": "y = Dropout(x, p, training)",
+    "log_softmax": "y = LogSoftmax(x)",
+    "log_softmax_axis0": "y = LogSoftmax<axis = 0>(x)",
+    "cross_entropy": "y = SoftmaxCrossEntropyLoss(x, labels)",
+    "softmax": "y = Softmax(x)",
+    "logsumexp": "y = ReduceLogSumExp<keepdims = 0>(x, last)",
+    "silu_mul": _SILU.format("x", "g") + "  y = Mul(g, other)",
+    "bias_silu": "b = Add(x, bias)  " + _SILU.format("b", "y"),
+}
+_TYPES = {"float32": "float", "float16": "float16", "float64": "double", "int64": "int64"}
+
+
+def _declare(name: str, array: Any) -> str:
+    return f"{_TYPES[array.dtype.name]}{list(array.shape) if array.ndim else ''} {name}"
+
+
+def runtime(cell: Cell, arrays: dict[str, Any]) -> Contender:
+    if cell.op not in GRAPHS or cell.differentiates or cell.type not in _TYPES:
+        raise NotOffered
+    out = np.empty({"cross_entropy": (), "logsumexp": cell.shape[:1]}.get(cell.op, cell.shape), cell.type)
+    inputs = ", ".join(_declare(name, array) for name, array in arrays.items())
+    header = '<ir_version: 9, opset_import: ["" : 18]>'
+    model = onnx.parser.parse_model(f"{header} graph ({inputs}) => ({_declare('y', out)}) {{ {GRAPHS[cell.op]} }}")
+    constants: dict[str, Any] = {
+        "scale": np.array(1 / (1 - P), cell.type),
+        "p": np.float32(P),
+        "training": True,
+        "last": [-1],
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array(v), name) for name, v in constants.items())
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = cell.threads, 4
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # or its threads would slow the next contender
+    try:
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
+        raise NotOffered from None
+    if not cell.reuses_output:
+        return Contender("session.run(None, feed)", {"session": session, "feed": arrays}, GRAPHS[cell.op])
+    binding = session.io_binding()
+    for name, array in arrays.items():
+        binding.bind_cpu_input(name, array)
+    binding.bind_output("y", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+    names = {"session": session, "binding": binding, "out": out, "arrays": arrays}
+    return Contender("session.run_with_iobinding(binding) or out", names, GRAPHS[cell.op])

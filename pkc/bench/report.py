@@ -1,0 +1,102 @@
+"""The benchmark's table and plot, from the cells of its JSON report."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pkc.bench.measure import PEERS
+from pkc.terminal import table
+
+Cells = Sequence[dict[str, Any]]
+
+
+def fastest_peer(cell: dict[str, Any]) -> str | None:
+    return min((name for name in cell["seconds"] if name in PEERS), key=cell["seconds"].get, default=None)
+
+
+def speedup(cell: dict[str, Any]) -> float:
+    return float(cell["seconds"].get(fastest_peer(cell), math.nan) / cell["seconds"]["pkc"])
+
+
+def _shape(cell: dict[str, Any]) -> str:
+    return " x ".join(f"{length:,}" for length in cell["shape"])
+
+
+def _duration(seconds: float) -> str:
+    unit, scale = ("ns", 1e9) if seconds < 1e-6 else ("us", 1e6) if seconds < 1e-3 else ("ms", 1e3)
+    return f"{seconds * scale:.{3 if seconds * scale < 999 else 5}g} {unit}"
+
+
+def _groups(cells: Cells) -> dict[str, Cells]:
+    groups: dict[str, list[dict[str, Any]]] = {}
+    for cell in cells:
+        threads = f", {cell['threads']} thread{'s' * (cell['threads'] > 1)}" * (cell["backend"] != "cuda")
+        groups.setdefault(f"{cell['type']}, {cell['backend']}{threads}, mode {cell['mode']}", []).append(cell)
+    return dict(groups)
+
+
+def _row(cell: dict[str, Any], others: list[str]) -> list[str]:
+    seconds, own = cell["seconds"], cell["seconds"]["pkc"]
+    share = f"{cell['least_traffic'] * seconds['copy'] / own:.0%}" if cell["least_traffic"] else "-"
+    absent = {name: "-" if why == "not offered" else why.partition(":")[0] for name, why in cell["absent"].items()}
+    ratios = [f"{seconds[name] / own:.2f}" if name in seconds else absent.get(name, "-") for name in others]
+    return [
+        cell["op"],
+        _shape(cell),
+        _duration(own),
+        share,
+        *ratios,
+        f"{speedup(cell):.2f}" if fastest_peer(cell) else "-",
+    ]
+
+
+def _summary(cells: Cells) -> str:
+    if not (raced := [cell for cell in cells if fastest_peer(cell)]):
+        return "No peer ran."
+    shapes = dict.fromkeys(map(_shape, raced))
+    means = (
+        f"{shape}: {statistics.geometric_mean(speedup(c) for c in raced if _shape(c) == shape):.2f}" for shape in shapes
+    )
+    worst = min(raced, key=speedup)
+    return (
+        f"Against each cell's fastest peer: geometric mean {statistics.geometric_mean(map(speedup, raced)):.2f} ({'; '.join(means)}).\n"
+        f"Worst: {speedup(worst):.2f}, {worst['op']} at {_shape(worst)}, against {fastest_peer(worst)}."
+    )
+
+
+def text(cells: Cells) -> str:
+    parts = [
+        "Ratios are another's time over pkc's. 'of copy' is pkc's share of a copy's speed, on the least bytes moved."
+    ]
+    for title, group in _groups(cells).items():
+        others = [
+            name for name in ("scalar", *PEERS) if any(name in c["seconds"] or name in c["absent"] for c in group)
+        ]
+        rows = [["op", "shape", "pkc", "of copy", *others, "fastest peer"], *(_row(cell, others) for cell in group)]
+        parts.append(f"{title}\n{table(rows)}\n{_summary(group)}")
+    failures = {f"{peer} {why}" for cell in cells for peer, why in cell["absent"].items() if why.startswith("failed")}
+    return "\n\n".join(parts + sorted(failures))
+
+
+def plot(cells: Cells, hardware: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    groups = _groups(cells)
+    figure = Figure(figsize=(10, 4.2 * len(groups)), layout="constrained")
+    for axes, (title, group) in zip(figure.subplots(len(groups), squeeze=False)[:, 0], groups.items(), strict=True):
+        ops, shapes = list(dict.fromkeys(cell["op"] for cell in group)), list(dict.fromkeys(map(_shape, group)))
+        for i, shape in enumerate(shapes):
+            own = [cell for cell in group if _shape(cell) == shape and fastest_peer(cell)]
+            places = [ops.index(cell["op"]) + 0.8 * ((i + 0.5) / len(shapes) - 0.5) for cell in own]
+            bars = axes.bar(places, [speedup(cell) - 1 for cell in own], 0.8 / len(shapes), bottom=1, label=shape)
+            axes.bar_label(bars, [f"{speedup(cell):.1f}" for cell in own], fontsize=7)
+        axes.axhline(1, color="black", linewidth=0.8)
+        axes.set_yscale("log", base=2)
+        axes.yaxis.set_major_formatter("{x:g}x")
+        axes.use_sticky_edges = False
+        axes.set_xticks(range(len(ops)), ops, rotation=20, ha="right")
+        axes.set(title=f"{title}\n{hardware}", ylabel="speed over the fastest peer")
+        axes.legend(title="shape", loc="upper left", bbox_to_anchor=(1, 1))
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,19 @@
+# The CUDA sources, compiled for the host against a stand-in. It is test code, and is never installed.
+set(cuda_kernels ${PROJECT_SOURCE_DIR}/src/cuda/rows.cu ${PROJECT_SOURCE_DIR}/src/cuda/elementwise.cu)
+set_source_files_properties(${cuda_kernels} PROPERTIES LANGUAGE CXX)
+add_library(host_cuda SHARED EXCLUDE_FROM_ALL
+  ${cuda_kernels} ${PROJECT_SOURCE_DIR}/src/cuda/interface.cpp host_cuda/runtime.cpp host_cuda/threads.cpp)
+target_include_directories(host_cuda PRIVATE host_cuda)
+target_compile_definitions(host_cuda PRIVATE PKC_TARGET=gpu)
+# Fibers have stacks that AddressSanitizer does not know, so it watches the heap alone: global and shared memory.
+target_compile_options(host_cuda PRIVATE
+  -O1 -fno-strict-aliasing -fsanitize=address,alignment --param=asan-stack=0 -fno-sanitize-recover=all)
+target_link_options(host_cuda PRIVATE -fsanitize=address,alignment)
+target_link_libraries(host_cuda PRIVATE pkc_arithmetic ${CMAKE_DL_LIBS})
+# It answers for the driver as well.
+set_target_properties(host_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
+add_executable(pool_stress EXCLUDE_FROM_ALL pool_stress.cpp ${PROJECT_SOURCE_DIR}/src/cpu/pool.cpp)
+target_compile_options(pool_stress PRIVATE -O1 -g -fsanitize=thread)
+target_link_options(pool_stress PRIVATE -fsanitize=thread)
+target_link_libraries(pool_stress PRIVATE pkc_arithmetic Threads::Threads)

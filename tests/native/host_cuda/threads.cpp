@@ -1,0 +1,159 @@
+// A cluster's threads, as fibers on one host thread. Each runs as far as its barriers let it before another starts, and
+// the order flips with every cluster, so that a missing barrier reads poisoned memory in one order or the other.
+#include <cooperative_groups.h>
+#include <cuda_pipeline.h>
+#include <ucontext.h>
+
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <memory>
+#include <vector>
+
+dim3 threadIdx, blockIdx, blockDim, gridDim;
+uint4 pkc_shared_memory[];
+
+namespace {
+
+struct Fiber;
+
+struct Barrier {
+  size_t expected = 0;
+  std::vector<Fiber*> waiting;
+};
+struct Warp {
+  Barrier barrier;
+  uint32_t values[2][32];  // two sets, so that one barrier a shuffle is enough
+};
+struct Block {
+  dim3 index;
+  Barrier barrier;
+  std::vector<Warp> warps;
+  std::unique_ptr<void, decltype(&free)> shared{nullptr, free};
+  bool started = false;
+};
+struct Fiber {
+  void* registers[5];
+  bool has_stack = false;
+  Block* block;
+  unsigned thread, shuffles;
+  std::vector<std::pair<uint4*, const uint4*>> copies;
+
+  Warp& warp() const { return block->warps[thread / 32]; }
+};
+
+std::deque<Fiber> fibers;
+std::vector<Fiber*> ready;
+std::vector<Block> blocks;
+Barrier cluster_barrier;
+Fiber scheduler, *running;
+const std::function<void()>* body;
+size_t unfinished;
+bool backwards;
+
+void require(bool condition, const char* fault) {
+  if (!condition) std::fprintf(stderr, "GPU fault: %s\n", fault), std::abort();
+}
+
+// The builtins switch stacks with no system call, and sanitizers leave them alone.
+__attribute__((noinline, no_sanitize("address", "undefined"))) void jump(Fiber& to) {
+  __builtin_longjmp(to.registers, 1);
+}
+__attribute__((noinline, no_sanitize("address", "undefined"))) void switch_to(Fiber& from, Fiber& to) {
+  if (!__builtin_setjmp(from.registers)) jump(to);
+}
+
+void release_if_full(Barrier& barrier) {
+  if (barrier.waiting.size() < barrier.expected) return;
+  ready.insert(ready.end(), barrier.waiting.rbegin(), barrier.waiting.rend());
+  barrier.waiting.clear();
+}
+
+void wait_at(Barrier& barrier) {
+  barrier.waiting.push_back(running);
+  release_if_full(barrier);
+  switch_to(*running, scheduler);
+}
+
+void fiber_main() {
+  for (Fiber& self = *running;; switch_to(self, scheduler)) {
+    (*body)();
+    require(self.copies.empty(), "a thread ended with a copy in flight");
+    // A thread that has ended no longer counts at its block's barrier. A shuffle or a cluster would hang without it.
+    --self.block->barrier.expected, --unfinished;
+    release_if_full(self.block->barrier);
+  }
+}
+
+__attribute__((noinline, no_sanitize("address", "undefined"))) void start(Fiber& fiber) {
+  constexpr size_t kStackBytes = 128 << 10;
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {malloc(kStackBytes), 0, kStackBytes};
+  makecontext(&context, fiber_main, 0);
+  fiber.has_stack = true;
+  if (!__builtin_setjmp(scheduler.registers)) setcontext(&context);
+}
+
+void run_cluster(unsigned first_block, unsigned count, size_t shared_bytes) {
+  const unsigned threads = blockDim.x * blockDim.y;
+  backwards = !backwards, unfinished = cluster_barrier.expected = count * threads;
+  blocks.clear(), blocks.resize(count);
+  if (fibers.size() < unfinished) fibers.resize(unfinished);
+  for (unsigned b = 0; b < count; ++b) {
+    blocks[b].index = dim3(first_block + b), blocks[b].barrier.expected = threads;
+    blocks[b].warps.resize((threads + 31) / 32, Warp{{32, {}}, {}});
+    blocks[b].shared.reset(std::memset(malloc(shared_bytes), 0x7f, shared_bytes));
+  }
+  for (size_t i = 0; i < unfinished; ++i) {
+    const size_t index = backwards ? i : unfinished - 1 - i;
+    Fiber& fiber = fibers[index];
+    fiber.block = &blocks[index / threads], fiber.thread = unsigned(index % threads), fiber.shuffles = 0;
+    ready.push_back(&fiber);
+  }
+  while (!ready.empty()) {
+    running = ready.back(), ready.pop_back();
+    running->block->started = true;
+    blockIdx = running->block->index, threadIdx = dim3(running->thread % blockDim.x, running->thread / blockDim.x);
+    running_shared_memory = static_cast<uint4(*)[]>(running->block->shared.get());
+    running->has_stack ? switch_to(scheduler, *running) : start(*running);
+  }
+  require(unfinished == 0, "threads wait for others that never arrive");
+}
+
+}  // namespace
+
+void host_cuda::run_grid(const cudaLaunchConfig_t& config, unsigned cluster, const std::function<void()>& thread) {
+  gridDim = config.gridDim, blockDim = config.blockDim, body = &thread;
+  for (unsigned block = 0; block < gridDim.x; block += cluster) run_cluster(block, cluster, config.dynamicSmemBytes);
+}
+
+void __syncthreads() { wait_at(running->block->barrier); }
+
+uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int distance) {
+  require(mask == ~0u, "a shuffle of part of a warp");
+  const unsigned lane = running->thread % 32;
+  uint32_t* values = running->warp().values[running->shuffles++ % 2];
+  values[lane] = value;
+  wait_at(running->warp().barrier);
+  return values[lane ^ unsigned(distance)];
+}
+
+void __pipeline_memcpy_async(uint4* to, const uint4* from, size_t bytes) {
+  require(bytes == sizeof(uint4), "a copy that is not one pack");
+  running->copies.emplace_back(to, from);
+}
+
+void __pipeline_wait_prior(size_t) {
+  for (auto [to, from] : running->copies) *to = *from;
+  running->copies.clear();
+}
+
+void cooperative_groups::cluster_group::sync() const { wait_at(cluster_barrier); }
+
+void* cooperative_groups::cluster_group::in_rank(void* shared, int rank) const {
+  const Block& other = blocks.at(size_t(rank));
+  require(other.started && other.barrier.expected, "shared memory of a block that is not running");
+  return static_cast<char*>(other.shared.get()) +
+         (static_cast<char*>(shared) - static_cast<char*>(running->block->shared.get()));
+}

@@ -1,0 +1,40 @@
+// Runs the pool under ThreadSanitizer: rival callers, nested calls, sleeping workers and a changing thread count.
+#include <chrono>
+#include <cstdio>
+#include <thread>
+#include <vector>
+
+#include "cpu/pool.h"
+
+namespace {
+
+template <class Task>
+void for_each(int64_t count, Task task) {
+  pkc::cpu::parallel_for(count, &task, [](const void* at, int64_t i) { (*static_cast<const Task*>(at))(i); });
+}
+
+// Plain writes, so that any missing order between a task and its caller is a reported race.
+int wrong_rounds(int caller) {
+  int wrong = 0;
+  for (int round = 0; round < 400; ++round) {
+    if (round % 50 == caller) pkc::cpu::set_thread_count(2 + round / 50);
+    std::vector<int> visits(size_t(3 * (1 + round % 17)));
+    for_each(int64_t(visits.size() / 3), [&](int64_t i) {
+      if (round % 7 == 0) std::this_thread::sleep_for(std::chrono::microseconds(100));
+      for_each(3, [&](int64_t k) { ++visits[size_t(3 * i + k)]; });
+    });
+    wrong += visits != std::vector<int>(visits.size(), 1);
+    if (round % 10 == 0) std::this_thread::sleep_for(std::chrono::microseconds(300));
+  }
+  return wrong;
+}
+
+}  // namespace
+
+int main() {
+  int wrong[3];
+  std::thread first([&] { wrong[0] = wrong_rounds(0); }), second([&] { wrong[1] = wrong_rounds(1); });
+  first.join(), second.join();
+  wrong[2] = wrong_rounds(2);
+  std::printf("%d wrong rounds\n", wrong[0] + wrong[1] + wrong[2]);
+}
