@@ -24,24 +24,35 @@ target_compile_options(pkc_arithmetic INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-fno-math-errno;-fno-trapping-math>"
   "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-ftz=false;-prec-div=true;-Xcompiler=-ffp-contract=off>")
 
+# GCC would undo the interleaving of pair.h, gather the fields of small structs into vectors that then stall on
+# reloading, and move a few bytes with `rep stos` or a library call, which take tens of cycles to start.
+add_library(pkc_tuning INTERFACE)
+string(REGEX MATCH "x86_64|AMD64" x86 ${CMAKE_SYSTEM_PROCESSOR})
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set(by_size "vector_loop:512:noalign$<COMMA>libcall:-1:noalign")
+  target_compile_options(pkc_tuning INTERFACE
+    -fno-tree-ter -fno-tree-slp-vectorize -fno-tree-loop-distribute-patterns
+    "$<$<BOOL:${x86}>:-mmemset-strategy=${by_size};-mmemcpy-strategy=${by_size}>")
+endif()
+
 # ---- CPU: kernels.cpp once for each lane type, and the rest for the baseline processor
 
 add_library(pkc_cpu STATIC src/cpu/dispatch.cpp src/cpu/pool.cpp)
 target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
-target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic Threads::Threads)
+target_compile_options(pkc_cpu PRIVATE -O3)
+target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)
 
 function(pkc_kernels name lanes header)
   add_library(${name} OBJECT src/cpu/kernels.cpp)
   target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/${header}")
-  # Without -fno-tree-ter, GCC undoes the interleaving of pair.h.
-  target_compile_options(${name} PRIVATE ${ARGN} $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
-  target_link_libraries(${name} PRIVATE pkc_arithmetic)
+  target_compile_options(${name} PRIVATE ${ARGN})
+  target_link_libraries(${name} PRIVATE pkc_arithmetic pkc_tuning)
   target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
 pkc_kernels(plain_float float memory.h)
 pkc_kernels(plain_double double memory.h)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(x86)
   set(avx2 -mavx2 -mfma -mf16c)
   pkc_kernels(fma_float float memory.h -mfma)
   pkc_kernels(fma_double double memory.h -mfma)

@@ -89,7 +89,7 @@ cdef class Job:
         return view
 
     @cython.final
-    cdef View apart(self, View view, bint may_be_out=False):
+    cdef inline View apart(self, View view, bint may_be_out=False):
         """The input, or a copy of it if writing the output could change it before it is read."""
         if view is None or self.out is None or self.out.fresh or not may_overlap(view.array, self.out.array):
             return view
@@ -142,7 +142,7 @@ cdef class Job:
         if view.array.type != self.result_type:
             raise TypeError(f"{name} must have type {name_of(self.result_type)}, got {name_of(view.array.type)}")
         self.require_data_shape(view, name)
-        if view.array.may_overlap_itself():
+        if not (is_numpy and cnp.PyArray_IS_C_CONTIGUOUS(<cnp.ndarray>out)) and view.array.may_overlap_itself():
             raise ValueError(f"{name} must not overlap itself, got strides that repeat elements")
         view = self.beside_data(view, name, True)
         self.out = self.twin_of(view) if is_numpy and not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>out) else view

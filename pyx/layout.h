@@ -62,7 +62,9 @@ struct Array {
 };
 
 inline bool same_shape(const Array& a, const Array& b) {
-  return std::equal(a.shape, a.shape + a.ndim, b.shape, b.shape + b.ndim);
+  int axis = 0;  // not std::equal, whose call of memcmp costs more than the comparison
+  while (a.ndim == b.ndim && axis < a.ndim && a.shape[axis] == b.shape[axis]) ++axis;
+  return a.ndim == b.ndim && axis == a.ndim;
 }
 
 inline bool same_elements(const Array& a, const Array& b) {
@@ -103,8 +105,10 @@ class Plan {
   void start(const Array& data, int axis) {
     ndim_ = std::max(data.ndim, 1), axis_ = axis, bound_ = 0, call.written = 0;
     shape_[0] = 1;
-    std::copy_n(data.shape, data.ndim, shape_);
-    for (Operand& operand : call.operand) operand.data = nullptr, operand.type = Type::Absent, operand.step = 0;
+    for (int i = 0; i < data.ndim; ++i) shape_[i] = data.shape[i];
+    PKC_UNROLL
+    for (Operand& operand : call.operand)
+      operand.data = nullptr, operand.type = Type::Absent, operand.step = operand.stride[0] = 0;
   }
 
   // An array with the shape of the data's last axes.
@@ -150,7 +154,6 @@ class Plan {
 
     call.rank = std::max(count, 1), call.width = shape_[columns], call.rows = call.shape[0] = 1;
     for (int i = 0; i < count; ++i) call.rows *= call.shape[i] = shape_[order[i]];
-    for (Operand& operand : call.operand) operand.stride[0] = 0;
     if (count > 1)
       for (Operand& operand : call.operand) std::fill_n(operand.stride, count, 0);
     for (int b = 0; b < bound_; ++b) {

@@ -57,8 +57,9 @@ cdef class RowJob(Job):
     @cython.final
     cdef object statistic(self, View view):
         """As NumPy's own reductions do, this gives a NumPy scalar for a 0-d array."""
-        result = self.result(view)
-        return result[()] if view.kind == NUMPY and view.array.ndim == 0 else result
+        if view.kind == NUMPY and view.array.ndim == 0:
+            return cnp.PyArray_ToScalar(view.array.data, <cnp.ndarray>view.source)
+        return self.result(view)
 
     @cython.final
     cdef View number(self, source, str name, Number* number):

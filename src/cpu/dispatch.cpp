@@ -105,11 +105,27 @@ void total(const Call& call) {
     for (int64_t column = 0, count; column < call.width; column += count) {
       if (chunk.count == kTotalChunk) close_chunk();
       count = smaller(call.width - column, kTotalChunk - chunk.count);
-      chunk.add(count, [&](int64_t i) { return Op::widen(Op::term(call, row + (column + i) * step)); });
+      const auto add = [&](auto stride) {
+        chunk.add(count, [&](int64_t i) { return Op::widen(Op::term(call, row + (column + i) * stride)); });
+      };
+      step == sizeof(float) ? add(std::integral_constant<int64_t, sizeof(float)>{})
+                            : add(step);  // the first uses vectors
     }
   });
   if (chunks.count) close_chunk();
   Op::record(call, chunks.count ? chunks.take() : chunk.take());
+}
+
+constexpr int kLabelBlock = 32;
+
+// With no branch and no 64-bit comparison, so that the baseline's vectors can do it.
+bool all_classes(const char* labels, int64_t classes) {
+  uint64_t signs = 0;
+  for (int i = 0; i < kLabelBlock; ++i) {
+    const uint64_t label = fetch<uint64_t>(labels + i * sizeof label);
+    signs |= label | (uint64_t(classes) - 1 - label);
+  }
+  return int64_t(signs) >= 0;
 }
 
 using Kernels = void (*)(const Call&);
@@ -167,7 +183,10 @@ LabelCheck check_labels(const Call& call) {
   LabelCheck check{call.rows * width, nullptr};
   each_row(call, [&](const char* at) {
     const Options options = call.options;
+    const bool quick = type == Type::Int64 && step == sizeof(int64_t) && !is_class(options, options.ignore_index);
     for (int64_t i = 0; i < width; ++i) {
+      while (quick && i % kLabelBlock == 0 && i + kLabelBlock < width && all_classes(at + i * step, options.classes))
+        i += kLabelBlock;
       const int64_t label = read_integer(at + i * step, type);
       if (__builtin_expect(label == options.ignore_index, 0))
         --check.counted;

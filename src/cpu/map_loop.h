@@ -82,7 +82,7 @@ class Mapper {
   }
 
  private:
-  static constexpr int64_t kBuffered = Buffer<V>::kCapacity / 2, kShortRow = 128, kPrefetchBytes = 2048;
+  static constexpr int64_t kBuffered = Buffer<V>::kCapacity / 2, kShortRow = 128;
 
   // Short rows are run as one, with a bias repeated in its buffer.
   int64_t rows_together(int64_t length) const {
@@ -111,8 +111,26 @@ class Mapper {
   Buffer<V> buffers_[5];
 };
 
+// One short contiguous run of the computing type is most small calls, and needs no ports.
+template <class V>
+PKC_INLINE bool run_directly(const Call& call, const MapKernel<V>& kernel) {
+  if (call.rows != 1 || call.width > kElementsPerTask || call.has(kSecondOut)) return false;
+  Piece<V> piece;
+  const auto open = [&](Stream<V>& stream, const Operand& operand) {
+    stream = {operand.data, sizeof(V), kPrefetchBytes, kTypeOf<V>};
+    return operand.type == kTypeOf<V> && operand.step == sizeof(Scalar<V>);
+  };
+  for (int i = 0; i < kernel.inputs; ++i)
+    if (!open(piece.in[i], call.operand[kData + i])) return false;
+  if (!open(piece.out[0], call.operand[kOut])) return false;
+  piece.out[1] = {}, piece.count = call.width, piece.past_cache = false;
+  kernel.run(kernel.op, piece, kernel.random ? Draw{seed_of(call), row_counter(call, 0), counter_step(call)} : Draw{});
+  return true;
+}
+
 template <class V>
 void run_map(const Call& call, const MapKernel<V>& kernel) {
+  if (run_directly(call, kernel)) return;
   const int64_t tasks = task_count(call.rows * call.width);
   const bool by_rows = call.rows >= tasks, past_cache = bypasses_cache(call);
   split(by_rows ? call.rows : call.width, tasks, by_rows ? 1 : 1024, [&](int64_t, int64_t begin, int64_t end) {

@@ -60,7 +60,16 @@ class Port {
     if (type_ != Type::Absent && !fits(window)) scatter(at, window);
   }
 
-  // For an output with a transform, between the two calls above. `raw` is the logits before their transform.
+  __attribute__((noinline)) void scatter(char* at, Window window) const {
+    if (transposes(window))
+      with_direct_type<V>(type_, [&](auto tag) { scatter_transposed<tag()>(at, window); });
+    else if (contiguous_)
+      with_direct_type<V>(type_, [&](auto tag) { scatter_vectors<tag()>(at, window); });
+    else
+      each_element(at, window, [type = type_](char* to, C& value) { write(to, type, value); });
+  }
+
+  // For an output with a transform, before it leaves the buffer. `raw` is the logits before their transform.
   __attribute__((noinline)) void carry_back(Stream<V> raw, Window window) const {
     Stream<V> in = buffered(), out = in;
     sweep<V>(elements(window), 0, [&](auto w, auto live) PKC_LAMBDA {
@@ -101,15 +110,6 @@ class Port {
     else
       gather_elements(at, window);
     if (transform_) apply_transform(buffered(), window);
-  }
-
-  __attribute__((noinline)) void scatter(char* at, Window window) const {
-    if (transposes(window))
-      with_direct_type<V>(type_, [&](auto tag) { scatter_transposed<tag()>(at, window); });
-    else if (contiguous_)
-      with_direct_type<V>(type_, [&](auto tag) { scatter_vectors<tag()>(at, window); });
-    else
-      each_element(at, window, [type = type_](char* to, C& value) { write(to, type, value); });
   }
 
   __attribute__((noinline)) void apply_transform(Stream<V> in, Window window) const {

@@ -29,7 +29,7 @@ PKC_INLINE TopTwo<V> top_two(Pair<H> x, Mask<V>& nan) {
 
 template <class Reduction, class V>
 __attribute__((noinline)) void leaders_pass(const Reduction& op, const Piece<V>& given, Leaders<V>& leaders) {
-  constexpr int kInputs = Reduction::kHasMagnitude ? Reduction::kInputs : 1;
+  constexpr int kInputs = kLeaderInputs<Reduction>;
   Piece<V> piece = given;
   TopTwo<V> top{leaders.first, leaders.second};
   V peak = leaders.peak;
@@ -55,10 +55,10 @@ __attribute__((noinline)) void leaders_pass(const Reduction& op, const Piece<V>&
 }
 
 template <class Reduction, class V>
-__attribute__((noinline)) void peaks_pass(const Reduction& shared_op, const Piece<V>& given,
-                                          const Anchors<V>& shared_anchors, Peaks<V>& result) {
+__attribute__((noinline)) void peaks_pass(const Reduction& shared_op, const Piece<V>& given, const Leaders<V>& leaders,
+                                          Peaks<V>& result) {
   const Reduction op = shared_op;
-  const Anchors<V> anchors = shared_anchors;
+  const Anchors<V> anchors(leaders, {});
   Piece<V> piece = given;
   V highest = result.above, lowest = -result.below;
   sweep<V>(piece.count, head_for(piece.in[0], piece.count), [&](auto w, auto live) PKC_LAMBDA {
@@ -70,12 +70,19 @@ __attribute__((noinline)) void peaks_pass(const Reduction& shared_op, const Piec
   result = {highest, -lowest};
 }
 
+template <class V, int Count>
+PKC_INLINE void clear(Limbs<Bits<V>> (&sums)[Count]) {
+  PKC_UNROLL
+  for (auto& sum : sums) sum.top = sum.middle = sum.low = bits(V(0));
+}
+
 // A piece has at most this many whole vectors, which leaves room for a head and a tail before the sums must carry.
 constexpr int kVectorsPerPiece = kTermsBetweenCarries - 16;
 
 template <class Reduction, class V>
-__attribute__((noinline)) void sums_pass(const Reduction& op, const Piece<V>& given, const Anchors<V>& anchors,
-                                         Limbs<Bits<V>>* sums) {
+__attribute__((noinline)) void sums_pass(const Reduction& op, const Piece<V>& given, const Leaders<V>& leaders,
+                                         const Peaks<V>& peaks, Limbs<Bits<V>>* sums) {
+  const Anchors<V> anchors(leaders, peaks);
   using I = Bits<V>;
   constexpr int kSums = Reduction::kSums;
   Piece<V> piece = given;

@@ -11,6 +11,10 @@ struct RowBuffers {
   Buffer<V> in[3], raw, out;
 };
 
+struct NothingAhead {
+  PKC_INLINE int64_t operator()(int) const { return 0; }
+};
+
 template <class V, int InputCount>
 class RowPorts {
  public:
@@ -33,8 +37,8 @@ class RowPorts {
   PKC_INLINE bool unbuffered() const { return unbuffered_; }
 
   // `ahead` gives the prefetch distance of a slot.
-  template <int Count = InputCount, class Ahead>
-  PKC_INLINE Piece<V> read(RowRun::Row row, int64_t column, Window window, Ahead ahead) {
+  template <int Count = InputCount, class Ahead = NothingAhead>
+  PKC_INLINE Piece<V> read(RowRun::Row row, int64_t column, Window window, Ahead ahead = {}) {
     Piece<V> piece;
     piece.count = Port<V>::elements(window);
     PKC_UNROLL
@@ -45,11 +49,22 @@ class RowPorts {
   template <class Op>
   PKC_INLINE void map(const Op& op, const Finish<V>& finish, RowRun::Row row, int64_t column, Window window,
                       bool past_cache) {
-    Piece<V> piece = read(row, column, window, [](int) { return 0; });
+    Piece<V> piece = read(row, column, window);
     piece.out[0] = out_.begin_write(at(row, kOut, column), window), piece.past_cache = past_cache && out_.unbuffered();
     map_pass(op, piece, finish);
     if (Op::kTransforms && transforms_) out_.carry_back(raw_.read(at(row, kData, column), window), window);
     out_.end_write(at(row, kOut, column), window);
+  }
+
+  // The same two steps for a caller that reads and writes the buffers itself.
+  PKC_INLINE void fill_buffers(RowRun::Row row, Window window) {
+    PKC_UNROLL
+    for (int i = 0; i < InputCount; ++i)
+      if (call_->has(kData + i)) in_[i].read_buffered(row(kData + i), window);
+  }
+  PKC_INLINE void empty_buffer(RowRun::Row row, Window window) {
+    if (transforms_) out_.carry_back(raw_.read(row(kData), window), window);
+    out_.scatter(row(kOut), window);
   }
 
  private:

@@ -1,113 +1,85 @@
-// The row loop shape with one row in each lane: for short rows, which are transposed into a buffer, and for a class
-// axis that is not the last, where neighbouring rows already lie side by side.
+// The row loop shape for wide rows on a class axis that is not the last. Neighbouring rows lie side by side, so each
+// lane takes one.
 #pragma once
-#include "cpu/rows_along.h"
+#include "cpu/row_group.h"
 
 namespace pkc::PKC_TARGET {
 
 template <class Op, class V>
 class RowsAcross {
  public:
-  using C = Scalar<V>;
-  using Reduction = typename Op::Reduction;
-  static constexpr int kMostGroups = 16;
-
   PKC_INLINE RowsAcross(const Call& call, const Op& op) : call_(call), op_(op) {
-    constexpr int64_t kCapacity = Buffer<V>::kCapacity;
     ports_[0] = {call, transform_of(op), true, buffers_};
     // Groups that are read in place share their ports. The others each keep their rows in a part of the buffers.
-    share_ports_ = ports_[0].unbuffered();
-    piece_ = smaller<int64_t>(call.width, 64);
-    const int64_t room = piece_ * kLanes<V>;
-    groups_ = share_ports_ ? kMostGroups : int(smaller<int64_t>(kMostGroups / 2, kCapacity / room));
-    for (int g = 1; !share_ports_ && g < groups_; ++g) ports_[g] = {call, transform_of(op), true, buffers_, g * room};
+    in_place_ = ports_[0].unbuffered();
+    piece_ = smaller<int64_t>(call.width,
+                              in_place_ ? kColumnsInPlace : smaller<int64_t>(kVectorsPerPiece, kCapacity / kWidth));
+    const int64_t room = piece_ * kWidth;
+    most_groups_ = in_place_ ? kMostGroups : int(smaller<int64_t>(kMostBuffered, kCapacity / room));
+    for (int g = 1; !in_place_ && g < most_groups_; ++g) ports_[g] = {call, transform_of(op), true, buffers_, g * room};
   }
 
-  void run(int64_t first, int64_t end) {
-    const int64_t together = groups_ * kLanes<V>;
-    while (first < end) {
-      const RowRun rows(call_, first, end);
-      for (int64_t i = 0; i < rows.rows; i += together) run_tile(rows, i, int(smaller(together, rows.rows - i)));
-      first += rows.rows;
-    }
+  void run(const RowRun& rows) {
+    for (int64_t first = 0; first < rows.rows; first += most_groups_ * kWidth) run_tile(rows, first);
   }
 
  private:
-  struct Group {
-    Leaders<V> leaders;
-    Peaks<V> peaks;
-    Limbs<Bits<V>> sums[Op::kSums];
-    Given<V> given;
-    Finish<V> finish;
-  };
+  using Reduction = typename Op::Reduction;
+  using Group = RowGroup<Op, V>;
+  static constexpr int kWidth = kLanes<V>, kMostGroups = 16, kMostBuffered = 8;
+  static constexpr int64_t kColumnsInPlace = 16, kCapacity = Buffer<V>::kCapacity;
 
   // Groups take turns at each piece of columns, so that memory is read in runs of many cache lines.
   template <class Use>
-  PKC_INLINE void each_piece(const RowRun& rows, int64_t first, int count, Use use) {
+  PKC_INLINE void each_piece(const RowRun& rows, int count, Use use) {
     for (int64_t column = 0; column < call_.width; column += piece_)
-      for (int g = 0; g * kLanes<V> < count; ++g) {
-        const Window window{smaller(piece_, call_.width - column), smaller(kLanes<V>, count - g * kLanes<V>), true};
-        use(state_[g], ports_[share_ports_ ? 0 : g], rows[first + g * kLanes<V>], column, window);
+      for (int g = 0; g < count; ++g) {
+        const Window window{smaller(piece_, call_.width - column), groups_[g].count, true};
+        use(groups_[g], ports_[in_place_ ? 0 : g], rows[groups_[g].first], column, window);
       }
   }
 
-  PKC_INLINE void run_tile(const RowRun& rows, int64_t first, int count) {
-    const int groups = int(divide_up(count, kLanes<V>));
-    for (int g = 0; g < groups; ++g) {
-      state_[g].leaders = {}, state_[g].peaks = {}, state_[g].given = {};
-      for (auto& sum : state_[g].sums) sum = {};
+  PKC_INLINE void run_tile(const RowRun& rows, int64_t first) {
+    const int count = int(smaller<int64_t>(most_groups_, divide_up(rows.rows - first, kWidth)));
+    for (int g = 0; g < count; ++g) {
+      groups_[g].start(op_, call_, rows, first + g * kWidth);
+      groups_[g].found.leaders = {};
+      if constexpr (Op::kHasPeaks) groups_[g].found.peaks = {};
+      clear<V>(groups_[g].sums);
     }
-    for (int i = 0; i < count; ++i) {
-      heads_[i] = op_.head(call_, rows[first + i]);
-      if constexpr (Op::kTakesGiven) set_lane(state_[i / kLanes<V>].given, i % kLanes<V>, heads_[i].given);
-    }
-
-    const auto next_lines = [](int) { return 2 * kCacheLine; };
-    each_piece(rows, first, count, [&](Group& group, auto& ports, auto row, int64_t column, Window window) PKC_LAMBDA {
-      leaders_pass<Reduction>(op_,
-                              ports.template read<Op::kHasMagnitude ? Op::kInputs : 1>(row, column, window, next_lines),
-                              group.leaders);
+    each_piece(rows, count, [&](Group& group, auto& ports, auto row, int64_t column, Window window) PKC_LAMBDA {
+      leaders_pass<Reduction>(op_, ports.template read<kLeaderInputs<Op>>(row, column, window), group.found.leaders);
     });
     if constexpr (Op::kHasPeaks)
-      each_piece(rows, first, count,
-                 [&](Group& group, auto& ports, auto row, int64_t column, Window window) PKC_LAMBDA {
-                   peaks_pass<Reduction>(op_, ports.read(row, column, window, next_lines),
-                                         Anchors<V>(group.leaders, {}), group.peaks);
-                 });
-    each_piece(rows, first, count, [&](Group& group, auto& ports, auto row, int64_t column, Window window) PKC_LAMBDA {
-      sums_pass<Reduction>(op_, ports.read(row, column, window, next_lines), Anchors<V>(group.leaders, group.peaks),
+      each_piece(rows, count, [&](Group& group, auto& ports, auto row, int64_t column, Window window) PKC_LAMBDA {
+        peaks_pass<Reduction>(op_, ports.read(row, column, window), group.found.leaders, group.found.peaks);
+      });
+    const auto next_tile = [&](int slot) { return in_place_ ? most_groups_ * kWidth * rows.stride(slot) : 0; };
+    each_piece(rows, count, [&](Group& group, auto& ports, auto row, int64_t column, Window window) PKC_LAMBDA {
+      sums_pass<Reduction>(op_, ports.read(row, column, window, next_tile), group.found.leaders, group.found.peaks,
                            group.sums);
     });
-    for (int g = 0; g < groups; ++g) {
-      Found<V> found;
-      found.leaders = state_[g].leaders, found.peaks = state_[g].peaks;
-      PKC_UNROLL
-      for (int k = 0; k < Op::kSums; ++k) found.sum[k] = as_floats<V>(state_[g].sums[k]);
-      state_[g].finish = finish_rows(op_, found, state_[g].given);
-    }
-
-    const auto finish = [&](int i) PKC_LAMBDA { return lane_of(state_[i / kLanes<V>].finish, i % kLanes<V>); };
-    for (int i = 0; i < count; ++i) op_.record(call_, rows[first + i], heads_[i], finish(i));
+    for (int g = 0; g < count; ++g) groups_[g].finish(op_);
+    if constexpr (Op::kRecords)
+      for (int g = 0; g < count; ++g) groups_[g].record(op_, call_, rows);
     if constexpr (Op::kMaps) {
       if (!call_.has(kOut)) return;
-      each_piece(rows, first, count,
-                 [&](Group& group, auto& ports, auto row, int64_t column, Window window)
-                     PKC_LAMBDA { ports.map(op_, group.finish, row, column, window, false); });
-      for (int i = 0; i < count; ++i)
-        heads_[i].skip ? write_zeros(call_, rows[first + i])
-                       : op_.amend(call_, rows[first + i], heads_[i], finish(i), 0, call_.width);
+      each_piece(rows, count, [&](Group& group, auto& ports, auto row, int64_t column, Window window) PKC_LAMBDA {
+        ports.map(op_, group.finished, row, column, window, false);
+      });
+      if constexpr (Op::kHasHead)
+        for (int g = 0; g < count; ++g) groups_[g].amend(op_, call_, rows);
     }
   }
 
   const Call& call_;
   const Op& op_;
-  bool share_ports_;
-  int groups_;
+  bool in_place_;
+  int most_groups_;
   int64_t piece_;
   RowBuffers<V> buffers_;
-  RowPorts<V, Op::kInputs> ports_[kMostGroups / 2];
-  Group state_[kMostGroups];
-  Head<C> heads_[kMostGroups * kLanes<V>];
+  RowPorts<V, Op::kInputs> ports_[kMostBuffered];
+  Group groups_[kMostGroups];
 };
 
 }  // namespace pkc::PKC_TARGET

@@ -1,7 +1,7 @@
-// The row loop shape with a row's columns in the lanes: for rows that are wide, and for the steps of shards.
-// A few rows go through each pass together, so that one vector `finish` serves them all.
+// The row loop shape one row at a time, with its columns in the lanes: for rows that are wide or few, and for the steps
+// of shards.
 #pragma once
-#include "cpu/row_ports.h"
+#include "cpu/row_group.h"
 #include "ops/shard.h"
 
 namespace pkc::PKC_TARGET {
@@ -13,45 +13,49 @@ class RowWalker {
   using C = Scalar<V>;
   using Reduction = typename Op::Reduction;
   using Row = RowRun::Row;
-  struct Sums {
-    RowSum of[Op::kSums];
-  };
+  using Sums = RowSums<Op>;
 
-  // The sums pass prefetches the row `rows_ahead` further on. With 0, the first pass looks a little ahead instead.
-  PKC_INLINE RowWalker(const Call& call, const Op& op, int64_t begin, int64_t end, int64_t rows_ahead)
-      : op_(op), ports_(call, transform_of(op), false, buffers_), begin_(begin), end_(end), rows_ahead_(rows_ahead) {
+  // The sums pass prefetches the next row if it will fit in the cache. Otherwise the first pass looks a little ahead
+  // instead.
+  PKC_INLINE RowWalker(const Call& call, const Op& op, int64_t begin, int64_t end, bool next_row_fits)
+      : op_(op),
+        ports_(call, transform_of(op), false, buffers_),
+        begin_(begin),
+        end_(end),
+        next_row_fits_(next_row_fits) {
     piece_ = ports_.unbuffered() ? kLongestPiece : smaller(kLongestPiece, Buffer<V>::kCapacity);
   }
 
   PKC_INLINE Leaders<C> leaders(Row row) {
-    constexpr int kInputs = Op::kHasMagnitude ? Op::kInputs : 1;
     Leaders<V> lanes;
     each_piece(begin_, end_, [&](int64_t column, Window window) PKC_LAMBDA {
-      leaders_pass<Reduction>(
-          op_,
-          ports_.template read<kInputs>(row, column, window, [&](int) { return rows_ahead_ ? 0 : kPrefetchBytes; }),
-          lanes);
+      leaders_pass<Reduction>(op_,
+                              ports_.template read<kLeaderInputs<Op>>(
+                                  row, column, window, [&](int) { return next_row_fits_ ? 0 : kPrefetchBytes; }),
+                              lanes);
     });
     return of_row<Op::kHasMagnitude>(lanes);
   }
 
   PKC_INLINE Peaks<C> peaks(Row row, Leaders<C> leaders) {
-    const Anchors<V> anchors(in_every_lane<V>(leaders), {});
+    const Leaders<V> all_leaders = in_every_lane<V>(leaders);
     Peaks<V> lanes;
     each_piece(begin_, end_, [&](int64_t column, Window window) PKC_LAMBDA {
-      peaks_pass<Reduction>(op_, ports_.read(row, column, window, [](int) { return 0; }), anchors, lanes);
+      peaks_pass<Reduction>(op_, ports_.read(row, column, window), all_leaders, lanes);
     });
     return of_row(lanes);
   }
 
   PKC_INLINE Sums sums(Row row, Leaders<C> leaders, Peaks<C> peaks) {
-    const Anchors<V> anchors(in_every_lane<V>(leaders), in_every_lane<V>(peaks));
-    const auto ahead = [&](int slot) { return rows_ahead_ ? rows_ahead_ * row.run.stride(slot) : kPrefetchBytes; };
+    const Leaders<V> all_leaders = in_every_lane<V>(leaders);
+    const Peaks<V> all_peaks = in_every_lane<V>(peaks);
+    const auto ahead = [&](int slot) { return next_row_fits_ ? row.run.stride(slot) : kPrefetchBytes; };
     Sums total{};
     for (int64_t begin = begin_; begin < end_; begin += kColumnsInLaneLimbs) {
-      Limbs<Bits<V>> lanes[Op::kSums] = {};
+      Limbs<Bits<V>> lanes[Op::kSums];
+      clear<V>(lanes);
       each_piece(begin, smaller(end_, begin + kColumnsInLaneLimbs), [&](int64_t column, Window window) PKC_LAMBDA {
-        sums_pass<Reduction>(op_, ports_.read(row, column, window, ahead), anchors, lanes);
+        sums_pass<Reduction>(op_, ports_.read(row, column, window, ahead), all_leaders, all_peaks, lanes);
       });
       PKC_UNROLL
       for (int k = 0; k < Op::kSums; ++k) total.of[k] = total.of[k] + sum_of_row<V>(lanes[k]);
@@ -67,8 +71,7 @@ class RowWalker {
   }
 
  private:
-  static constexpr int64_t kLongestPiece = kVectorsPerPiece * kLanes<V>, kColumnsInLaneLimbs = 1 << 30,
-                           kPrefetchBytes = 2048;
+  static constexpr int64_t kLongestPiece = kVectorsPerPiece * kLanes<V>, kColumnsInLaneLimbs = 1 << 30;
 
   template <class Use>
   PKC_INLINE void each_piece(int64_t begin, int64_t end, Use use) const {
@@ -79,7 +82,9 @@ class RowWalker {
   const Op& op_;
   RowBuffers<V> buffers_;
   RowPorts<V, Op::kInputs> ports_;
-  int64_t begin_, end_, rows_ahead_, piece_;
+  int64_t begin_, end_;
+  bool next_row_fits_;
+  int64_t piece_;
 };
 
 // Each pass over a row, on this thread or, for a few very wide rows, shared among all.
@@ -91,8 +96,8 @@ class SharedRowWalker {
   using Row = RowRun::Row;
   static constexpr int64_t kMostParts = 256;
 
-  PKC_INLINE SharedRowWalker(const Call& call, const Op& op, int64_t parts, int64_t rows_ahead)
-      : call_(call), op_(op), parts_(smaller(parts, kMostParts)), own_(call, op, 0, call.width, rows_ahead) {}
+  PKC_INLINE SharedRowWalker(const Call& call, const Op& op, int64_t parts, bool next_row_fits)
+      : call_(call), op_(op), parts_(smaller(parts, kMostParts)), own_(call, op, 0, call.width, next_row_fits) {}
 
   PKC_INLINE Leaders<C> leaders(Row row) {
     return reduce([&](Walker& walker) __attribute__((noinline)) { return walker.leaders(row); },
@@ -102,7 +107,7 @@ class SharedRowWalker {
     return reduce([&](Walker& walker) __attribute__((noinline)) { return walker.peaks(row, leaders); },
                   [](auto a, auto b) { return join(a, b); });
   }
-  PKC_INLINE typename Walker::Sums sums(Row row, Leaders<C> leaders, Peaks<C> peaks) {
+  PKC_INLINE RowSums<Op> sums(Row row, Leaders<C> leaders, Peaks<C> peaks) {
     return reduce([&](Walker& walker) __attribute__((noinline)) { return walker.sums(row, leaders, peaks); },
                   [](auto a, auto b) {
                     for (int k = 0; k < Op::kSums; ++k) a.of[k] = a.of[k] + b.of[k];
@@ -125,7 +130,7 @@ class SharedRowWalker {
   __attribute__((noinline)) auto reduce_parts(Pass pass, Join join) {
     decltype(pass(own_)) results[kMostParts] = {};
     split(call_.width, parts_, 1024, [&](int64_t part, int64_t begin, int64_t end) {
-      Walker walker(call_, op_, begin, end, 0);
+      Walker walker(call_, op_, begin, end, false);
       results[part] = pass(walker);
       Memory<V>::fence();
     });
@@ -140,100 +145,40 @@ class SharedRowWalker {
 };
 
 template <class Op, class V>
-__attribute__((noinline)) Finish<V> finish_rows(const Op& op, const Found<V>& found, const Given<V>& given) {
-  return op.finish(found, given);
-}
-
-template <class Op, class V>
 class RowsAlong {
  public:
-  using C = Scalar<V>;
-
   PKC_INLINE RowsAlong(const Call& call, const Op& op, int64_t parts)
       : call_(call),
         op_(op),
-        together_(rows_together(call)),
         past_cache_(bypasses_cache(call)),
-        walker_(call, op, parts, row_bytes(call) <= kRowInCache && call.rows > together_ ? together_ : 0) {}
+        walker_(call, op, parts, call.rows > 1 && call.width * size_of(call.operand[kData].type) <= kRowInCache) {}
 
-  void run(int64_t first, int64_t end) {
-    while (first < end) {
-      const RowRun rows(call_, first, end);
-      for (int64_t i = 0; i < rows.rows; i += together_)
-        run_group(rows, i, int(smaller<int64_t>(together_, rows.rows - i)));
-      first += rows.rows;
-    }
+  void run(const RowRun& rows) {
+    for (int64_t i = 0; i < rows.rows; ++i) run_row(rows[i]);
     if (past_cache_) Memory<V>::fence();
   }
 
  private:
-  static constexpr int64_t kGroupInCache = 16 << 10, kRowInCache = 600 << 10;
+  using C = Scalar<V>;
+  static constexpr int64_t kRowInCache = 600 << 10;
 
-  static PKC_INLINE int64_t row_bytes(const Call& call) { return call.width * size_of(call.operand[kData].type); }
-  static PKC_INLINE int rows_together(const Call& call) {
-    const int64_t bytes = row_bytes(call) * Op::kInputs;
-    return bytes * kLanes<V> <= kGroupInCache ? kLanes<V> : int(larger<int64_t>(1, kGroupInCache / bytes));
-  }
-
-  PKC_INLINE void run_group(const RowRun& rows, int64_t first, int count) {
-    const Step step = call_.options.step;
-    Head<C> heads[kLanes<V>];
-    Found<V> found{};
-    Given<V> given;
-    for (int i = 0; i < count; ++i) {
-      const RowRun::Row row = rows[first + i];
-      heads[i] = op_.head(call_, row);
-      set_lane(given, i, heads[i].given);
-      Leaders<C> leaders;
-      if (step > Step::Leaders)
-        leaders = shared_leaders<C>(call_, row);
-      else if (!heads[i].skip)
-        leaders = walker_.leaders(row);
-      if (step == Step::Leaders) share_leaders(op_, call_, row, leaders);
-      set_lane(found.leaders, i, leaders);
+  PKC_INLINE void run_row(RowRun::Row row) {
+    const Head<C> head = op_.head(call_, row);
+    Found<C> found;
+    if (!reduce_row(op_, call_, row, head.skip, true, walker_, found)) return;
+    Finish<C> finish;
+    finish_rows(op_, found, head.given, finish);
+    if constexpr (Op::kRecords) op_.record(call_, row, head, finish);
+    if constexpr (Op::kMaps) {
+      if (!call_.has(kOut)) return;
+      if (head.skip) return write_zeros(call_, row);
+      walker_.map(row, finish, past_cache_);
+      op_.amend(call_, row, head, finish, 0, call_.width);
     }
-    if (step == Step::Leaders) return;
-    for (int i = 0; i < count; ++i) add_up(rows[first + i], heads[i].skip, found, i);
-    if (step == Step::Peaks || step == Step::Sums) return;
-
-    const Finish<V> finished = finish_rows(op_, found, given);
-    for (int i = 0; i < count; ++i) {
-      const RowRun::Row row = rows[first + i];
-      const Finish<C> finish = lane_of(finished, i);
-      op_.record(call_, row, heads[i], finish);
-      if constexpr (Op::kMaps) {
-        if (!call_.has(kOut)) continue;
-        if (heads[i].skip)
-          write_zeros(call_, row);
-        else
-          walker_.map(row, finish, past_cache_), op_.amend(call_, row, heads[i], finish, 0, call_.width);
-      }
-    }
-  }
-
-  PKC_INLINE void add_up(RowRun::Row row, bool skip, Found<V>& found, int lane) {
-    const Step step = call_.options.step;
-    const Leaders<C> leaders = lane_of(found.leaders, lane);
-    Peaks<C> peaks;
-    if constexpr (Op::kHasPeaks) {
-      if (step > Step::Peaks)
-        peaks = shared_peaks<C>(call_, row);
-      else if (!skip)
-        peaks = walker_.peaks(row, leaders);
-      set_lane(found.peaks, lane, peaks);
-    }
-    if (step == Step::Peaks) return share_peaks(call_, row, leaders, peaks);
-    typename RowWalker<Op, V>::Sums sums{};
-    if (step != Step::Finish && !skip) sums = walker_.sums(row, leaders, peaks);
-    if (step == Step::Sums) return share_sums<Op::kSums>(call_, row, leaders, peaks, sums.of);
-    PKC_UNROLL
-    for (int k = 0; k < Op::kSums; ++k)
-      set_lane(found.sum[k], lane, row_sum_as_floats<C>(step == Step::Finish ? shared_sum(call_, row, k) : sums.of[k]));
   }
 
   const Call& call_;
   const Op& op_;
-  const int together_;
   const bool past_cache_;
   SharedRowWalker<Op, V> walker_;
 };

@@ -12,6 +12,7 @@ template <class V>
 using Unrolled = typename Repeat<V, Memory<V>::kUnroll>::Type;
 
 constexpr int kCacheLine = 64;
+constexpr int64_t kPrefetchBytes = 2048;
 
 template <Type T>
 using TypeTag = std::integral_constant<Type, T>;

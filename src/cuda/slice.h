@@ -56,7 +56,7 @@ class Slice {
   __device__ __forceinline__ int64_t begin() const { return begin_; }
   __device__ __forceinline__ int64_t end() const { return end_; }
 
-  // Calls take(inputs) for each of this thread's elements, in arrays of a pack or of one. Calls pause(count) after
+  // Calls take(inputs) for each of this thread's elements. Calls pause(count) after
   // each stretch of at most kTermsBetweenCarries elements.
   template <int InputCount, class Take, class Pause>
   __device__ __forceinline__ void read(Take take, Pause pause) const {
@@ -64,13 +64,10 @@ class Slice {
         [&](int64_t column, const auto& pack) {
           Inputs<C> in[N];
           load<InputCount>(column, pack, in);
-          take(in);
+          PKC_UNROLL
+          for (const Inputs<C>& each : in) take(each);
         },
-        [&](int64_t column) {
-          const Inputs<C> in[1] = {get<InputCount>(column, data_.get(column))};
-          take(in);
-        },
-        pause);
+        [&](int64_t column) { take(get<InputCount>(column, data_.get(column))); }, pause);
   }
 
   __device__ __forceinline__ void map(const Finish<C>& finish) const {

@@ -13,6 +13,7 @@
 #define PKC_UNROLL _Pragma("GCC unroll 16")
 #define PKC_NO_UNROLL
 #endif
+#define PKC_PURE __attribute__((pure))
 #define PKC_LAMBDA __attribute__((always_inline))
 
 // Every op, by loop shape. A backend expands these lists and names no op itself.

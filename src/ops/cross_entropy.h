@@ -7,7 +7,7 @@ namespace pkc::PKC_TARGET {
 
 template <class C>
 struct Loss : LabelledOp<C> {
-  static constexpr bool kMaps = true, kTakesGiven = true;
+  static constexpr bool kHasHead = true, kRecords = true, kRecordsValue = true, kMaps = true;
 
   C kept, share, smoothing, z_loss;  // 1 - smoothing, and each class's share of the smoothing
   C divisor = 1, upstream = 1;

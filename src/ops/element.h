@@ -71,7 +71,7 @@ PKC_INLINE void put(char* at, T value) {
 }
 
 // An unsigned value past the signed range saturates, so that it cannot pass for a negative ignore_index.
-PKC_OUTLINE int64_t read_other_integer(const char* at, Type type) {
+PKC_PURE PKC_OUTLINE int64_t read_other_integer(const char* at, Type type) {
   switch (type) {
     case Type::Int8: return fetch<int8_t>(at);
     case Type::Int16: return fetch<int16_t>(at);
@@ -88,7 +88,7 @@ PKC_INLINE int64_t read_integer(const char* at, Type type) {
 }
 
 template <class C>
-PKC_OUTLINE C read_other(const char* at, Type type) {
+PKC_PURE PKC_OUTLINE C read_other(const char* at, Type type) {
   switch (type) {
     case Type::Float32: return fetch<float>(at);
     case Type::BFloat16: return from_bfloat16(fetch<uint16_t>(at));

@@ -12,11 +12,11 @@ PKC_INLINE C class_weight(const Options& options, int64_t label) {
 }
 
 template <class C>
-PKC_OUTLINE C transformed(LogitTransform<C> transform, C x) {
+PKC_PURE PKC_OUTLINE C transformed(LogitTransform<C> transform, C x) {
   return transform.apply(x);
 }
 template <class C>
-PKC_OUTLINE C untransformed_gradient(LogitTransform<C> transform, C gradient, C x) {
+PKC_PURE PKC_OUTLINE C untransformed_gradient(LogitTransform<C> transform, C gradient, C x) {
   return transform.backward(gradient, x);
 }
 

@@ -6,6 +6,7 @@ namespace pkc::PKC_TARGET {
 template <class C>
 struct Logsumexp : RowOp<C> {
   using RowOp<C>::RowOp;
+  static constexpr bool kRecords = true, kRecordsValue = true;
 
   template <class V>
   PKC_INLINE Finish<V> finish(const Found<V>& found, Given<V>) const {
@@ -25,7 +26,7 @@ struct Logsumexp : RowOp<C> {
 template <class C>
 struct LogsumexpBackward : RowOp<C> {
   using RowOp<C>::RowOp;
-  static constexpr bool kMaps = true, kTakesGiven = true;
+  static constexpr bool kHasHead = true, kMaps = true;
 
   template <class Row>
   PKC_INLINE Head<C> head(const Call& call, const Row& row) const {

@@ -191,8 +191,9 @@ template <class C>
 struct RowOp {
   using Reduction = RowOp;  // ops that name the same one share the code of their passes
   static constexpr int kInputs = 1, kSums = 1;
-  static constexpr bool kHasMagnitude = false, kHasPeaks = false, kMaps = false, kTransforms = false,
-                        kTakesGiven = false;
+  static constexpr bool kHasMagnitude = false, kHasPeaks = false, kTransforms = false;
+  static constexpr bool kHasHead = false, kRecords = false, kMaps = false;  // which of the steps below it has
+  static constexpr bool kRecordsValue = false;  // `record` does no more than write `value`, or 0 for a skipped row
 
   explicit RowOp(const Call&) {}
 
@@ -223,6 +224,22 @@ struct RowOp {
     return 0;
   }
 };
+
+// Adds one element's terms. `settle` must follow within kTermsBetweenCarries elements.
+template <class Op, class V>
+PKC_INLINE void add_terms(const Op& op, const Anchors<V>& anchors, Inputs<V> in, Limbs<Bits<V>>* sums) {
+  Term<V> terms[Op::kSums];
+  op.terms(anchors, in, terms);
+  PKC_UNROLL
+  for (int k = 0; k < Op::kSums; ++k) {
+    const Digits<V> digits(terms[k]);
+    sums[k].middle = sums[k].middle + digits.middle, sums[k].low = sums[k].low + digits.low;
+  }
+}
+
+// How many of its inputs an op needs in the first pass.
+template <class Op>
+constexpr int kLeaderInputs = Op::kHasMagnitude ? Op::kInputs : 1;
 
 template <class C, class Row>
 PKC_INLINE C read_at(const Call& call, const Row& row, int slot, int64_t column = 0) {

@@ -54,6 +54,52 @@ PKC_INLINE RowSum shared_sum(const Call& call, const Row& row, int k) {
           uint64_t(read_integer(at + 2 * sums.step, sums.type))};
 }
 
+template <class Op>
+struct RowSums {
+  RowSum of[Op::kSums];
+};
+
+// Fills in `found` from the passes that the call's step asks for, and from what other shards found. Returns false
+// once the step's own result is shared, which the caller with `shares` set does.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable  // a GPU's passes are device functions
+#endif
+template <class Op, class Row, class Passes, class C>
+PKC_INLINE bool reduce_row(const Op& op, const Call& call, const Row& row, bool skip, bool shares, Passes& passes,
+                           Found<C>& found) {
+  const Step step = call.options.step;
+  if (step > Step::Leaders)
+    found.leaders = shared_leaders<C>(call, row);
+  else if (!skip)
+    found.leaders = passes.leaders(row);
+  if (step == Step::Leaders) {
+    if (shares) share_leaders(op, call, row, found.leaders);
+    return false;
+  }
+
+  if constexpr (Op::kHasPeaks) {
+    if (step > Step::Peaks)
+      found.peaks = shared_peaks<C>(call, row);
+    else if (!skip)
+      found.peaks = passes.peaks(row, found.leaders);
+  }
+  if (step == Step::Peaks) {
+    if (shares) share_peaks(call, row, found.leaders, found.peaks);
+    return false;
+  }
+
+  RowSums<Op> sums{};
+  if (step != Step::Finish && !skip) sums = passes.sums(row, found.leaders, found.peaks);
+  if (step == Step::Sums) {
+    if (shares) share_sums<Op::kSums>(call, row, found.leaders, found.peaks, sums.of);
+    return false;
+  }
+  PKC_UNROLL
+  for (int k = 0; k < Op::kSums; ++k)
+    found.sum[k] = row_sum_as_floats<C>(step == Step::Finish ? shared_sum(call, row, k) : sums.of[k]);
+  return true;
+}
+
 // max(min(x, second), third), keeping any NaN. With x twice it is the larger of two, which merges every field but the
 // runner-up; with both leaders and the larger runner-up, it merges that.
 template <class C>

@@ -6,6 +6,7 @@ namespace pkc::PKC_TARGET {
 template <class C>
 struct TokenLogprobs : LabelledOp<C> {
   using LabelledOp<C>::LabelledOp;
+  static constexpr bool kHasHead = true, kRecords = true;
 
   template <class Row>
   static PKC_INLINE bool all_ignored(const Call& call, const Row& row) {
@@ -84,7 +85,7 @@ struct TokenLogprobsEntropy : TokenLogprobs<C> {
 template <class C>
 struct TokenLogprobsBackward : TokenLogprobsEntropy<C> {
   using TokenLogprobsEntropy<C>::TokenLogprobsEntropy;
-  static constexpr bool kMaps = true, kTakesGiven = true;
+  static constexpr bool kRecords = false, kMaps = true;
 
   // The sum of g over the unignored labels for which `wanted` holds, in their order.
   template <class Row, class Wanted>
@@ -126,9 +127,6 @@ struct TokenLogprobsBackward : TokenLogprobsEntropy<C> {
     const W slope = fma(depth<kRange<W>>(in.x, W(row.anchor)), W(row.factor), W(row.centre));
     return fma(lifted_exp(in.x, row.anchor) * slope, W(row.drop), W(0));
   }
-
-  template <class Row>
-  PKC_INLINE void record(const Call&, const Row&, const Head<C>&, const Finish<C>&) const {}
 
   // Reads the logits after `map` has run, so they must not be the output.
   template <class Row>
