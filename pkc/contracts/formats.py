@@ -60,7 +60,7 @@ FORMATS = {
 
 
 def type_of(array: Any) -> str:
-    return "bfloat16" if isinstance(array, BFloat16Bits) else str(array.dtype)
+    return "bfloat16" if isinstance(array, BFloat16Bits) else str(array.dtype.name)
 
 
 def decode(array: Any) -> Array:

@@ -82,7 +82,7 @@ def _is_minus_the_loss(run: Runner, draws: Draws) -> Any:
 def _alone_as_in_a_batch(run: Runner, draws: Draws) -> list[bool]:
     x, index = draws.bell((20, 23), 3), draws.integers((20,), 23)
     batch = run("token_logprobs", x, index, temperature=0.8, return_entropy=True)[0]
-    return [same_bits(run("token_logprobs", x[i], int(index[i]), temperature=0.8), batch[i]) for i in range(20)]
+    return [same_bits(run("token_logprobs", x[i], np.array(index[i]), temperature=0.8), batch[i]) for i in range(20)]
 
 
 CONTRACTS = [

@@ -1,0 +1,168 @@
+"""The loss of logits that are split by columns across processes."""
+
+import math
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+import pkc
+from pkc.torch.loss_options import SCHEMA, Options, divisor_of, keywords, options_for, per_element, target_gradient
+from pkc.torch.losses import fake_loss
+from pkc.torch.registry import define, like, require_floats, require_tensor, row_shape, statistic, statistic_type
+
+
+def _gather(own: Tensor, group: Any) -> list[Tensor]:
+    parts = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(parts, own, group)
+    return parts
+
+
+def _agreed_shard(
+    logits: Tensor, targets: Tensor, place: list[int], group: Any, options: Options
+) -> tuple[Any, list[int]]:
+    """If any rank's arguments are refused, every rank raises, so that none is left waiting."""
+    if place and logits.is_cuda:  # no label raises there, and asking the others would synchronise
+        return pkc.loss_shard(logits, targets, *place, **keywords(options)), place
+    sizes = torch.tensor([logits.size(options.axis), math.prod(row_shape(logits, options.axis))], device=logits.device)
+    widths, rows = torch.stack(_gather(sizes, group)).T.tolist()
+    if len(set(rows)) > 1:
+        raise ValueError(f"logits_shard must have as many rows on every rank, got {rows}")
+    place, shard, refusal = place or [sum(widths[: dist.get_rank(group)]), sum(widths)], None, None
+    try:
+        shard = pkc.loss_shard(logits, targets, *place, **keywords(options))
+    except (IndexError, TypeError, ValueError) as error:
+        refusal = error
+    kinds: list[Any] = [None, IndexError, TypeError, ValueError]
+    code = next((i for i in (1, 2, 3) if isinstance(refusal, kinds[i])), 0)
+    codes = torch.stack(_gather(torch.tensor(code, device=logits.device), group)).tolist()
+    if refusal is not None:
+        raise refusal
+    for rank, code in enumerate(codes):
+        if code:
+            raise kinds[code](f"rank {rank} refused its target or options; its own error says why")
+    return shard, place
+
+
+def _forward(logits: Tensor, targets: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    *options, place, group_name = rest
+    group = dist.distributed_c10d._resolve_process_group(group_name) if group_name else None
+    shard, place = _agreed_shard(logits, targets, place, group, Options(*options))
+    leaders = pkc.merge_leaders(_gather(pkc.shard_leaders(shard), group))
+    peaks = leaders.new_empty(0)
+    if shard.needs_peaks:
+        dist.all_reduce(peaks := pkc.shard_peaks(shard, leaders), dist.ReduceOp.MAX, group)
+    dist.all_reduce(sums := pkc.shard_sums(shard, leaders, peaks), dist.ReduceOp.SUM, group)
+    return pkc.shard_finish(shard, leaders, sums, peaks), leaders, sums, peaks, torch.tensor(place, device="cpu")
+
+
+def _fake(logits: Tensor, targets: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    options = Options(*rest[:-2])
+    rows, soft = row_shape(logits, options.axis), targets.is_floating_point()
+    spread = soft or bool(options.label_smoothing and options.weight is not None)
+    leaders, peaks = statistic(logits, [*rows, 3 if soft else 4]), statistic(logits, [*rows, 2] if spread else [0])
+    sums = logits.new_empty([*rows, 9 if spread else 6 if options.label_smoothing else 3], dtype=torch.int64)
+    return fake_loss(logits, options), leaders, sums, peaks, torch.empty(2, dtype=torch.int64, device="cpu")
+
+
+def _logits_kernel(
+    dloss: Tensor,
+    leaders: Tensor,
+    sums: Tensor,
+    peaks: Tensor,
+    place: Tensor,
+    logits: Tensor,
+    targets: Tensor,
+    *options: Any,
+) -> Any:
+    return pkc.shard_backward(
+        dloss, pkc.loss_shard(logits, targets, *place.tolist(), **keywords(options)), leaders, sums, peaks
+    )
+
+
+def _targets_kernel(
+    dloss: Tensor,
+    leaders: Tensor,
+    sums: Tensor,
+    peaks: Tensor,
+    place: Tensor,
+    logits: Tensor,
+    targets: Tensor,
+    *values: Any,
+) -> Tensor:
+    options, (start, classes) = Options(*values), place.tolist()
+    axis, x = options.axis, logits.to(statistic_type(logits))
+    x = x if options.softcap is None else pkc.softcap(x, options.softcap)
+    # With the leader as its picked logit, a row's log-probability is minus the logarithm of its sum.
+    any_label = torch.zeros(leaders.shape[:-1], dtype=torch.int64, device=x.device)
+    shard = pkc.logprob_shard(x.movedim(axis, -1), any_label, start, classes)
+    log_p = pkc.shard_finish(shard, torch.cat([leaders, leaders[..., :1]], -1), sums[..., :3])
+    surprise = (leaders[..., 0].unsqueeze(axis) - x) - log_p.unsqueeze(axis)
+    upstream = per_element(dloss, divisor_of(any_label.numel(), targets, options, x), axis)
+    weight = None if options.weight is None else options.weight[start : start + x.size(axis)]
+    return torch.empty_like(targets).copy_(target_gradient(upstream, surprise, weight, options))
+
+
+_SAVED = (
+    f"Tensor dloss, Tensor leaders, Tensor sums, Tensor peaks, Tensor place, Tensor logits, Tensor targets, {SCHEMA}"
+)
+_logits_gradient = define(f"vocab_parallel_cross_entropy_backward({_SAVED}) -> Tensor", _logits_kernel, like(5))
+_targets_gradient = define(f"vocab_parallel_targets_backward({_SAVED}) -> Tensor", _targets_kernel, like(6))
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    ctx.save_for_backward(*output[1:], *inputs[:4])
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.options = inputs[4:-2]
+
+
+def _backward(ctx: Any, dloss: Tensor, *_: Tensor) -> list[Tensor | None]:
+    pairs = zip((_logits_gradient, _targets_gradient), ctx.needs_input_grad, strict=False)
+    return [gradient(dloss, *ctx.saved_tensors, *ctx.options) if needed else None for gradient, needed in pairs]
+
+
+_loss = define(
+    f"vocab_parallel_cross_entropy(Tensor logits, Tensor targets, {SCHEMA}, SymInt[] place, str group)"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    _forward,
+    _fake,
+    _save,
+    _backward,
+)
+
+
+def vocab_parallel_cross_entropy(
+    logits_shard: Tensor,
+    target: Tensor,
+    group: Any = None,
+    *,
+    axis: int = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: Tensor | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | Tensor | None = None,
+    start: int | None = None,
+    classes: int | None = None,
+) -> Tensor:
+    """The whole rows' loss on every rank, with the bits that one process would give. Backward exchanges nothing.
+
+    Ranks hold the columns in rank order, in shards of any widths. Class indices and `weight` are the whole row's;
+    a distribution is split like the logits. On a GPU, giving this shard's `start` and the total `classes` saves
+    two small exchanges that make the host wait.
+    """
+    require_floats(logits_shard, "logits_shard")
+    require_tensor(target, "target")
+    if (start is None) != (classes is None):
+        raise ValueError(f"start and classes must be given together, got {start} and {classes}")
+    options = options_for(
+        logits_shard, weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap
+    )
+    for name, tensor in (("weight", options.weight), ("denominator", options.denominator)):
+        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"{name} must not require a gradient: every rank holds a copy of it")
+    place = [] if start is None else [start, classes]
+    return _loss(logits_shard, target, *options, place, "" if group is None else group.group_name)[0]

@@ -1,0 +1,185 @@
+"""Cross-entropy, and the loss of a causal language model."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pkc
+from pkc.torch.loss_options import (
+    SCHEMA,
+    Options,
+    along,
+    divisor_of,
+    keywords,
+    options_for,
+    per_element,
+    target_gradient,
+)
+from pkc.torch.registry import (
+    define,
+    like,
+    may_overwrite,
+    require_floats,
+    require_tensor,
+    row_shape,
+    saving,
+    statistic,
+    statistic_type,
+)
+from pkc.torch.rows import log_softmax
+
+
+def fake_loss(logits: Tensor, options: Options) -> Tensor:
+    return statistic(logits, row_shape(logits, options.axis) if options.reduction == "none" else ())
+
+
+_logits_gradient = define(
+    f"cross_entropy_backward(Tensor dloss, Tensor logits, Tensor targets, {SCHEMA}) -> Tensor",
+    lambda dloss, logits, targets, *options: pkc.cross_entropy_backward(dloss, logits, targets, **keywords(options)),
+    like(1),
+)
+
+
+def _other_gradients(
+    needed: Any, dloss: Tensor, logits: Tensor, targets: Tensor, options: Options
+) -> list[Tensor | None]:
+    """Of the targets, the weights and the denominator. They are rarely wanted, so PyTorch's ops make them."""
+    axis, smoothing, cap = options.axis, options.label_smoothing, options.softcap
+    x = logits.to(statistic_type(logits))
+    surprise = -log_softmax(x if cap is None else torch.where(x == -math.inf, x, cap * torch.tanh(x / cap)), axis)
+    divisor = divisor_of(math.prod(row_shape(x, axis)), targets, options, x)
+    upstream = per_element(dloss, divisor, axis)
+    ddivisor = (
+        -upstream * _loss(logits, targets, *options, False)
+        if options.reduction == "mean"
+        else torch.zeros_like(divisor)
+    )
+    dtargets = target_gradient(upstream, surprise, options.weight, options) if needed[0] else None
+    dweight = None
+    if needed[1]:
+        share, counts = targets, torch.ones((), dtype=torch.bool, device=x.device)
+        if not targets.is_floating_point():
+            labels = targets.long().unsqueeze(axis)
+            counts = labels != options.ignore_index
+            share = (labels == along(torch.arange(x.size(axis), device=x.device), x, axis)) & counts
+        mass = (share.to(x.dtype) * (1 - smoothing) + smoothing / x.size(axis)) * counts
+        terms = torch.where(mass == 0, 0, upstream * mass * surprise)
+        if options.denominator is None and not targets.is_floating_point():
+            terms = terms + ddivisor * share
+        dweight = terms.movedim(axis, -1).reshape(-1, x.size(axis)).sum(0)
+    ddenominator = (
+        ddivisor.reshape(options.denominator.shape) if needed[2] and options.denominator is not None else None
+    )
+    return [dtargets, dweight, ddenominator]
+
+
+def _backward(ctx: Any, dloss: Tensor) -> list[Tensor | None]:
+    logits, targets, *tensors = ctx.saved_tensors
+    *options, overwrite = *tensors, *ctx.options
+    needed = ctx.needs_input_grad[1:4]
+    others = _other_gradients(needed, dloss, logits, targets, Options(*options)) if any(needed) else []
+    if not ctx.needs_input_grad[0]:
+        return [None, *others]
+    if overwrite and may_overwrite(logits):
+        return [pkc.cross_entropy_backward(dloss, logits, targets, **keywords(options), out=logits.detach()), *others]
+    return [_logits_gradient(dloss, logits, targets, *options), *others]
+
+
+_loss = define(
+    f"cross_entropy(Tensor logits, Tensor targets, {SCHEMA}, bool overwrite) -> Tensor",
+    lambda logits, targets, *options: pkc.cross_entropy(logits, targets, **keywords(options[:-1])),
+    lambda logits, targets, *options: fake_loss(logits, Options(*options[:-1])),
+    saving(4),
+    _backward,
+)
+
+
+def loss_along(logits: Tensor, targets: Tensor, options: Options, overwrite: bool = False) -> Tensor:
+    return _loss(logits, targets, *options, overwrite)
+
+
+def cross_entropy(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: bool | None = None,
+    ignore_index: int = -100,
+    reduce: bool | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | Tensor | None = None,
+    overwrite_logits: bool = False,
+) -> Tensor:
+    """As torch.nn.functional.cross_entropy, with classes on axis 1, and a float32 or wider result.
+
+    With `overwrite_logits`, the backward pass writes the gradient over `input`, which saves memory of its size.
+    """
+    require_floats(input, "input")
+    require_tensor(target, "target")
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    if input.ndim == 1 and target.shape == (1,) and not target.is_floating_point():
+        target = target[0]
+    axis = 1 if input.ndim > 1 else 0
+    options = options_for(input, weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap)
+    return loss_along(input, target, options, overwrite_logits)
+
+
+def cross_entropy_with_grad(
+    logits: Tensor,
+    targets: Tensor,
+    *,
+    axis: int = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: Tensor | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """A differentiable loss, and its gradient. It takes two passes; pkc.cross_entropy_with_grad takes one."""
+    require_floats(logits, "logits")
+    require_tensor(targets, "targets")
+    options = options_for(logits, weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap)
+    with torch.no_grad():
+        gradient = _logits_gradient(logits.new_ones(()), logits, targets, *options)
+    return loss_along(logits, targets, options), gradient
+
+
+def next_tokens(labels: Tensor, shift_labels: Tensor | None, ignore_index: int, rows: Tensor) -> Tensor:
+    """The label of each row: the token after it. The labels are shifted, so that the rows need no copy."""
+    if shift_labels is None:
+        require_tensor(labels, "labels")
+        shift_labels = torch.nn.functional.pad(labels[..., 1:].long(), (0, 1), value=ignore_index)
+    if shift_labels.numel() != math.prod(rows.shape[:-1]):
+        raise ValueError(f"labels must have shape {tuple(rows.shape[:-1])}, got {tuple(shift_labels.shape)}")
+    return shift_labels.reshape(rows.shape[:-1]).to(rows.device)
+
+
+def causal_lm_loss(
+    logits: Tensor,
+    labels: Tensor,
+    vocab_size: int | None = None,
+    num_items_in_batch: int | Tensor | None = None,
+    ignore_index: int = -100,
+    shift_labels: Tensor | None = None,
+    **kwargs: Any,
+) -> Tensor:
+    """A transformers model's `loss_function`: the mean loss of each next token, or their sum over `num_items_in_batch`.
+
+    Of the other keywords that a model passes, it uses only `overwrite_logits`.
+    """
+    require_floats(logits, "logits")
+    if vocab_size is not None and vocab_size != logits.shape[-1]:
+        raise ValueError(
+            f"vocab_size must be the length of the logits' last axis, {logits.shape[-1]}, got {vocab_size}"
+        )
+    options = options_for(logits, None, num_items_in_batch, -1, "mean", ignore_index, 0.0, 0.0, None)
+    targets = next_tokens(labels, shift_labels, ignore_index, logits)
+    return loss_along(logits, targets, options, kwargs.get("overwrite_logits", False))

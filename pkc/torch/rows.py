@@ -1,0 +1,102 @@
+"""Softmax and its relatives. Each saves only its input."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pkc
+from pkc.torch.registry import Function, define, like, require_floats, require_tensor, row_shape, saving, statistic
+
+
+def _normalising(name: str) -> Function:
+    kernel = getattr(pkc, name)
+    inverse = define(
+        f"{name}_backward(Tensor dy, Tensor x, int axis) -> Tensor", getattr(pkc, f"{name}_backward"), like(1)
+    )
+    return define(
+        f"{name}(Tensor x, int axis, ScalarType? dtype) -> Tensor",
+        lambda x, axis, dtype: kernel(x, axis, dtype=dtype),
+        lambda x, axis, dtype: torch.empty_like(x, dtype=dtype),
+        saving(1),
+        lambda ctx, dy: (inverse(dy, *ctx.saved_tensors, ctx.options[0]),),
+    )
+
+
+_softmax, _log_softmax = _normalising("softmax"), _normalising("log_softmax")
+_logsumexp_backward = define(
+    "logsumexp_backward(Tensor dy, Tensor x, int axis) -> Tensor", pkc.logsumexp_backward, like(1)
+)
+_logsumexp = define(
+    "logsumexp(Tensor x, int axis) -> Tensor",
+    pkc.logsumexp,
+    lambda x, axis: statistic(x, row_shape(x, axis)),
+    saving(1),
+    lambda ctx, dy: (_logsumexp_backward(dy, *ctx.saved_tensors, *ctx.options),),
+)
+
+_PICKS = "Tensor logits, Tensor index, float temperature"
+_logprobs_backward = define(
+    f"token_logprobs_backward(Tensor dy, Tensor? dentropy, {_PICKS}) -> Tensor",
+    lambda dy, dentropy, logits, index, t: pkc.token_logprobs_backward(
+        dy, logits, index, temperature=t, dentropy=dentropy
+    ),
+    like(2),
+)
+_logprobs = define(
+    f"token_logprobs({_PICKS}) -> Tensor",
+    lambda logits, index, t: pkc.token_logprobs(logits, index, temperature=t),
+    lambda logits, index, t: statistic(logits, index.shape),
+    saving(2),
+    lambda ctx, dy: (_logprobs_backward(dy, None, *ctx.saved_tensors, *ctx.options),),
+)
+_logprobs_and_entropy = define(
+    f"token_logprobs_and_entropy({_PICKS}) -> (Tensor, Tensor)",
+    lambda logits, index, t: pkc.token_logprobs(logits, index, temperature=t, return_entropy=True),
+    lambda logits, index, t: (statistic(logits, index.shape), statistic(logits, logits.shape[:-1])),
+    saving(2),
+    lambda ctx, dy, dentropy: (_logprobs_backward(dy, dentropy, *ctx.saved_tensors, *ctx.options),),
+)
+
+
+def _normalise(op: Function, input: Tensor, dim: int | None, stacklevel: int, dtype: torch.dtype | None) -> Tensor:
+    require_tensor(input, "input")
+    if dim is None:
+        dim = 0 if input.ndim in (0, 1, 3) else 1
+        warnings.warn(f"No dim was given, so dim={dim} is used, as in PyTorch. Pass dim.", stacklevel=stacklevel)
+    if dtype is None and input.is_cuda and torch.is_autocast_enabled("cuda") and input.dtype != torch.float64:
+        dtype = torch.float32
+    # PyTorch converts first. From 16 bits to float32 that changes no value, so it needs no copy.
+    if dtype is not None and not (dtype == torch.float32 and input.dtype in (torch.bfloat16, torch.float16)):
+        input, dtype = input.to(dtype), None
+    require_floats(input, "input")
+    if input.numel() == 0 and input.size(dim) == 0:
+        return input.to(dtype or input.dtype, copy=True)
+    return op(input, dim, dtype)
+
+
+def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None) -> Tensor:
+    """As torch.nn.functional.softmax."""
+    return _normalise(_softmax, input, dim, _stacklevel, dtype)
+
+
+def log_softmax(
+    input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: torch.dtype | None = None
+) -> Tensor:
+    """As torch.nn.functional.log_softmax."""
+    return _normalise(_log_softmax, input, dim, _stacklevel, dtype)
+
+
+def logsumexp(x: Tensor, axis: int = -1, *, keepdims: bool = False) -> Tensor:
+    """As pkc.logsumexp: float32 or wider."""
+    require_floats(x, "x")
+    result: Tensor = _logsumexp(x, axis)
+    return result.unsqueeze(axis) if keepdims and x.ndim else result
+
+
+def token_logprobs(logits: Tensor, index: Tensor, *, temperature: float = 1.0, return_entropy: bool = False) -> Any:
+    """As pkc.token_logprobs. The entropy is differentiable too."""
+    require_floats(logits, "logits")
+    require_tensor(index, "index")
+    return (_logprobs_and_entropy if return_entropy else _logprobs)(logits, index, temperature)

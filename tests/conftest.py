@@ -1,0 +1,32 @@
+import pytest
+from devices import HOST_CUDA, PLACES
+
+import pkc
+from pkc.contracts import FORMATS, Runner
+
+MISSING = {} if HOST_CUDA else pkc._kernels._describe()["missing"]
+
+
+@pytest.fixture(params=[*PLACES, *MISSING])
+def place(request):
+    if request.param in MISSING:
+        pytest.skip(f"{request.param}: {MISSING[request.param]}")
+    return PLACES[request.param]
+
+
+@pytest.fixture
+def run(place):
+    """Calls an op in float32 on each backend."""
+    return Runner(format=FORMATS["float32"], **place)
+
+
+@pytest.fixture(params=[backend for backend in pkc.backends() if backend != "cuda"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def threads():
+    before = pkc.get_num_threads()
+    yield pkc.set_num_threads
+    pkc.set_num_threads(before)

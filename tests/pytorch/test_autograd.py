@@ -1,0 +1,209 @@
+"""Gradients, what they save, and the rest of PyTorch's machinery."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.checkpoint import checkpoint
+
+import pkc.torch as pt
+
+ROWS, WIDTH = 4, 6
+SHAPES = {"x": (ROWS, WIDTH), "v": (WIDTH,), "m": (WIDTH, WIDTH), "s": ()}
+EVERY_OPTION = {"label_smoothing": 0.1, "z_loss": 0.05, "softcap": 2.0}
+
+
+def labels(x):
+    return torch.tensor([1, -100, 5, 1], device=x.device)
+
+
+def picks(x):
+    return torch.stack([labels(x), labels(x).flip(0), labels(x)], -1)
+
+
+# Each function, and a letter of SHAPES for each of its float inputs.
+FUNCTIONS = {
+    "sigmoid": ("x", pt.sigmoid),
+    "silu": ("x", pt.silu),
+    "silu_mul": ("xx", pt.silu_mul),
+    "bias_add": ("xv", pt.bias_add),
+    "bias_silu": ("xv", pt.bias_silu),
+    "dropout": ("x", lambda x: pt.dropout(x, 0.3, seed=1)),
+    "dropout_eval": ("x", pt.dropout_eval),
+    "dropout_train": ("xx", lambda x, mask: pt.dropout_train(x, mask, 0.3)),
+    "bias_dropout_add": ("xvx", lambda *inputs: pt.bias_dropout_add(*inputs, 0.3, 1)),
+    "softmax": ("x", lambda x: pt.softmax(x, 0)),
+    "log_softmax": ("x", lambda x: pt.log_softmax(x, -1)),
+    "logsumexp": ("x", lambda x: pt.logsumexp(x, 0, keepdims=True)),
+    "token_logprobs": ("x", lambda x: pt.token_logprobs(x, labels(x))),
+    "entropy": (
+        "x",
+        lambda x: torch.column_stack(pt.token_logprobs(x * 2, picks(x), temperature=0.7, return_entropy=True)),
+    ),
+    "loss": ("x", lambda x: pt.cross_entropy(x, labels(x))),
+    "weighted loss": ("xv", lambda x, w: pt.cross_entropy(x, labels(x), w.exp(), **EVERY_OPTION)),
+    "soft loss": ("xxvs", lambda x, t, w, d: pt.cross_entropy(x, t, w, denominator=d + 5, **EVERY_OPTION)),
+    "soft losses": ("xxv", lambda x, t, w: pt.cross_entropy(x, t, w, reduction="none")),
+    "causal_lm_loss": ("x", lambda x: pt.causal_lm_loss(x[None], labels(x)[None], num_items_in_batch=7)),
+    "linear loss": (
+        "xmv",
+        lambda x, m, b: pt.linear_cross_entropy(x, m, labels(x), linear_bias=b, chunk_size=3, **EVERY_OPTION),
+    ),
+    "linear losses": ("xmx", lambda x, m, t: pt.linear_cross_entropy(x, m, t, reduction="none", chunk_size=3)),
+}
+
+
+@pytest.fixture(params=FUNCTIONS)
+def case(request, device):
+    letters, function = FUNCTIONS[request.param]
+    return function, [
+        torch.randn(SHAPES[letter], dtype=torch.float64, device=device, requires_grad=True) for letter in letters
+    ]
+
+
+def test_gradcheck(case):
+    assert torch.autograd.gradcheck(*case)
+
+
+def test_a_second_backward_pass_gives_the_same(case):
+    function, inputs = case
+    before, total = [x.detach().clone() for x in inputs], function(*inputs).sum()  # whose gradient has stride 0
+    first, second = (torch.autograd.grad(total, inputs, retain_graph=True) for _ in range(2))
+    assert all(map(torch.equal, (*first, *inputs), (*second, *before)))
+
+
+def test_a_second_derivative_is_right_or_an_error(case):
+    try:
+        assert torch.autograd.gradgradcheck(*case)
+    except RuntimeError as error:
+        assert "has no second derivative" in str(error)
+
+
+def test_it_compiles_to_one_graph(case):
+    function, inputs = case
+    torch.compiler.reset()
+    results = torch.compile(function, fullgraph=True, backend="aot_eager")(*inputs), function(*inputs)
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(result.square().sum(), inputs) for result in results))
+
+
+def test_opcheck(case):
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+            if op.namespace == "pkc":
+                calls.setdefault(op, arguments)
+            return op(*arguments, **keywords or {})
+
+    (function, inputs), calls = case, {}
+    with Recorder():
+        torch.autograd.grad(function(*inputs).square().sum(), inputs)
+    assert calls or function is pt.dropout_eval
+    for op, arguments in calls.items():
+        forward = "backward" not in op.name()
+        leaves = [
+            a.detach().requires_grad_(forward and a.requires_grad) if torch.is_tensor(a) else a for a in arguments
+        ]
+        assert set(torch.library.opcheck(op, leaves).values()) == {"SUCCESS"}
+
+
+def block(x, matrix, target):
+    hidden = pt.dropout(pt.silu(x @ matrix), 0.5)
+    return pt.cross_entropy(pt.bias_dropout_add(hidden, matrix[0], x, 0.2).T.contiguous().T, target)
+
+
+@pytest.fixture
+def inputs(device):
+    return *(torch.randn(n, 32, device=device, requires_grad=True) for n in (16, 32)), torch.arange(16, device=device)
+
+
+def test_the_default_compiler_with_any_size(inputs):
+    compiled = torch.compile(block, fullgraph=True, dynamic=True)
+    with torch._inductor.config.patch(fallback_random=True):
+        for rows in (16, 9):
+            gradients = []
+            for function in (compiled, block):
+                torch.manual_seed(1)
+                gradients.append(
+                    torch.autograd.grad(function(inputs[0][:rows], inputs[1], inputs[2][:rows]), inputs[:2])
+                )
+            assert_close(*gradients)
+
+
+def test_compiled_dropout_draws_a_new_mask_and_keeps_it_for_backward(device):
+    x, compiled = torch.ones(999, device=device, requires_grad=True), torch.compile(pt.Dropout(0.5), fullgraph=True)
+    first, second = compiled(x), compiled(x)
+    assert not torch.equal(first, second)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], first)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_changes_no_bit(inputs, reentrant):
+    results = []
+    for function in (block, lambda *arguments: checkpoint(block, *arguments, use_reentrant=reentrant)):
+        torch.manual_seed(1)
+        inputs[0].grad = inputs[1].grad = None
+        (loss := function(*inputs)).backward()
+        results.append((loss, inputs[0].grad, inputs[1].grad))
+    assert all(map(torch.equal, *results))
+
+
+def test_what_is_saved():
+    x = torch.randn(50, 40, requires_grad=True)
+    for function, new_elements in [
+        (pt.dropout, 1),
+        (pt.silu, 0),
+        (lambda x: pt.log_softmax(x, 1), 0),
+        (lambda x: pt.cross_entropy(x, torch.arange(50) % 40), 50),
+    ]:
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t, saved=saved: saved.append(t) or t, lambda t: t):
+            function(x)
+        assert sum(t.numel() for t in saved if t is not x) == new_elements
+
+
+def test_a_seed_tensor_may_advance_before_backward():
+    x, seed = torch.ones(99, requires_grad=True), torch.tensor(4)
+    y = pt.dropout(x, 0.5, seed=seed)
+    seed += 1
+    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
+
+
+def test_logits_are_overwritten_on_request(device):
+    leaf = torch.randn(ROWS, WIDTH, device=device, requires_grad=True)
+    (expected,) = torch.autograd.grad(pt.cross_entropy(leaf, labels(leaf)), leaf)
+    loss = pt.cross_entropy(logits := leaf.clone(), labels(leaf), overwrite_logits=True)
+    assert torch.equal(logits, leaf)
+    assert torch.equal(torch.autograd.grad(loss, leaf, retain_graph=True)[0], expected)
+    assert torch.equal(logits, expected)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_linear_cross_entropy(device, dtype, reduction):
+    x, matrix, bias = (
+        torch.randn(shape, device=device).to(dtype).requires_grad_() for shape in [(3, 7, 8), (20, 8), (20,)]
+    )
+    target, weight = torch.randint(20, (3, 7), device=device), torch.rand(20, device=device)
+    options = {"weight": weight, "reduction": reduction, "ignore_index": 3, "label_smoothing": 0.1}
+    ours = pt.linear_cross_entropy(x, matrix, target, linear_bias=bias, chunk_size=4, **options)
+    theirs = F.cross_entropy(F.linear(x.float(), matrix.float(), bias.float()).movedim(-1, 1), target, **options)
+    for a, b in zip(
+        *((loss, *torch.autograd.grad(loss.sum() * 3, (x, matrix, bias))) for loss in (ours, theirs)), strict=True
+    ):
+        assert_close(a, b, rtol=0, atol=4 * torch.finfo(dtype).eps * b.abs().max().item())
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_linear_cross_entropy_never_holds_all_the_logits(reduction):
+    x, matrix = torch.randn(2048, 4, requires_grad=True), torch.randn(3000, 4, requires_grad=True)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
+        pt.linear_cross_entropy(
+            x, matrix, torch.zeros(2048, dtype=torch.int64), reduction=reduction, chunk_size=64
+        ).sum().backward()
+    events = sorted(
+        (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"), key=lambda e: e.start_ns()
+    )
+    assert 64 * 3000 * 4 <= torch.tensor([event.nbytes() for event in events]).cumsum(0).max() < 5 * 64 * 3000 * 4

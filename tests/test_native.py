@@ -1,0 +1,45 @@
+"""Builds the C++ checks, and runs them under their sanitizers."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+BUILD = ROOT / "build" / "native"
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC's sanitizers"
+)
+
+
+def checked(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **options)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
+    return done.stdout.strip()
+
+
+def built(target):
+    cmake = shutil.which("cmake", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    checked(cmake, "-B", BUILD, "-DCMAKE_CXX_COMPILER=g++")
+    checked(cmake, "--build", BUILD, "--target", target, "--parallel", str(os.cpu_count()))
+    return BUILD / "tests" / "native"
+
+
+def test_the_cuda_kernels_on_the_host_under_address_sanitizer():
+    environment = {
+        "PKC_TEST_HOST_CUDA": str(built("host_cuda") / "libcuda.so.1"),
+        "LD_PRELOAD": " ".join(checked("g++", f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")),
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
+    }
+    files = [f"tests/test_{name}.py" for name in ("host_cuda", "layouts", "values", "shards", "contracts")]
+    assert " passed" in checked(
+        sys.executable, "-m", "pytest", "-xq", "--capture=sys", *files, env=os.environ | environment
+    )
+
+
+def test_the_pool_under_thread_sanitizer():
+    # Older ThreadSanitizers cannot start under newer kernels' address randomisation.
+    assert checked("setarch", "--addr-no-randomize", built("pool_stress") / "pool_stress") == "0 wrong rounds"
