@@ -44,9 +44,8 @@ def _print(results: dict[str, dict[str, list[tester.Outcome]]], sweeps: list[exh
     rows = [[op, *map(_cell, by_type.values()), CONTRACTS[op].bound] for op, by_type in results.items()]
     print(table([["op", *types, "bound, before rounding to 16 bits"], *rows]), end="\n\n")
     for sweep in sweeps:
-        print(
-            f"{sweep.op}, {sweep.inputs:,} inputs: at most {sweep.worst_error:.3f} ULP (bound {sweep.bound}), at {sweep.worst_input}"
-        )
+        worst = f"at most {sweep.worst_error:.3f} ULP (bound {sweep.bound}), at {sweep.worst_input}"
+        print(f"{sweep.op}, {sweep.inputs:,} inputs: {worst}")
         for what in sweep.failures:
             print(f"FAILED: {what}")
     for outcome in (outcome for by_type in results.values() for outcomes in by_type.values() for outcome in outcomes):
@@ -94,7 +93,5 @@ def run(options: argparse.Namespace) -> int:
         _print(results, sweeps)
         for note in not_checked:
             print(f"Not checked: {note}")
-        print(
-            f"{'Passed' if passed else 'FAILED'}: bounds, invariants and hashes of {len(ops)} ops on {', '.join(backends)}."
-        )
+        print(f"{'Passed' if passed else 'FAILED'}: the contracts of {len(ops)} ops on {', '.join(backends)}.")
     return 0 if passed else 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import os
 import re
 import resource
 import sys
@@ -277,7 +278,7 @@ def test_a_million_calls_leak_nothing():
     after = repeat(1_000_000)
     assert after[0] == references
     assert after[1] - blocks < 1000
-    assert after[2] - kilobytes < 4096 or "libasan" in open("/proc/self/maps").read()  # which holds freed memory back
+    assert after[2] - kilobytes < 4096 or "asan" in os.environ.get("LD_PRELOAD", "")  # which holds freed memory back
     tracemalloc.start()
     repeat(20_000)
     assert tracemalloc.get_traced_memory()[0] < 50_000

@@ -121,9 +121,9 @@ import resource, numpy as np, pkc
 resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
 for rows in (2**22, 2**40):
     x, labels = np.broadcast_to(np.float32(0), (rows, 2**20)), np.broadcast_to(0, rows)
-    for call in (lambda: pkc.sigmoid(x), lambda: pkc.softmax(x, dtype="float64"), lambda: pkc.cross_entropy_with_grad(x, labels)):
+    for op, more in ((pkc.sigmoid, ()), (pkc.softmax, ()), (pkc.cross_entropy_with_grad, (labels,))):
         try:
-            call()
+            op(x, *more)
         except MemoryError:
             print("refused")
 """

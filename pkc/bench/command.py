@@ -83,9 +83,9 @@ def _worker(backend: str, threads: int) -> Iterator[ProcessPoolExecutor]:
     saved = os.environ.copy()
     os.environ.update(HOLD_TO_AVX2 if backend == "avx2" else {})
     try:
-        with ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), None if backend == "cuda" else _pin, (threads,)
-        ) as pool:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            if backend != "cuda":
+                pool.submit(_pin, threads).result()
             yield pool
     finally:
         os.environ.clear()

@@ -10,7 +10,8 @@ from pkc.bench.workloads import Cell, Contender, NotOffered
 _PICK = "jnp.take_along_axis({}, {}[..., None], -1)[..., 0]"
 _LOG_P = f"({_PICK.format('x', 'labels')} - nn.logsumexp(x, -1))"
 _DROP = "jnp.where(jax.random.bernoulli(key, 1 - P, x.shape), {} * SCALE, 0)"
-_SLICED = "(y := x.reshape(2, -1, width)[:, :-1])"
+_SLICED = _PICK.format("y", "labels.reshape(2, -1)[:, 1:]")
+_SMOOTHED = f"0.9 * {_PICK.format('x', 'labels')} + 0.1 * x.mean(-1)"
 FORMULAS = {
     "sigmoid": "nn.sigmoid(x)",
     "silu": "nn.silu(x)",
@@ -22,8 +23,8 @@ FORMULAS = {
     "log_softmax_axis0": "nn.log_softmax(x, 0)",
     "cross_entropy": f"-{_LOG_P}.mean()",
     "cross_entropy_soft": "-(soft * nn.log_softmax(x)).sum(-1).mean()",
-    "cross_entropy_sliced": f"(nn.logsumexp({_SLICED}, -1) - {_PICK.format('y', 'labels.reshape(2, -1)[:, 1:]')}).mean()",
-    "cross_entropy_smoothed": f"((z := nn.logsumexp(x, -1)) - 0.9 * {_PICK.format('x', 'labels')} - 0.1 * x.mean(-1) + 1e-4 * z * z).mean()",
+    "cross_entropy_sliced": f"(nn.logsumexp(y := x.reshape(2, -1, width)[:, :-1], -1) - {_SLICED}).mean()",
+    "cross_entropy_smoothed": f"((z := nn.logsumexp(x, -1)) - ({_SMOOTHED}) + 1e-4 * z * z).mean()",
     "softmax": "nn.softmax(x)",
     "logsumexp": "nn.logsumexp(x, -1)",
     "token_logprobs": _LOG_P,

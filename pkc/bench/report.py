@@ -59,9 +59,9 @@ def _summary(cells: Cells) -> str:
     means = (
         f"{shape}: {statistics.geometric_mean(speedup(c) for c in raced if _shape(c) == shape):.2f}" for shape in shapes
     )
-    worst = min(raced, key=speedup)
+    worst, mean = min(raced, key=speedup), statistics.geometric_mean(map(speedup, raced))
     return (
-        f"Against each cell's fastest peer: geometric mean {statistics.geometric_mean(map(speedup, raced)):.2f} ({'; '.join(means)}).\n"
+        f"Against each cell's fastest peer: geometric mean {mean:.2f} ({'; '.join(means)}).\n"
         f"Worst: {speedup(worst):.2f}, {worst['op']} at {_shape(worst)}, against {fastest_peer(worst)}."
     )
 

@@ -9,6 +9,8 @@ import torch.nn.functional as F
 from pkc.bench.workloads import Cell, Contender, NotOffered
 
 _LOG_P = "(log_p := x.log_softmax(-1))"
+_NEXT_LABELS = "labels.view(2, -1)[:, 1:].flatten()"
+_Z_LOSS = "1e-4 * x.logsumexp(-1).square().mean()"
 FORMULAS = {
     "sigmoid": "torch.sigmoid(x)",
     "silu": "F.silu(x)",
@@ -21,8 +23,8 @@ FORMULAS = {
     "log_softmax_axis0": "torch.log_softmax(x, 0)",
     "cross_entropy": "F.cross_entropy(x, labels)",
     "cross_entropy_soft": "F.cross_entropy(x, soft)",
-    "cross_entropy_sliced": "F.cross_entropy(x.view(2, -1, width)[:, :-1].flatten(0, 1), labels.view(2, -1)[:, 1:].flatten())",
-    "cross_entropy_smoothed": "F.cross_entropy(x, labels, label_smoothing=0.1) + 1e-4 * x.logsumexp(-1).square().mean()",
+    "cross_entropy_sliced": f"F.cross_entropy(x.view(2, -1, width)[:, :-1].flatten(0, 1), {_NEXT_LABELS})",
+    "cross_entropy_smoothed": f"F.cross_entropy(x, labels, label_smoothing=0.1) + {_Z_LOSS}",
     "softmax": "torch.softmax(x, -1)",
     "logsumexp": "torch.logsumexp(x, -1)",
     "token_logprobs": "x.log_softmax(-1).gather(-1, labels[:, None])[:, 0]",
@@ -120,7 +122,3 @@ def liger(cell: Cell, arrays: dict[str, Any]) -> Contender:
 
     names = names_for(cell, arrays) | {"liger": functional}
     return Contender(with_gradients(cell, _formula(LIGER, cell), names), names)
-
-
-def to_numpy(tensor: torch.Tensor) -> Any:
-    return tensor.detach().to("cpu", torch.float32).numpy()

@@ -62,7 +62,7 @@ def token_logprobs_backward(
     picks = index.reshape((*logits.shape[:-1], 1, -1))
     hits = setting.maths.lift(dlogprobs.reshape(picks.shape) * (picks == np.arange(logits.shape[-1])[:, None]))
     own, own_size = hits.sum(axis=-1), abs(hits).sum(axis=-1)
-    value, spread, error = own - row.p * total(own), row.p * total(own_size), 0
+    value, spread, error = own - row.p * total(own), row.p * total(own_size), np.zeros(())
     counts = (picks != -100).any(axis=-1)
     if dentropy is not None:
         entropy, its_error = _entropy(row)

@@ -47,7 +47,7 @@ def _agreed_shard(
 
 def _forward(logits: Tensor, targets: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     *options, place, group_name = rest
-    group = dist.distributed_c10d._resolve_process_group(group_name) if group_name else None
+    group = dist.distributed_c10d._resolve_process_group(group_name) if group_name else None  # type: ignore[attr-defined]
     shard, place = _agreed_shard(logits, targets, place, group, Options(*options))
     leaders = pkc.merge_leaders(_gather(pkc.shard_leaders(shard), group))
     peaks = leaders.new_empty(0)
@@ -165,4 +165,5 @@ def vocab_parallel_cross_entropy(
         if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"{name} must not require a gradient: every rank holds a copy of it")
     place = [] if start is None else [start, classes]
-    return _loss(logits_shard, target, *options, place, "" if group is None else group.group_name)[0]
+    loss: Tensor = _loss(logits_shard, target, *options, place, "" if group is None else group.group_name)[0]
+    return loss

@@ -7,7 +7,17 @@ from torch import Tensor
 
 import pkc
 from pkc.torch.elementwise import bias_add
-from pkc.torch.registry import Function, define, like, may_overwrite, require_floats, require_tensor, saving, statistic
+from pkc.torch.registry import (
+    Function,
+    Operator,
+    define,
+    like,
+    may_overwrite,
+    require_floats,
+    require_tensor,
+    saving,
+    statistic,
+)
 
 _STREAM = "Tensor seed, float p, SymInt offset, SymInt? row_stride"
 
@@ -46,8 +56,8 @@ def _check_probability(p: float) -> None:
         raise ValueError(f"p must be in [0, 1], got {p}")
 
 
-_dropout_kernel = _seeded(pkc.dropout)
-_dropout: Function = define(
+_dropout_kernel: Operator = _seeded(pkc.dropout)
+_dropout: Operator = define(
     f"dropout(Tensor x, {_STREAM}) -> Tensor",
     _dropout_kernel,
     like(0),
@@ -59,7 +69,7 @@ _fusion_backward = define(
     _seeded(pkc.bias_dropout_add_backward),
     lambda dy, *stream: (torch.empty_like(dy), statistic(dy, dy.shape[-1:])),
 )
-_fusion = define(
+_fusion: Operator = define(
     f"bias_dropout_add(Tensor x, Tensor bias, Tensor residual, {_STREAM}) -> Tensor",
     _seeded(pkc.bias_dropout_add),
     like(0),
@@ -73,7 +83,7 @@ def _save_mask(ctx: Any, inputs: tuple[Tensor, Tensor, float], output: Tensor) -
     ctx.save_for_backward(mask, x if mask.requires_grad else None)
 
 
-_masked: Function = define(
+_masked: Operator = define(
     "dropout_train(Tensor x, Tensor mask, float p) -> Tensor",
     pkc.dropout_train,
     like(0),

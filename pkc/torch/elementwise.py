@@ -6,7 +6,17 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.registry import Function, define, like, may_overwrite, require_floats, require_tensor, saving, statistic
+from pkc.torch.registry import (
+    Function,
+    Operator,
+    define,
+    like,
+    may_overwrite,
+    require_floats,
+    require_tensor,
+    saving,
+    statistic,
+)
 
 
 def _with_backward(name: str, parameters: str, fake_backward: Function) -> Function:
@@ -24,12 +34,12 @@ def _with_backward(name: str, parameters: str, fake_backward: Function) -> Funct
     return define(f"{name}({parameters}) -> Tensor", getattr(pkc, name), like(0), saving(count), backward)
 
 
-_sigmoid = _with_backward("sigmoid", "Tensor x", like(1))
-_silu = _with_backward("silu", "Tensor x", like(1))
-_silu_mul = _with_backward(
+_sigmoid: Operator = _with_backward("sigmoid", "Tensor x", like(1))
+_silu: Operator = _with_backward("silu", "Tensor x", like(1))
+_silu_mul: Operator = _with_backward(
     "silu_mul", "Tensor gate, Tensor up", lambda dy, gate, up: (torch.empty_like(gate), torch.empty_like(gate))
 )
-_bias_silu = _with_backward(
+_bias_silu: Operator = _with_backward(
     "bias_silu", "Tensor x, Tensor bias", lambda dy, x, bias: (torch.empty_like(x), statistic(x, x.shape[-1:]))
 )
 
@@ -45,7 +55,7 @@ _column_sums = define(
     _keep_shape,
     lambda ctx, dsums: (dsums.expand(ctx.shape),),
 )
-_bias_add = define(
+_bias_add: Operator = define(
     "bias_add(Tensor x, Tensor bias) -> Tensor",
     pkc.bias_add,
     like(0),

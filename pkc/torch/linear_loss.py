@@ -115,7 +115,7 @@ def linear_cross_entropy(
     require_tensor(target, "target")
     if input.ndim == 0 or linear_weight.ndim != 2 or linear_weight.shape[1] != input.shape[-1]:
         raise ValueError(
-            f"linear_weight must be (classes, features) for input {tuple(input.shape)}, got {tuple(linear_weight.shape)}"
+            f"linear_weight must be (classes, features) of input {tuple(input.shape)}, got {tuple(linear_weight.shape)}"
         )
     per_row = linear_weight.shape[:1] if target.is_floating_point() else ()
     if target.shape != (*input.shape[:-1], *per_row):
@@ -142,6 +142,7 @@ def linear_cross_entropy(
     # the loss scale is what keeps the logits' gradient from underflowing.
     if options.reduction == "none" or x.dtype == torch.float16 or any(wanted[3:]):
         bias = None if linear_bias is None else linear_bias.to(x.dtype)
-        loss = _recomputing(x, linear_weight, bias, targets, chunk, options)
+        loss: Tensor = _recomputing(x, linear_weight, bias, targets, chunk, options)
         return loss.reshape(input.shape[:-1]) if options.reduction == "none" else loss
-    return _in_one_pass(x, linear_weight, linear_bias, targets, wanted[:3], chunk, *options)[0]
+    loss, *_ = _in_one_pass(x, linear_weight, linear_bias, targets, wanted[:3], chunk, *options)
+    return loss

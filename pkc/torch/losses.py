@@ -18,6 +18,7 @@ from pkc.torch.loss_options import (
     target_gradient,
 )
 from pkc.torch.registry import (
+    Operator,
     define,
     like,
     may_overwrite,
@@ -77,7 +78,7 @@ def _other_gradients(
 
 def _backward(ctx: Any, dloss: Tensor) -> list[Tensor | None]:
     logits, targets, *tensors = ctx.saved_tensors
-    *options, overwrite = *tensors, *ctx.options
+    options, overwrite = [*tensors, *ctx.options[:-1]], ctx.options[-1]
     needed = ctx.needs_input_grad[1:4]
     others = _other_gradients(needed, dloss, logits, targets, Options(*options)) if any(needed) else []
     if not ctx.needs_input_grad[0]:
@@ -87,7 +88,7 @@ def _backward(ctx: Any, dloss: Tensor) -> list[Tensor | None]:
     return [_logits_gradient(dloss, logits, targets, *options), *others]
 
 
-_loss = define(
+_loss: Operator = define(
     f"cross_entropy(Tensor logits, Tensor targets, {SCHEMA}, bool overwrite) -> Tensor",
     lambda logits, targets, *options: pkc.cross_entropy(logits, targets, **keywords(options[:-1])),
     lambda logits, targets, *options: fake_loss(logits, Options(*options[:-1])),

@@ -55,7 +55,7 @@ def _is_silu(module: Any) -> bool:
     return type(module) in (nn.SiLU, SiLU) or type(module).__name__ == "SiLUActivation"
 
 
-def _gated_forward(mlp: Any, x: Tensor) -> Tensor:
+def _gated_forward(mlp: Any, x: Tensor) -> Any:
     return mlp.down_proj(silu_mul(mlp.gate_proj(x), mlp.up_proj(x)))
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 Function = Callable[..., Any]
-_LIBRARY: Any = torch.library.Library("pkc", "DEF")  # type: ignore[no-untyped-call]
+Operator = Callable[..., Tensor]  # a `Function` with one result
+_LIBRARY: Any = torch.library.Library("pkc", "DEF")
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -61,8 +62,11 @@ def saving(tensors: int, first: int = 0) -> Function:
     return setup
 
 
+_save_nothing = saving(0)
+
+
 def define(
-    schema: str, kernel: Function, fake: Function, setup: Function = saving(0), backward: Function | None = None
+    schema: str, kernel: Function, fake: Function, setup: Function = _save_nothing, backward: Function | None = None
 ) -> Function:
     """Registers torch.ops.pkc.<name>, and returns a function that calls it, or in eager mode skips the dispatcher.
 

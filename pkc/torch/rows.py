@@ -7,7 +7,17 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.registry import Function, define, like, require_floats, require_tensor, row_shape, saving, statistic
+from pkc.torch.registry import (
+    Function,
+    Operator,
+    define,
+    like,
+    require_floats,
+    require_tensor,
+    row_shape,
+    saving,
+    statistic,
+)
 
 
 def _normalising(name: str) -> Function:
@@ -60,7 +70,7 @@ _logprobs_and_entropy = define(
 )
 
 
-def _normalise(op: Function, input: Tensor, dim: int | None, stacklevel: int, dtype: torch.dtype | None) -> Tensor:
+def _normalise(op: Operator, input: Tensor, dim: int | None, stacklevel: int, dtype: torch.dtype | None) -> Tensor:
     require_tensor(input, "input")
     if dim is None:
         dim = 0 if input.ndim in (0, 1, 3) else 1

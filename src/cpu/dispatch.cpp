@@ -21,7 +21,9 @@ PKC_KERNELS(plain_double)
 PKC_KERNELS(fma_float)
 PKC_KERNELS(fma_double)
 PKC_KERNELS(avx2_float)
+PKC_KERNELS(avx2_double)
 PKC_KERNELS(avx512_float)
+PKC_KERNELS(avx512_double)
 
 namespace cpu {
 namespace {
@@ -132,8 +134,8 @@ using Kernels = void (*)(const Call&);
 
 Kernels kernels_for(Backend backend, bool in_double) {
 #ifdef __x86_64__
-  if (!in_double && backend == Backend::Avx512) return avx512_float::run;
-  if (!in_double && backend == Backend::Avx2) return avx2_float::run;
+  if (backend == Backend::Avx512) return in_double ? avx512_double::run : avx512_float::run;
+  if (backend == Backend::Avx2) return in_double ? avx2_double::run : avx2_float::run;
   if (__builtin_cpu_supports("fma")) return in_double ? fma_double::run : fma_float::run;
 #endif
   return in_double ? plain_double::run : plain_float::run;

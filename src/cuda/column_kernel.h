@@ -26,7 +26,7 @@ struct GroupTree {
 
 // A block takes kWarp packs of columns from one strip, and each of its warps takes one group of rows.
 template <class Op, Type T>
-__global__ void __launch_bounds__(kWarp* kGroupRows)
+__global__ void __launch_bounds__(kWarp* kGroupRows, 2)
     column_kernel(const __grid_constant__ Call call, const Op op, unsigned tiles, bool packed) {
   using C = Computed<T>;
   constexpr int N = kPackCount<T>, kColumns = kWarp * N;

@@ -65,11 +65,12 @@ class MappedRow {
   uint64_t seed_ = 0, counter_ = 0, step_ = 0;
 };
 
+// Kernels also name a small least number of blocks a processor. Left to guess, ptxas spills to fit more.
 constexpr int kMapThreads = 256;
 
-// A thread that has only one 16-bit input loads several packs before it computes, to keep enough bytes in flight.
+// A thread loads several packs before it computes, to keep enough bytes in flight and to repay its setup.
 template <class Op, Type T>
-constexpr int kPacksPerThread = size_of(T) == 2 && Op::kInputs == 1 ? 4 : 1;
+constexpr int kPacksPerThread = size_of(T) == 2 && Op::kInputs == 1 ? 4 : 2;
 
 // A block takes one tile of columns from each of blockDim.y rows.
 struct Tiling {
@@ -94,7 +95,7 @@ struct TilePlace {
 };
 
 template <class Op, Type T>
-__global__ void __launch_bounds__(kMapThreads)
+__global__ void __launch_bounds__(kMapThreads, 2)
     map_kernel(const __grid_constant__ Call call, const Op op, unsigned tiles, bool packed) {
   constexpr int kEach = kPacksPerThread<Op, T>;
   const TilePlace place(tiles);

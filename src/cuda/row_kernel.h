@@ -1,5 +1,6 @@
 // The row loop shape. A team takes one row, and reads it from memory once if its blocks' shared memory can hold it.
 #pragma once
+#include "cuda/half_leaders.h"
 #include "cuda/slice.h"
 
 namespace pkc::PKC_TARGET {
@@ -18,12 +19,17 @@ struct TeamPasses {
   template <class Row>
   __device__ __forceinline__ Leaders<C> leaders(const Row&) {
     Leaders<C> own;
-    slice.template read<kLeaderInputs<Op>>(
-        [&](Inputs<C> in) {
-          own.second = at_least(own.second, at_most(own.first, in.x)), own.first = max_or_nan(own.first, in.x);
-          if constexpr (Op::kHasMagnitude) own.peak = max_or_nan(own.peak, op.magnitude(in));
-        },
-        [](int) {});
+    const auto take = [&](Inputs<C> in) {
+      own.second = at_least(own.second, at_most(own.first, in.x)), own.first = max_or_nan(own.first, in.x);
+      if constexpr (Op::kHasMagnitude) own.peak = max_or_nan(own.peak, op.magnitude(in));
+    };
+    bool done = false;
+    if constexpr (size_of(T) == 2 && !Op::kHasMagnitude) {
+      HalfLeaders<T> halves;
+      done = slice.read_stored([&](const Pack<T>& pack) { halves.take(pack); }, take);
+      own = join(own, halves.joined());
+    }
+    if (!done) slice.template read<kLeaderInputs<Op>>(take, [](int) {});
     return team.all(own, [](Leaders<C> a, Leaders<C> b) { return join(a, b); });
   }
 

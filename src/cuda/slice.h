@@ -43,6 +43,7 @@ class Slice {
     begin_ = team.block == 0 ? 0 : first_column_;
     end_ = last ? call.width : shape.packed ? cut_.column_of_pack(end) : end;
     source_ = reinterpret_cast<const uint4*>(data_.at(first_column_));
+    if constexpr (Op::kTransforms) transforms_ = op.transform.active();
   }
 
   // A thread later reads only the packs that it fetched, so the cache needs no barrier.
@@ -68,6 +69,15 @@ class Slice {
           for (const Inputs<C>& each : in) take(each);
         },
         [&](int64_t column) { take(get<InputCount>(column, data_.get(column))); }, pause);
+  }
+
+  // The same for an op that needs only the logits, with each pack left as it is stored. False if they are transformed.
+  template <class TakePack, class Take>
+  __device__ __forceinline__ bool read_stored(TakePack take_pack, Take take) const {
+    if (transforms_) return false;
+    walk([&](int64_t, const auto& pack) { take_pack(pack); },
+         [&](int64_t column) { take(Inputs<C>{data_.get(column)}); }, [](int) {});
+    return true;
   }
 
   __device__ __forceinline__ void map(const Finish<C>& finish) const {
@@ -137,7 +147,7 @@ class Slice {
     float x[N], second[N] = {}, third[N] = {};
     pack.unpack(x);
     if constexpr (Op::kTransforms)
-      if (op_.transform.active()) in_turn(x, second, [&](float raw, float) { return op_.transform.apply(raw); });
+      if (transforms_) in_turn(x, second, [&](float raw, float) { return op_.transform.apply(raw); });
     if constexpr (InputCount > 1) second_.template load<true>(column, second);
     if constexpr (InputCount > 2) third_.load(column, third);
     PKC_UNROLL
@@ -147,7 +157,7 @@ class Slice {
   template <class Packed>
   __device__ __forceinline__ void carry_back(const Packed& pack, C (&values)[N]) const {
     if constexpr (Op::kTransforms) {
-      if (!op_.transform.active()) return;
+      if (!transforms_) return;
       float raw[N];
       pack.unpack(raw);
       in_turn(values, raw, [&](float gradient, float x) { return op_.transform.backward(gradient, x); });
@@ -166,6 +176,7 @@ class Slice {
   const Cut<T> cut_;
   int64_t packs_, first_column_, begin_, end_;
   const uint4* source_;
+  bool transforms_ = false;
 };
 
 }  // namespace pkc::PKC_TARGET

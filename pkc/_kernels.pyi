@@ -1,0 +1,205 @@
+from collections.abc import Iterable
+from typing import Any, TypeAlias, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A NumPy, PyTorch, CuPy or JAX array, another DLPack producer, or what NumPy can read. Results take the data's kind.
+Array: TypeAlias = Any
+
+__version__: str
+
+class BackendUnavailableError(RuntimeError): ...
+
+@final
+class BFloat16Bits:
+    def __new__(cls, bits: NDArray[np.uint16]) -> BFloat16Bits: ...
+    @property
+    def bits(self) -> NDArray[np.uint16]: ...
+
+@final
+class Shard:
+    @property
+    def needs_peaks(self) -> bool: ...
+
+def _describe() -> dict[str, Any]: ...
+def _load_cuda(path: str) -> None: ...
+def _to_numpy(source: Array, name: str) -> tuple[str, NDArray[Any]]: ...
+def backends() -> tuple[str, ...]: ...
+def bias_add(x: Array, bias: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def bias_add_backward(dy: Array, *, backend: str = "auto") -> Array: ...
+def bias_add_inplace(x: Array, bias: Array, *, backend: str = "auto") -> Array: ...
+def bias_dropout_add(
+    x: Array,
+    bias: Array,
+    residual: Array,
+    p: float,
+    seed: int | Array,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    out: Array | None = None,
+    backend: str = "auto",
+) -> Array: ...
+def bias_dropout_add_backward(
+    dy: Array,
+    p: float,
+    seed: int | Array,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    out: Array | None = None,
+    backend: str = "auto",
+) -> tuple[Array, Array]: ...
+def bias_silu(x: Array, bias: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def bias_silu_backward(
+    dy: Array, x: Array, bias: Array, *, out: Array | None = None, backend: str = "auto"
+) -> tuple[Array, Array]: ...
+def cross_entropy(
+    logits: Array,
+    targets: Array,
+    *,
+    axis: int = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: Array | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | Array | None = None,
+    backend: str = "auto",
+) -> Array: ...
+def cross_entropy_backward(
+    dloss: float | Array,
+    logits: Array,
+    targets: Array,
+    *,
+    axis: int = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: Array | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | Array | None = None,
+    out: Array | None = None,
+    backend: str = "auto",
+) -> Array: ...
+def cross_entropy_with_grad(
+    logits: Array,
+    targets: Array,
+    *,
+    axis: int = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: Array | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | Array | None = None,
+    out: Array | None = None,
+    backend: str = "auto",
+) -> tuple[Array, Array]: ...
+def dropout(
+    x: Array,
+    p: float,
+    seed: int | Array,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    return_mask: bool = False,
+    out: Array | None = None,
+    backend: str = "auto",
+) -> Array: ...
+def dropout_backward(
+    dy: Array,
+    p: float,
+    seed: int | Array,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    out: Array | None = None,
+    backend: str = "auto",
+) -> Array: ...
+def dropout_eval(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def dropout_train(x: Array, mask: Array, p: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def get_num_threads() -> int: ...
+def log_softmax(
+    x: Array, axis: int = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
+) -> Array: ...
+def log_softmax_backward(
+    dy: Array, x: Array, axis: int = -1, *, out: Array | None = None, backend: str = "auto"
+) -> Array: ...
+def logprob_shard(
+    logits: Array,
+    index: Array,
+    start: int,
+    classes: int,
+    *,
+    temperature: float = 1.0,
+    return_entropy: bool = False,
+    backend: str = "auto",
+) -> Shard: ...
+def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
+def logsumexp_backward(
+    dy: Array, x: Array, axis: int = -1, *, out: Array | None = None, backend: str = "auto"
+) -> Array: ...
+def loss_shard(
+    logits: Array,
+    targets: Array,
+    start: int,
+    classes: int,
+    *,
+    axis: int = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: Array | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | Array | None = None,
+    backend: str = "auto",
+) -> Shard: ...
+def merge_leaders(parts: Iterable[Array], *, backend: str = "auto") -> Array: ...
+def set_num_threads(n: int) -> None: ...
+def shard_backward(
+    dloss: float | Array,
+    shard: Shard,
+    leaders: Array,
+    sums: Array,
+    peaks: Array | None = None,
+    *,
+    out: Array | None = None,
+) -> Array: ...
+def shard_finish(shard: Shard, leaders: Array, sums: Array, peaks: Array | None = None) -> Array: ...
+def shard_leaders(shard: Shard) -> Array: ...
+def shard_peaks(shard: Shard, leaders: Array) -> Array: ...
+def shard_sums(shard: Shard, leaders: Array, peaks: Array | None = None) -> Array: ...
+def sigmoid(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def sigmoid_backward(dy: Array, x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def silu(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def silu_backward(dy: Array, x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def silu_mul(gate: Array, up: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def silu_mul_backward(
+    dy: Array, gate: Array, up: Array, *, out: Array | None = None, backend: str = "auto"
+) -> tuple[Array, Array]: ...
+def softcap(x: Array, cap: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def softmax(
+    x: Array, axis: int = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
+) -> Array: ...
+def softmax_backward(
+    dy: Array, x: Array, axis: int = -1, *, out: Array | None = None, backend: str = "auto"
+) -> Array: ...
+def token_logprobs(
+    logits: Array, index: Array, *, temperature: float = 1.0, return_entropy: bool = False, backend: str = "auto"
+) -> Array: ...
+def token_logprobs_backward(
+    dlogprobs: Array,
+    logits: Array,
+    index: Array,
+    *,
+    temperature: float = 1.0,
+    dentropy: Array | None = None,
+    out: Array | None = None,
+    backend: str = "auto",
+) -> Array: ...
