@@ -91,9 +91,7 @@ def main() -> None:
     axes = figure.add_subplot(xlabel="step", ylabel="loss", title=f"{options.model}, {options.batch} x {length} tokens")
     for name, steps in history.items():
         losses, seconds, peaks = zip(*steps, strict=True)
-        print(
-            f"{name}: {statistics.median(seconds[1:] or seconds):.3f} s a step, peak memory {peaks[-1] / 2**20:,.0f} MiB"
-        )
+        print(f"{name}: {statistics.median(seconds[1:] or seconds):.3f} s a step, peak memory {peaks[-1] >> 20:,} MiB")
         axes.plot(range(1, len(losses) + 1), losses, marker=".", label=name)
     axes.legend()
     figure.savefig(options.plot)

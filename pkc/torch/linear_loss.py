@@ -142,7 +142,7 @@ def linear_cross_entropy(
     # the loss scale is what keeps the logits' gradient from underflowing.
     if options.reduction == "none" or x.dtype == torch.float16 or any(wanted[3:]):
         bias = None if linear_bias is None else linear_bias.to(x.dtype)
-        loss: Tensor = _recomputing(x, linear_weight, bias, targets, chunk, options)
+        loss = _recomputing(x, linear_weight, bias, targets, chunk, options)
         return loss.reshape(input.shape[:-1]) if options.reduction == "none" else loss
-    loss, *_ = _in_one_pass(x, linear_weight, linear_bias, targets, wanted[:3], chunk, *options)
-    return loss
+    results: tuple[Tensor, ...] = _in_one_pass(x, linear_weight, linear_bias, targets, wanted[:3], chunk, *options)
+    return results[0]

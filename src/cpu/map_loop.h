@@ -82,20 +82,25 @@ class Mapper {
   }
 
  private:
-  static constexpr int64_t kBuffered = Buffer<V>::kCapacity / 2, kShortRow = 128;
+  static constexpr int64_t kBuffered = Buffer<V>::kCapacity, kShortRow = 128;
 
-  // Short rows are run as one, with a bias repeated in its buffer.
+  // Rows are run as one, with a bias repeated in its buffer. That repays copying other operands only if they are short.
   int64_t rows_together(int64_t length) const {
     const Operand& counter = call_.operand[kCounter];
     const bool counts_on =
         !kernel_.random || uint64_t(counter.stride[call_.rank - 1]) == uint64_t(length) * uint64_t(counter.step);
-    return length <= kShortRow && counts_on ? kBuffered / length : 1;
+    bool dense = length * 2 <= kBuffered;
+    for (int slot = kData; slot <= kSecondOut; ++slot) {
+      const int64_t stride = call_.operand[slot].stride[call_.rank - 1];
+      dense &= stride == 0 || stride == length * call_.operand[slot].step;
+    }
+    return (length <= kShortRow || dense) && counts_on ? kBuffered / length : 1;
   }
 
   PKC_INLINE void run_window(RowRun::Row row, int64_t column, Window window) {
     const auto at = [&](int slot) { return row(slot) + column * call_.operand[slot].step; };
     Piece<V> piece;
-    piece.count = Port<V>::elements(window), piece.past_cache = past_cache_ && window.runs == 1 && out_[0].unbuffered();
+    piece.count = Port<V>::elements(window), piece.past_cache = past_cache_ && out_[0].fits(window);
     for (int i = 0; i < kernel_.inputs; ++i) piece.in[i] = in_[i].read(at(kData + i), window, kPrefetchBytes);
     for (int i = 0; i < kernel_.outputs; ++i) piece.out[i] = out_[i].begin_write(at(kOut + i), window);
     kernel_.run(kernel_.op, piece, draw_);

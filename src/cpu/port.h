@@ -37,6 +37,12 @@ class Port {
   // Whether a single run, however long, needs no buffer.
   PKC_INLINE bool unbuffered() const { return in_place_ || type_ == Type::Absent; }
 
+  // Whether this window needs none.
+  PKC_INLINE bool fits(Window window) const {
+    if (window.across) return in_place_ && window.length == kWidth;
+    return in_place_ && (window.runs == 1 || run_step_ == window.length * step_);
+  }
+
   PKC_INLINE Stream<V> read(char* at, Window window, int64_t ahead = 0) {
     static constexpr C kZeros[kLanes<V>] = {};
     if (type_ == Type::Absent) return {const_cast<char*>(reinterpret_cast<const char*>(kZeros)), 0, 0, kTypeOf<V>};
@@ -85,11 +91,6 @@ class Port {
   static constexpr int kWidth = kLanes<V>;
 
   static PKC_INLINE int64_t pitch(Window window) { return window.across ? kWidth : window.length; }
-
-  PKC_INLINE bool fits(Window window) const {
-    if (window.across) return in_place_ && window.length == kWidth;
-    return in_place_ && (window.runs == 1 || run_step_ == window.length * step_);
-  }
 
   PKC_INLINE Stream<V> stream_at(char* at, Window window, int64_t ahead) const {
     return {at, window.across ? run_step_ : step_ * kWidth, ahead, type_};

@@ -1,0 +1,133 @@
+"""The pkc command and the examples, as a user runs them."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pkc
+from pkc import cli
+from pkc.bench import measure
+from pkc.bench.workloads import MODES, WORKLOADS, Cell, Contender
+from pkc.contracts import CONTRACTS, stored
+
+ROOT = Path(__file__).parent.parent
+
+
+def python(*arguments, cwd=ROOT):
+    done = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, cwd=cwd)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_both_ways_to_start_it(tmp_path):
+    assert python("-m", "pkc", "--version") == f"pkc {pkc.__version__}\n"
+    assert "verify" in python(Path(sys.executable).with_name("pkc"), "--help", cwd=tmp_path)
+
+
+def test_info(capsys):
+    assert cli.main(["info"]) == 0
+    text = capsys.readouterr().out
+    for backend in ("scalar", "avx2", "avx512", "cuda"):
+        assert (f"{backend} is missing" in text) == (backend not in pkc.backends())
+
+
+def test_verify_needs_only_numpy():
+    blocked = "import sys; sys.modules.update(dict.fromkeys(['ml_dtypes', 'mpmath', 'torch', 'scipy', 'pytest']))"
+    report = json.loads(
+        python("-c", f"{blocked}; import pkc.cli; sys.exit(pkc.cli.main(['verify', '--json', '--backends=Scalar']))")
+    )
+    assert (report["format_version"], report["passed"], list(report["ops"])) == (1, True, list(CONTRACTS))
+    assert [result["type"] for result in report["ops"]["sigmoid"]["results"]] == [
+        "float32",
+        "bfloat16",
+        "float16",
+        "float64",
+    ]
+    assert any("--exhaustive" in note for note in report["not_checked"])
+
+
+@pytest.mark.parametrize("fault", ["bound", "hash"])
+def test_a_failure_exits_non_zero_with_lines_that_reproduce_it(fault, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        if fault == "bound":
+            patch.setattr(pkc, "silu", lambda x, backend, silu=pkc.silu: silu(x) * np.float32(1.00001))
+        else:
+            patch.setitem(stored.hashes()["silu"], "float32", "another")
+        assert cli.main(["verify", "--ops", "silu", "--types", "float32", "--backends", "scalar"]) == 1
+    text = capsys.readouterr().out
+    assert "FAILED: silu, float32, scalar" in text
+    assert python("-c", "\n".join(re.findall(r"(?m)^    (.*)", text))).strip()
+
+
+@pytest.mark.parametrize(
+    "arguments", [["verify", "--ops", "tanh"], ["bench", "--shapes", "64"], ["bench", "--threads", "0"], []]
+)
+def test_a_bad_option_is_a_usage_error(arguments):
+    with pytest.raises(SystemExit) as exit:
+        cli.main(arguments)
+    assert exit.value.code == 2
+
+
+def test_bench_writes_its_table_report_and_plot(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(measure.PEERS, "jax", ("jax_peer", "jit", ["not_installed"]))
+    files = ["--json", str(tmp_path / "report.json"), "--plot", str(tmp_path / "plot.png")]
+    assert cli.main(["bench", "--ops=silu,dropout", "--shapes=4x300", "--peers=numpy,jax", "--rounds=1", *files]) == 0
+    assert "Missing peer: jax" in capsys.readouterr().out
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["format_version"], list(report["missing_peers"])) == (1, ["jax"])
+    assert report["machine"]["cpu"]
+    assert [list(cell["seconds"]) for cell in report["cells"]] == [["pkc", "copy", "scalar", "numpy"]] * 2
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("op", WORKLOADS)
+def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
+    monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
+    for cell in (Cell(op, (4, 300), "float32", mode, "auto", pkc.get_num_threads()) for mode in MODES):
+        if cell.exists:
+            result = measure.measure(
+                cell, [peer for peer in measure.peers_for(cell.mode, "auto") if peer != "torch.compile"], 1
+            )
+            assert set(result["absent"].values()) <= {"not offered"}
+            assert "torch" in result["seconds"]
+
+
+@pytest.mark.parametrize("op", ["silu", "dropout"])
+def test_a_peer_that_disagrees_is_not_timed(op, threads, monkeypatch):
+    monkeypatch.setattr("pkc.bench.numpy_peers.numpy", lambda cell, arrays: Contender("x", arrays))
+    result = measure.measure(Cell(op, (4, 300), "float32", "out", "auto", 1), ["numpy"], 1)
+    assert result["absent"] == {"numpy": "disagrees"}
+    assert "numpy" not in result["seconds"]
+
+
+def test_the_digits_example():
+    results = re.findall(r"([\d.]+)% of .* weights (\w+)", python("examples/digits.py"))
+    assert len(results) == len(pkc.backends())
+    assert len(set(results)) == 1
+    assert float(results[0][0]) >= 95
+
+
+def test_the_scoring_example(tmp_path):
+    import torch
+    import transformers
+
+    output = python("examples/score_text.py", "--plot", tmp_path / "plot.png")
+    name, text = "distilbert/distilgpt2", (ROOT / "examples/lighthouse.txt").read_text()
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
+    with torch.no_grad():
+        expected = transformers.AutoModelForCausalLM.from_pretrained(name)(tokens, labels=tokens).loss.exp()
+    assert float(re.search(r"perplexity ([\d.]+)", output)[1]) == pytest.approx(expected.item(), abs=0.01)
+    assert (tmp_path / "plot.png").exists()
+
+
+def test_the_finetuning_example(tmp_path):
+    (text := tmp_path / "text.txt").write_text("One short line, which the model can learn by heart.")
+    output = python("examples/finetune.py", text, "--steps=3", "--plot", tmp_path / "plot.png")
+    first, _, last = np.array(re.findall(r"stock ([\d.]+), patched ([\d.]+)", output), float)
+    assert (last < first).all()
+    assert output.count("s a step, peak memory") == 2

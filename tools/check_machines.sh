@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Checks the same bits from other compilers and processors, and runs the CPU code under sanitizers.
+#
+#     tools/check_machines.sh [old-processors] [clang] [aarch64] [sanitizers]
+#
+# Run it on x86-64 Debian, as root for aarch64, where `python` has pkc and its test extra. It needs the packages
+# qemu-user, clang, g++-aarch64-linux-gnu and mmdebstrap.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+checkout=$PWD
+work=${PKC_WORK:-$checkout/build/machines}
+python=$(python -c 'import sys; print(sys.executable)')
+mkdir -p "$work" && cd "$work"
+export PKC_CUDA=OFF
+
+# Installs a build of the checkout into a folder of its own.
+build() {
+  "$python" -m pip install --quiet --no-deps --upgrade --target "$work/$1" "${@:2}" "$checkout"
+}
+
+old-processors() {
+  for pair in Nehalem:scalar Haswell:scalar,avx2; do
+    qemu-x86_64 -cpu "${pair%:*}" "$python" - "${pair#*:}" 2> >(grep -v "TCG doesn't support" >&2) <<'PYTHON'
+import sys
+import pkc, pkc.cli
+present = sys.argv[1].split(",")
+assert list(pkc.backends()) == present, pkc.backends()
+assert pkc.sigmoid(0.0) == 0.5
+for backend in {"avx2", "avx512"} - set(present):
+    try:
+        sys.exit(f"{backend} ran: {pkc.sigmoid(0.0, backend=backend)}")
+    except pkc.BackendUnavailableError as error:
+        print(error)
+sys.exit(pkc.cli.main(["verify", "--backends", present[-1]]))
+PYTHON
+  done
+}
+
+clang() {
+  CXX=clang++ build clang
+  PYTHONPATH=$work/clang "$python" -m pkc info | grep Clang
+  PYTHONPATH=$work/clang "$python" -m pkc verify
+}
+
+aarch64() {
+  local root=$work/arm64 version
+  [ -d "$root" ] || mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libpython3-dev,libstdc++6 bookworm "$root"
+  version=$(readlink "$root/usr/bin/python3")
+  "$python" -m pip install --quiet --upgrade --target aarch64 --only-binary :all: --platform manylinux_2_28_aarch64 \
+    --python-version "${version#python}" numpy
+  CXX=aarch64-linux-gnu-g++ CXXFLAGS="-I$root/usr/include/$version -idirafter $root/usr/include" \
+    build aarch64 -Ccmake.define.CMAKE_SYSTEM_NAME=Linux -Ccmake.define.CMAKE_SYSTEM_PROCESSOR=aarch64
+  mv aarch64/pkc/_kernels.*.so aarch64/pkc/_kernels.so  # it is named for the Python that built it
+  PYTHONPATH=aarch64 qemu-aarch64 -L "$root" "$root/usr/bin/python3" -m pkc verify
+}
+
+sanitizers() {
+  PKC_SANITIZE=address,undefined CXX=g++ build sanitizers
+  PYTHONPATH=$work/sanitizers ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+    LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+    "$python" -m pytest --quiet --capture=sys -k "not million and not 2_to_the_31" \
+    "$checkout"/tests/test_{contracts,values,layouts,shards,memory,bad_input}.py
+}
+
+[ $# -gt 0 ] || set -- old-processors clang aarch64 sanitizers
+for check; do
+  echo "== $check"
+  "$check"
+done

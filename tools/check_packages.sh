@@ -1,0 +1,40 @@
+#!/usr/bin/env bash
+# Builds the packages, installs each into a fresh environment outside the checkout, and checks it as a user would.
+# It needs nvcc, and checks the last commit.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+git clone --quiet "$checkout" source
+
+# Installs a package beside this NumPy and nothing else, verifies it, and then runs the README's example.
+check() {
+  echo "== $1, with $2"
+  rm -rf user && python3 -m venv user && user/bin/pip install --quiet --no-cache-dir "$1" "$2"
+  user/bin/pkc info | grep -E '^(numpy|cuda)'
+  user/bin/pkc verify 2> /dev/null | tail -n 1
+  user/bin/pip install --quiet scikit-learn "$2"
+  user/bin/python source/examples/digits.py | tail -n 3
+}
+
+python3 -m venv tools && tools/bin/pip install --quiet build auditwheel patchelf cibuildwheel
+for target in linux:x86_64 linux:aarch64 macos:arm64; do
+  tools/bin/cibuildwheel --print-build-identifiers --platform "${target%:*}" --archs "${target#*:}" source
+done
+
+PKC_CUDA=ON tools/bin/python -m build --outdir dist source > build.log  # the sdist, then a wheel from it
+PATH=$work/tools/bin:$PATH auditwheel repair --wheel-dir wheelhouse dist/*.whl 2> repair.log
+wheel=$(echo wheelhouse/*.whl)
+echo "$wheel: $(stat --format %s "$wheel") bytes"
+[ "$(stat --format %s "$wheel")" -lt 30000000 ]
+
+check "$wheel" "numpy==1.26.0"
+check "$wheel" numpy
+user/bin/python -X importtime -c 'import numpy, pkc' 2>&1 |
+  awk '$NF == "pkc" { print "import pkc adds " $5 / 1000 " ms"; exit $5 >= 20000 }'
+
+# With no nvcc on the PATH.
+mkdir bin && find /usr/bin/ -maxdepth 1 ! -name nvcc -exec ln -s -t bin {} +
+ln -sf "$(python3 -c 'import sys; print(sys.executable)')" bin/python3
+PATH=$work/bin check "git+file://$checkout" numpy
