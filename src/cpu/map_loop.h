@@ -56,8 +56,11 @@ class Mapper {
   Mapper(const Call& call, const MapKernel<V>& kernel, bool past_cache)
       : call_(call), kernel_(kernel), past_cache_(past_cache) {
     bool unbuffered = true;
+    // The loop aligns itself to the output, so a buffer that is misaligned by as much is read without split lines.
+    const Operand& out = call.operand[kOut];
+    const int skew = int(uintptr_t(out.data) >> __builtin_ctz(size_of(out.type)) & (kLanes<V> - 1));
     for (int i = 0; i < kernel.inputs; ++i)
-      in_[i] = {call, kData + i, false, buffers_[i].data}, unbuffered &= in_[i].unbuffered();
+      in_[i] = {call, kData + i, false, buffers_[i].data + skew}, unbuffered &= in_[i].unbuffered();
     for (int i = 0; i < kernel.outputs; ++i)
       out_[i] = {call, kOut + i, false, buffers_[3 + i].data}, unbuffered &= out_[i].unbuffered();
     longest_ = unbuffered ? INT64_MAX : kBuffered;

@@ -16,7 +16,7 @@ struct Window {
 template <class V>
 struct Buffer {
   static constexpr int64_t kCapacity = 16384 / sizeof(Scalar<V>);
-  alignas(kCacheLine) Scalar<V> data[kCapacity + kLanes<V>];  // the last vector is stored whole
+  alignas(kCacheLine) Scalar<V> data[kCapacity + 2 * kLanes<V>];  // room for a skew, and for the last vector whole
 };
 
 template <class V>
