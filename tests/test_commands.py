@@ -12,7 +12,7 @@ import pytest
 import pkc
 from pkc import cli
 from pkc.bench import measure
-from pkc.bench.workloads import MODES, WORKLOADS, Cell, Contender
+from pkc.bench.workloads import MODEL_STEP, MODES, WORKLOADS, Cell, Contender
 from pkc.contracts import CONTRACTS, stored
 
 ROOT = Path(__file__).parent.parent
@@ -88,7 +88,8 @@ def test_bench_writes_its_table_report_and_plot(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("op", WORKLOADS)
 def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
     monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
-    for cell in (Cell(op, (4, 300), "float32", mode, "auto", pkc.get_num_threads()) for mode in MODES):
+    shape = (1, 8) if op == MODEL_STEP else (4, 300)
+    for cell in (Cell(op, shape, "float32", mode, "auto", pkc.get_num_threads()) for mode in MODES):
         if cell.exists:
             result = measure.measure(
                 cell, [peer for peer in measure.peers_for(cell.mode, "auto") if peer != "torch.compile"], 1

@@ -31,17 +31,20 @@ def peers_for(mode: str, backend: str) -> list[str]:
     return ["torch", "torch.compile"] if mode in ("tensors", "autograd") else list(PEERS)[:-1]
 
 
-def _own(cell: Cell, arrays: dict[str, Any], backend: str) -> Contender:
-    workload = cell.workload
-    if cell.mode in ("tensors", "autograd") or backend == "cuda":
-        from pkc.bench import torch_peers
+def _module(name: str) -> Any:
+    """Imported on use, because each needs an optional package."""
+    return importlib.import_module(f"pkc.bench.{name}")
 
-        names = torch_peers.names_for(cell, arrays)
+
+def _own(cell: Cell, arrays: dict[str, Any]) -> Contender:
+    workload, backend = cell.workload, cell.backend
+    if cell.mode == "autograd":
+        contender: Contender = _module("torch_peers").through_autograd(cell, arrays)
+        return contender
+    if cell.mode == "tensors" or backend == "cuda":
+        names = _module("torch_peers").names_for(cell, arrays)
     else:
         names = arrays | cell.constants() | {"out": np.empty_like(arrays["x"])}
-    if cell.mode == "autograd":
-        names["pt"] = importlib.import_module("pkc.torch")
-        return Contender(torch_peers.with_gradients(cell, str(workload.autograd), names), names)
     names |= {"pkc": pkc, "backend": backend}
     into = ", out=out" * cell.reuses_output
     expression = workload.forward.format(into * (not workload.reduces) + ", backend=backend")
@@ -95,7 +98,7 @@ def _timer(contender: Contender, on_gpu: bool) -> Callable[[], float]:
 def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
     pkc.set_num_threads(cell.threads)
     arrays, on_gpu = cell.arrays(), cell.backend == "cuda"
-    own = _own(cell, arrays, cell.backend)
+    own = _own(cell, arrays)
     copy = (
         Contender("out.copy_(x.detach())", own.names)
         if on_gpu
@@ -112,7 +115,7 @@ def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
         for peer in peers:
             module, function, _ = PEERS[peer]
             try:
-                contender = getattr(importlib.import_module(f"pkc.bench.{module}"), function)(cell, arrays)
+                contender = getattr(_module(module), function)(cell, arrays)
                 if _agrees(cell, arrays, ours, _results(eval(contender.expression, contender.names))):
                     contenders[peer] = contender
                 else:
@@ -124,7 +127,9 @@ def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
         timers = {name: _timer(contender, on_gpu) for name, contender in contenders.items()}
         samples = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
 
+    watched = [name for name in contenders if name != "copy" and cell.mode == "autograd"]
     return asdict(cell) | {
+        "peak_bytes": {name: _module("torch_peers").peak_bytes(contenders[name]) for name in watched},
         "seconds": {name: statistics.median(sample[name] for sample in samples) for name in timers},
         "absent": absent,
         "least_traffic": None if cell.differentiates else cell.workload.moved / 2,

@@ -75,6 +75,10 @@ def text(cells: Cells) -> str:
             name for name in ("scalar", *PEERS) if any(name in c["seconds"] or name in c["absent"] for c in group)
         ]
         rows = [["op", "shape", "pkc", "of copy", *others, "fastest peer"], *(_row(cell, others) for cell in group)]
+        if group[0]["peak_bytes"]:
+            rows[0].append("peak MiB")
+            for row, cell in zip(rows[1:], group, strict=True):
+                row.append(", ".join(f"{name} {size / 2**20:,.1f}" for name, size in cell["peak_bytes"].items()))
         parts.append(f"{title}\n{table(rows)}\n{_summary(group)}")
     failures = {f"{peer} {why}" for cell in cells for peer, why in cell["absent"].items() if why.startswith("failed")}
     return "\n\n".join(parts + sorted(failures))

@@ -1,12 +1,14 @@
 """PyTorch, eager and compiled, and Liger's kernels for it."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 
-from pkc.bench.workloads import Cell, Contender, NotOffered
+import pkc.torch
+from pkc.bench.workloads import MODEL_STEP, Cell, Contender, NotOffered
 
 _LOG_P = "(log_p := x.log_softmax(-1))"
 _NEXT_LABELS = "labels.view(2, -1)[:, 1:].flatten()"
@@ -32,6 +34,7 @@ FORMULAS = {
     "silu_mul": "F.silu(x) * other",
     "bias_silu": "F.silu(x + bias)",
     "bias_dropout_add": "other + F.dropout(x + bias, P)",
+    "linear_cross_entropy": "F.cross_entropy(F.linear(x, matrix), labels)",
     "causal_lm_loss": "ForCausalLMLoss(x.view(2, -1, width), labels.view(2, -1), width)",
 }
 INTO_OUT = {
@@ -53,6 +56,7 @@ LIGER = {
     "cross_entropy": "liger.liger_cross_entropy(x, labels)",
     "cross_entropy_smoothed": "liger.liger_cross_entropy(x, labels, label_smoothing=0.1, lse_square_scale=1e-4)",
     "causal_lm_loss": "liger.liger_cross_entropy(x, F.pad(labels.view(2, -1), (0, 1), value=-100)[:, 1:].flatten())",
+    "linear_cross_entropy": "liger.liger_fused_linear_cross_entropy(x, matrix, labels)",
     "softmax": "liger.liger_softmax(x)",
     "silu_mul": "liger.liger_swiglu(x, other)",
 }
@@ -95,8 +99,40 @@ def _formula(table: dict[str, str], cell: Cell) -> str:
     return table[op]
 
 
+def through_autograd(cell: Cell, arrays: dict[str, Any]) -> Contender:
+    """pkc's own side."""
+    names = names_for(cell, arrays) | {"pt": pkc.torch}
+    if cell.op == MODEL_STEP:
+        return _model_step(cell, names, patched=True)
+    return Contender(with_gradients(cell, str(cell.workload.autograd), names), names)
+
+
+def _model_step(cell: Cell, names: dict[str, Any], patched: bool) -> Contender:
+    from pkc.bench import model_step  # which needs transformers
+
+    return model_step.contender(cell, names, patched)
+
+
+def peak_bytes(contender: Contender) -> int:
+    """The most memory that one call holds in tensors, beyond its inputs."""
+    if contender.names["x"].is_cuda:
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        eval(contender.expression, dict(contender.names))
+        return torch.cuda.max_memory_allocated() - before
+    profile: Any = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
+    with profile:
+        eval(contender.expression, dict(contender.names))
+    changes = sorted(
+        (e.start_ns(), e.nbytes()) for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"
+    )
+    return int(max(itertools.accumulate(size for _, size in changes), default=0))
+
+
 def eager(cell: Cell, arrays: dict[str, Any]) -> Contender:
     names = names_for(cell, arrays)
+    if cell.op == MODEL_STEP:
+        return _model_step(cell, names, patched=False)
     forward = INTO_OUT[cell.op] if cell.mode == "out" and cell.op in INTO_OUT else _formula(FORMULAS, cell)
     return Contender(with_gradients(cell, forward, names), names)
 

@@ -9,6 +9,8 @@ import numpy as np
 
 Shape = tuple[int, int]
 P = 0.1
+FEATURES = 256  # of the linear layer
+MODEL_STEP = "distilgpt2_step"
 
 MODES = {
     "out": "NumPy arrays; every side may reuse an output",
@@ -121,6 +123,10 @@ WORKLOADS = {
     "causal_lm_loss": Workload(
         "x labels", 1, "", None, "pt.causal_lm_loss(x.view(2, -1, width), labels.view(2, -1))", reduces=True
     ),
+    "linear_cross_entropy": Workload(
+        "x matrix labels", 1, "", None, "pt.linear_cross_entropy(x, matrix, labels)", "x matrix", reduces=True
+    ),
+    MODEL_STEP: Workload("x", 1, "", None, "step()", reduces=True),
 }
 CORE = list(WORKLOADS)[:8]
 
@@ -148,6 +154,8 @@ class Cell:
 
     @property
     def exists(self) -> bool:
+        if self.op == MODEL_STEP and (self.shape[1] > 1024 or self.elements > 2**14):
+            return False
         text = {"backward": self.workload.backward, "autograd": self.workload.autograd}.get(
             self.mode, self.workload.forward
         )
@@ -163,7 +171,8 @@ class Cell:
             return (random.standard_normal(shape, np.float32) * np.float32(scale)).astype(self.type)
 
         makers: dict[str, Callable[[], Any]] = {
-            "x": lambda: normal(rows, width, scale=3),
+            "x": lambda: normal(rows, FEATURES if "matrix" in workload.inputs else width, scale=3),
+            "matrix": lambda: normal(width, FEATURES, scale=FEATURES**-0.5),
             "other": lambda: normal(rows, width),
             "bias": lambda: normal(width),
             "keep": lambda: random.random(self.shape, np.float32) >= P,

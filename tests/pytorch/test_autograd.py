@@ -8,6 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import pkc.torch as pt
+from pkc.bench.torch_peers import peak_bytes
+from pkc.bench.workloads import Contender
 
 ROWS, WIDTH = 4, 6
 SHAPES = {"x": (ROWS, WIDTH), "v": (WIDTH,), "m": (WIDTH, WIDTH), "s": ()}
@@ -199,11 +201,10 @@ def test_linear_cross_entropy(device, dtype, reduction):
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_linear_cross_entropy_never_holds_all_the_logits(reduction):
     x, matrix = torch.randn(2048, 4, requires_grad=True), torch.randn(3000, 4, requires_grad=True)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profile:
-        pt.linear_cross_entropy(
+    names = {
+        "x": x,
+        "loss": lambda: pt.linear_cross_entropy(
             x, matrix, torch.zeros(2048, dtype=torch.int64), reduction=reduction, chunk_size=64
-        ).sum().backward()
-    events = sorted(
-        (e for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"), key=lambda e: e.start_ns()
-    )
-    assert 64 * 3000 * 4 <= torch.tensor([event.nbytes() for event in events]).cumsum(0).max() < 5 * 64 * 3000 * 4
+        ),
+    }
+    assert 1 <= peak_bytes(Contender("loss().sum().backward()", names)) / (64 * 3000 * 4) < 5
