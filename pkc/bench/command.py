@@ -32,6 +32,7 @@ GPU_SHAPES = [(2**28 // width, width) for width in (4096, 32000, 50256, 50257, 1
 # ONNX Runtime has no such setting.
 HOLD_TO_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
+    "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",  # which would return code compiled for AVX-512
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
