@@ -130,8 +130,9 @@ def test_results_large_enough_to_bypass_the_cache(backend, type, shape):
         assert op(x, out=out, backend=backend).tobytes() == op(x).tobytes()
 
 
-def test_more_than_2_to_the_31_elements():
-    count, tail = 2**31 + 1000, 5000
+def test_more_than_2_to_the_31_elements(threads):
+    threads(4)  # so that the last task starts more than 2**32 bytes in
+    count, tail = 2**31 + 2**27, 5000
     x = np.zeros(count, np.float16)  # its pages stay shared and zero until they are written
     x[-1] = 30
     assert pkc.cross_entropy(x, count - 1) == pytest.approx(np.log1p((count - 1) * np.exp(-30.0)), rel=1e-6)

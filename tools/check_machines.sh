@@ -50,7 +50,6 @@ aarch64() {
     --python-version "${version#python}" numpy
   CXX=aarch64-linux-gnu-g++ CXXFLAGS="-I$root/usr/include/$version -idirafter $root/usr/include" \
     build aarch64 -Ccmake.define.CMAKE_SYSTEM_NAME=Linux -Ccmake.define.CMAKE_SYSTEM_PROCESSOR=aarch64
-  mv aarch64/pkc/_kernels.*.so aarch64/pkc/_kernels.so  # it is named for the Python that built it
   PYTHONPATH=aarch64 qemu-aarch64 -L "$root" "$root/usr/bin/python3" -m pkc verify
 }
 
