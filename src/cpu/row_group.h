@@ -36,7 +36,7 @@ struct RowGroup {
   }
 
   __attribute__((noinline)) void record(const Op& __restrict op, const Call& __restrict call,
-                                        const RowRun& __restrict rows) const __restrict {
+                                        const RowRun& __restrict rows) const {
     if constexpr (Op::kRecordsValue)
       if (!any_skipped && call.operand[kSecondOut].type == kTypeOf<V> && rows.stride(kSecondOut) == sizeof(C))
         return Memory<V>::template store<kTypeOf<V>>(rows[first](kSecondOut), finished.value, count);
@@ -45,7 +45,7 @@ struct RowGroup {
   }
 
   __attribute__((noinline)) void amend(const Op& __restrict op, const Call& __restrict call,
-                                       const RowRun& __restrict rows) const __restrict {
+                                       const RowRun& __restrict rows) const {
     each_row(op, call, rows, call.operand[kOut].type, [&](int i, RowRun::Row row) PKC_LAMBDA {
       if (heads[i].skip)
         write_zeros(call, row);
@@ -56,7 +56,7 @@ struct RowGroup {
 
  private:
   __attribute__((noinline)) void read_heads(const Op& __restrict op, const Call& __restrict call,
-                                            const RowRun& __restrict rows) __restrict {
+                                            const RowRun& __restrict rows) {
     bool skipped = false;
     each_row(op, call, rows, call.operand[kData].type, [&](int i, RowRun::Row row) PKC_LAMBDA {
       const Head<C> head = op.head(call, row);
