@@ -4,7 +4,7 @@
 #     tools/check_machines.sh [old-processors] [clang] [aarch64] [sanitizers]
 #
 # Run it on x86-64 Debian, as root for aarch64, where `python` has pkc and its test extra. It needs the packages
-# qemu-user, clang, g++-aarch64-linux-gnu and mmdebstrap.
+# qemu-user, clang, libclang-rt-dev, g++-aarch64-linux-gnu and mmdebstrap.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 checkout=$PWD
@@ -54,9 +54,10 @@ aarch64() {
 }
 
 sanitizers() {
-  PKC_SANITIZE=address,undefined CXX=g++ build sanitizers
+  # GCC takes many times as long to build this.
+  PKC_SANITIZE=address,undefined CXX=clang++ build sanitizers -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1
   PYTHONPATH=$work/sanitizers ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
-    LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+    LD_PRELOAD="$(clang++ -print-file-name=libclang_rt.asan-x86_64.so) $(clang++ -print-file-name=libstdc++.so)" \
     "$python" -m pytest --quiet --capture=sys -k "not million and not 2_to_the_31" \
     "$checkout"/tests/test_{contracts,values,layouts,shards,memory,bad_input}.py
 }
