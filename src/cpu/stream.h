@@ -129,7 +129,7 @@ struct Piece {
 
   template <int Count, class W, class Live>
   PKC_INLINE Inputs<W> load(Live live) {
-    Inputs<W> inputs;
+    Inputs<W> inputs{};
     inputs.x = in[0].template load<W, false>(live);
     if constexpr (Count > 1) inputs.second = in[1].template load<W, true>(live);
     if constexpr (Count > 2) inputs.third = in[2].template load<W, false>(live);
