@@ -1,10 +1,13 @@
 """Valid arguments for any op, at any shape."""
 
+import collections
+import functools
 import inspect
 
 import numpy as np
 
 import pkc
+from pkc import contracts
 from pkc.contracts.formats import canonical_bits, decode, type_of
 from pkc.testing import BFloat16Bits
 
@@ -13,23 +16,53 @@ def parameters(op):
     return inspect.signature(getattr(pkc, op)).parameters
 
 
-def arguments_for(op, shape, format, random, options=True):
+@functools.cache
+def _examples(op):
+    """By parameter: each value that the op's contract gives it, beside the shape of that case's data."""
+    found = collections.defaultdict(list)
+    for case in contracts.cases(op, "float32"):
+        for name, value in case.arguments.items():
+            found[name].append((value, case.arguments[data_name(case.arguments)].shape))
+    return found
+
+
+def _as_in_contract(op, name, shapes, floats, random):
+    """For a parameter with no rule below. An array is shaped like the data, its rows or its columns, as it is there."""
+    examples = _examples(op)[name]
+    assert examples, f"the contract of {op} never passes {name}, so no test can draw it"
+    value, _ = examples[random.integers(len(examples))]
+    if not isinstance(value, np.ndarray):
+        return value
+    for part, shape in zip((slice(None), slice(-1), slice(-1, None)), shapes, strict=True):
+        if all(np.shape(example) == data[part] for example, data in examples):
+            return floats(shape)
+    raise AssertionError(f"{name} of {op} needs a rule in arguments_for")
+
+
+def arguments_for(op, shape, format, random, options=True, axis=None):
     """With `options`, each keyword is used some of the time."""
     names = parameters(op)
-    axis = int(random.integers(len(shape))) if "axis" in names and options and random.random() < 0.5 else len(shape) - 1
+    if axis is None:
+        moves = "axis" in names and options and random.random() < 0.5
+        axis = int(random.integers(len(shape))) if moves else len(shape) - 1
     width, rows = shape[axis], shape[:axis] + shape[axis + 1 :]
 
     def floats(shape, scale=3):
         return format.encode(np.asarray(random.standard_normal(shape) * scale))
 
     def labels(shape):
-        return np.where(random.random(shape) < 0.15, -100, random.integers(width, size=shape))
+        return np.where(random.random(shape) < 0.15, ignored, random.integers(width, size=shape))
 
     def sometimes():
         return options and random.random() < 0.35
 
-    picks = (*rows, 3) if sometimes() else rows
-    required = {
+    def one_of(*values):
+        return values[random.integers(len(values)) if options else 0]
+
+    picks = (*rows, one_of(3, 1, 2, 9)) if sometimes() else rows
+    ignored = one_of(0, -1) if "ignore_index" in names and sometimes() else -100
+    rules = {
+        "axis": lambda: axis,
         "bias": lambda: floats(shape[-1:]),
         "mask": lambda: random.random(shape) < 0.7 if random.random() < 0.5 else floats(shape),
         "targets": lambda: floats(shape, 0.1) if sometimes() else labels(rows),
@@ -37,33 +70,38 @@ def arguments_for(op, shape, format, random, options=True):
         "dlogprobs": lambda: floats(picks),
         "dloss": lambda: floats(rows),
         "dy": lambda: floats(rows if op == "logsumexp_backward" else shape),
-        "p": lambda: 0.3,
-        "seed": lambda: 2**63 + 11,
-        "cap": lambda: 5.0,
-    }
-    optional = {
-        "offset": lambda: 2**32 - 5,
-        "row_stride": lambda: width + 3,
-        "return_mask": lambda: True,
-        "reduction": lambda: str(random.choice(["none", "sum"])),
-        "weight": lambda: floats((width,)),
-        "label_smoothing": lambda: 0.1,
-        "z_loss": lambda: 0.01,
-        "softcap": lambda: 5.0,
-        "denominator": lambda: np.array(7),
-        "temperature": lambda: 0.7,
-        "return_entropy": lambda: True,
-        "dentropy": lambda: floats(rows),
+        "p": lambda: one_of(0.3, 0.0, 0.9),
+        "seed": lambda: one_of(2**63 + 11, 5),
+        "offset": lambda: one_of(2**32 - 5, 2**64 - 9),
+        "row_stride": lambda: width + one_of(3, 0),
+        "reduction": lambda: one_of("none", "sum"),
+        "ignore_index": lambda: ignored,
+        "weight": lambda: floats((width,), 3 if format.name == "float16" else one_of(3, 3, 3, 1e30, 1e-30)),
+        "denominator": lambda: one_of(np.array(7), 0.5, 1e30),
+        "temperature": lambda: one_of(0.7, 0.01),
         "keepdims": lambda: True,
-        "dtype": lambda: format.computing.name,
+        "dtype": lambda: one_of(*contracts.FORMATS),
     }
-    given = {name: required.get(name, lambda: floats(shape))() for name, p in names.items() if p.default is p.empty}
-    given |= {name: optional[name]() for name in names if name in optional and sometimes()}
-    return given | ({"axis": axis} if "axis" in names else {})
+
+    def draw(name):
+        if name in rules:
+            return rules[name]()
+        return _as_in_contract(op, name, (shape, rows, (width,)), floats, random)
+
+    always = {"axis"} | ({"ignore_index"} if ignored != -100 else set())
+    given = {
+        name: draw(name)
+        for name, parameter in names.items()
+        if name not in ("out", "backend") and (parameter.default is parameter.empty or name in always or sometimes())
+    }
+    # Without ml_dtypes, a bfloat16 result needs bfloat16 data.
+    if given.get("dtype") == "bfloat16" and format.name != "bfloat16":
+        del given["dtype"]
+    return given
 
 
 def data_name(arguments):
-    return next(name for name in ("x", "logits", "gate", "dy") if name in arguments)
+    return next((name for name in ("x", "logits", "gate", "dy") if name in arguments), next(iter(arguments)))
 
 
 def is_array(value):
@@ -89,4 +127,12 @@ def fingerprint(results):
 
 def plain_results(op, arguments):
     """What every backend and layout must give. The contracts tie it to the exact values."""
-    return as_list(getattr(pkc, op)(**each_array(arguments, np.copy), backend="scalar"))
+    dense = each_array(arguments, lambda array: array.astype(array.dtype.newbyteorder("="), order="C"))
+    return as_list(getattr(pkc, op)(**dense, backend="scalar"))
+
+
+def call(op, arguments, run):
+    """Runs an op in a runner's place. An array that is passed twice stays one array there."""
+    sent = {id(value): run.send(value) for value in arguments.values() if is_array(value)}
+    placed = {name: sent.get(id(value), value) for name, value in arguments.items()}
+    return [run.fetch(result) for result in as_list(getattr(pkc, op)(**placed, backend=run.backend))]

@@ -1,81 +1,12 @@
-"""Seeded property tests: no shape, layout, alignment, output or thread count changes a bit."""
+"""Layouts that are too large or too rare for test_differential.py to draw often. None changes a bit."""
 
 import numpy as np
 import pytest
-from calls import (
-    arguments_for,
-    as_list,
-    changed,
-    data_name,
-    each_array,
-    fingerprint,
-    is_array,
-    parameters,
-    plain_results,
-)
-from devices import HOST_CUDA
+from calls import arguments_for, call, each_array, fingerprint, parameters, plain_results
+from random_calls import aligned_bytes
 
-import pkc
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import FORMATS
 from pkc.contracts.formats import same_bits
-
-# On both sides of each width at which some loop changes its method.
-WIDTHS = [1, 2, 3, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 129, 257, 513, 1025, 2049, 4097, 8200]
-
-
-def random_shape(random):
-    width = int(random.choice(WIDTHS))
-    rows = [int(random.choice([1, 2, 3, 5, 17, 70])) for _ in range(random.integers(4))]
-    while np.prod(rows) * width > (9000 if HOST_CUDA else 60000):
-        rows.remove(max(rows))
-    return (*rows, width)
-
-
-def relaid(array, random, unusual):
-    """The same values in another memory order, with gaps, backwards, at another alignment or in another byte order."""
-    order = random.permutation(array.ndim) if random.random() < 0.4 else np.arange(array.ndim)
-    steps = [int(random.choice([1, 1, 1, 1, 2, -1])) for _ in order]
-    padded = [
-        array.shape[axis] * abs(step) + int(random.choice([0, 0, 3])) for axis, step in zip(order, steps, strict=True)
-    ]
-    dtype = (
-        array.dtype.newbyteorder() if unusual and array.dtype != np.uint16 and random.random() < 0.1 else array.dtype
-    )
-    offset = int(random.integers(16)) * array.itemsize + int(random.random() < 0.1)
-    memory = np.full(offset + int(np.prod(padded)) * array.itemsize, 0xFF, np.uint8)
-    view = memory[offset:].view(dtype).reshape(padded)[(*(slice(None, None, step) for step in steps), ...)]
-    view = view[(*(slice(array.shape[axis]) for axis in order), ...)].transpose(np.argsort(order))
-    view[...] = array
-    return view
-
-
-def call(op, arguments, run):
-    sent = {name: run.send(value) if is_array(value) else value for name, value in arguments.items()}
-    if arguments.get("out") is arguments[data_name(arguments)]:
-        sent["out"] = sent[data_name(arguments)]
-    return [run.fetch(result) for result in as_list(getattr(pkc, op)(**sent, backend=run.backend))]
-
-
-@pytest.mark.parametrize("op", CONTRACTS)
-def test_any_shape_layout_and_output(run, op):
-    random = np.random.default_rng([len(op), *op.encode()])
-    on_host = isinstance(run.prepare(np.zeros(1)), np.ndarray)
-    for trial in range(24 if HOST_CUDA else 120):
-        format, shape = list(FORMATS.values())[trial % 4], random_shape(random)
-        clean = arguments_for(op, shape, format, random)
-        arguments = each_array(
-            clean, lambda array: relaid(array, random, on_host) if random.random() < 0.7 else array.copy()
-        )
-        data = arguments[data_name(arguments)]
-        if "out" in parameters(op) and "dtype" not in arguments:
-            arguments["out"] = [None, data, changed(data, lambda array: relaid(np.zeros_like(array), random, False))][
-                trial // 4 % 3
-            ]
-        assert fingerprint(call(op, arguments, run)) == fingerprint(plain_results(op, clean)), (
-            format.name,
-            shape,
-            trial,
-        )
 
 
 # Each shape is there for a regime: a GPU's clusters of 2 and 16, rows too wide for any shared memory, rows that fill
@@ -151,3 +82,18 @@ def test_broadcast_data(run, op, repeated):
     x = np.lib.stride_tricks.as_strided(base, (5, 19, 37), np.broadcast_to(base, (5, 19, 37)).strides)
     arguments = {next(iter(parameters(op))): x}
     assert fingerprint(call(op, arguments, run)) == fingerprint(plain_results(op, arguments))
+
+
+@pytest.mark.parametrize("offset", range(0, 64, 4))
+@pytest.mark.parametrize("rows", [4, 8, 16])
+def test_one_vector_of_rows_side_by_side_at_any_alignment(run, rows, offset):
+    random = np.random.default_rng(0)
+    memory = aligned_bytes(offset + 2 * 100 * rows * 4)[offset:].view(np.float32)
+    memory[:] = random.standard_normal(memory.size)
+    x = memory.reshape(2, 100, rows)
+    (p,) = call("softmax", {"x": x[0], "axis": 0, "dtype": "float64"}, run)
+    np.testing.assert_allclose(p.sum(axis=0), 1, rtol=1e-14)
+    arguments = {"logits": x, "targets": random.integers(100, size=(2, rows)), "axis": 1}
+    arguments |= {"weight": random.random(100, np.float32), "label_smoothing": 0.1}
+    expected = fingerprint(plain_results("cross_entropy_with_grad", arguments))
+    assert fingerprint(call("cross_entropy_with_grad", arguments, run)) == expected

@@ -15,7 +15,7 @@ void map_piece(const void* erased_op, const Piece<V>& given, Draw draw) {
   const Op op = *static_cast<const Op*>(erased_op);
   Piece<V> piece = given;
   typename Memory<V>::Counters counters(draw.counter, draw.step);
-  const int head = head_for(piece.out[0], piece.count);
+  const int head = piece.head_for(piece.out[0]);
   const bool past_cache = piece.past_cache && head >= 0;
   sweep<V>(piece.count, head, [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
@@ -104,6 +104,7 @@ class Mapper {
     const auto at = [&](int slot) { return row(slot) + column * call_.operand[slot].step; };
     Piece<V> piece;
     piece.count = Port<V>::elements(window), piece.past_cache = past_cache_ && out_[0].fits(window);
+    piece.across = false;
     for (int i = 0; i < kernel_.inputs; ++i) piece.in[i] = in_[i].read(at(kData + i), window, kPrefetchBytes);
     for (int i = 0; i < kernel_.outputs; ++i) piece.out[i] = out_[i].begin_write(at(kOut + i), window);
     kernel_.run(kernel_.op, piece, draw_);
@@ -131,7 +132,7 @@ PKC_INLINE bool run_directly(const Call& call, const MapKernel<V>& kernel) {
   for (int i = 0; i < kernel.inputs; ++i)
     if (!open(piece.in[i], call.operand[kData + i])) return false;
   if (!open(piece.out[0], call.operand[kOut])) return false;
-  piece.out[1] = {}, piece.count = call.width, piece.past_cache = false;
+  piece.out[1] = {}, piece.count = call.width, piece.past_cache = piece.across = false;
   kernel.run(kernel.op, piece, kernel.random ? Draw{seed_of(call), row_counter(call, 0), counter_step(call)} : Draw{});
   return true;
 }

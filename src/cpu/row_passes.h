@@ -34,7 +34,7 @@ __attribute__((noinline)) void leaders_pass(const Reduction& op, const Piece<V>&
   TopTwo<V> top{leaders.first, leaders.second};
   V peak = leaders.peak;
   Mask<V> nan = either_nan(top.first, top.first);
-  sweep<V>(piece.count, head_for(piece.in[0], piece.count), [&](auto w, auto live) PKC_LAMBDA {
+  sweep<V>(piece.count, piece.head_for(piece.in[0]), [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
     if constexpr (kVectors<W> > 1)
       if (piece.in[0].ahead) piece.template prefetch<kInputs, W, 3>();
@@ -61,7 +61,7 @@ __attribute__((noinline)) void peaks_pass(const Reduction& shared_op, const Piec
   const Anchors<V> anchors(leaders, {});
   Piece<V> piece = given;
   V highest = result.above, lowest = -result.below;
-  sweep<V>(piece.count, head_for(piece.in[0], piece.count), [&](auto w, auto live) PKC_LAMBDA {
+  sweep<V>(piece.count, piece.head_for(piece.in[0]), [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
     const W term = where_live<V>(op.sized_term(anchors, piece.template load<Reduction::kInputs, W>(live)), live, 0);
     highest = at_least(highest, fold(term, [](V a, V b) PKC_LAMBDA { return at_least(a, b); }));
@@ -90,7 +90,7 @@ __attribute__((noinline)) void sums_pass(const Reduction& op, const Piece<V>& gi
   PKC_UNROLL
   for (int k = 0; k < kSums; ++k) middle[k] = sums[k].middle, low[k] = sums[k].low;
   int taken = 0;
-  sweep<V>(piece.count, head_for(piece.in[0], piece.count), [&](auto w, auto live) PKC_LAMBDA {
+  sweep<V>(piece.count, piece.head_for(piece.in[0]), [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
     // This pass is bound by arithmetic, so the next rows' trip from memory hides behind it.
     piece.template prefetch<Reduction::kInputs, W, 2>();
@@ -113,7 +113,7 @@ __attribute__((noinline)) void map_pass(const Op& shared_op, const Piece<V>& giv
   const Op op = shared_op;
   const Finish<V> row = shared_row;
   Piece<V> piece = given;
-  const int head = head_for(piece.out[0], piece.count);
+  const int head = piece.head_for(piece.out[0]);
   const bool past_cache = piece.past_cache && head >= 0;
   sweep<V>(piece.count, head, [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);

@@ -41,6 +41,7 @@ class RowPorts {
   PKC_INLINE Piece<V> read(RowRun::Row row, int64_t column, Window window, Ahead ahead = {}) {
     Piece<V> piece;
     piece.count = Port<V>::elements(window);
+    piece.across = window.across;
     PKC_UNROLL
     for (int i = 0; i < Count; ++i) piece.in[i] = in_[i].read(at(row, kData + i, column), window, ahead(kData + i));
     return piece;

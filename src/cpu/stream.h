@@ -105,12 +105,6 @@ PKC_INLINE void sweep(int64_t count, int head, Body step) {
   }
 }
 
-// A short run does not repay an extra step.
-template <class V>
-PKC_INLINE int head_for(const Stream<V>& stream, int64_t count) {
-  return count >= 32 * kLanes<V> ? stream.misalignment() : -1;
-}
-
 template <class V, class W>
 PKC_INLINE W where_live(W value, Full, Scalar<V>) {
   return value;
@@ -126,6 +120,13 @@ struct Piece {
   Stream<V> in[3], out[2];
   int64_t count;
   bool past_cache;
+  bool across;  // each lane is a row of its own
+
+  // The elements to take first so that the rest of `stream` is aligned, or -1. A short run does not repay that step,
+  // and rows that lie across the lanes must stay in their lanes.
+  PKC_INLINE int head_for(const Stream<V>& stream) const {
+    return !across && count >= 32 * kLanes<V> ? stream.misalignment() : -1;
+  }
 
   template <int Count, class W, class Live>
   PKC_INLINE Inputs<W> load(Live live) {
