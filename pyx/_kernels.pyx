@@ -4,6 +4,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_AsDouble
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyNumber_Index
@@ -14,11 +15,13 @@ from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp, memcpy
+from libcpp cimport bool as cbool
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlerror, dlopen, dlsym
 
 import math
 import os
 import sys
+import threading
 
 import numpy as np
 
@@ -26,10 +29,13 @@ cnp.import_array()
 
 include "native.pxi"
 include "arguments.pxi"
+include "missing_arguments.pxi"
 include "backends.pxi"
+include "interrupts.pxi"
 
 include "view.pxi"
 include "numpy_arrays.pxi"
+include "masked_arrays.pxi"
 include "dlpack.pxi"
 include "torch_tensors.pxi"
 include "frameworks.pxi"
@@ -44,5 +50,7 @@ include "softmax.pxi"
 include "cross_entropy.pxi"
 include "token_logprobs.pxi"
 include "shards.pxi"
+
+name_missing_arguments(sigmoid)
 
 __version__ = PKC_VERSION.decode()

@@ -1,13 +1,13 @@
 # Sigmoid, SiLU and their relatives.
 
 cdef object unary(Op op, x, out, backend):
-    cdef Job job = begin(x, "x", backend)
+    cdef Job job = begin_map(x, "x", backend)
     job.output(out)
     return job.map(op)
 
 
 cdef object binary(Op op, data, str data_name, other, str other_name, out, backend):
-    cdef Job job = begin(data, data_name, backend)
+    cdef Job job = begin_map(data, data_name, backend)
     cdef View second = job.elementwise_input(other, other_name)
     job.output(out)
     return job.map(op, second)
@@ -65,7 +65,7 @@ def silu_mul_backward(dy, gate, up, *, out=None, backend="auto"):
     >>> pkc.silu_mul_backward([1.0], [0.0], [4.0])
     (array([2.]), array([0.]))
     """
-    cdef Job job = begin(gate, "gate", backend)
+    cdef Job job = begin_map(gate, "gate", backend)
     cdef View second = job.elementwise_input(up, "up"), third = job.elementwise_input(dy, "dy")
     job.output(out)
     cdef View dup = job.new_like_data(job.result_type)
@@ -78,7 +78,7 @@ def softcap(x, cap, *, out=None, backend="auto"):
     >>> pkc.softcap([-np.inf, 0, 1e6], 30)
     array([-inf,   0.,  30.])
     """
-    cdef Job job = begin(x, "x", backend)
+    cdef Job job = begin_map(x, "x", backend)
     job.options.softcap = positive(cap, "cap", job.in_double)
     job.output(out)
     return job.map(Op.Softcap)

@@ -7,6 +7,8 @@ cdef str kind_of(value):
 cdef double real(value, str name) except? -1:
     if type(value) is float:
         return PyFloat_AS_DOUBLE(value)
+    if type(value) is not int and is_torch(value):
+        refuse_gradient(value, name)
     try:
         if isinstance(value, np.complexfloating):
             raise TypeError
@@ -50,8 +52,15 @@ cdef bint flag(value, str name) except -1:
 
 cdef double positive(value, str name, bint in_double) except -1:
     cdef double number = real(value, name)
-    if not is_positive_and_finite(number, in_double):
+    if not (stays_positive(number, in_double) and stays_finite(number, in_double)):
         raise ValueError(f"{name} must be positive and finite in {'float64' if in_double else 'float32'}, got {number}")
+    return number
+
+
+cdef double finite(value, str name, bint in_double) except? -1:
+    cdef double number = real(value, name)
+    if not stays_finite(number, in_double):
+        raise ValueError(f"{name} must be finite in {'float64' if in_double else 'float32'}, got {number}")
     return number
 
 

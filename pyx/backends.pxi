@@ -91,6 +91,11 @@ def _describe():
     }
 
 
+def _cores_in_quota(root):
+    """The cgroups' quota as the files under this folder give it, or 0 for none."""
+    return cores_in_quota(os.fsencode(root))
+
+
 def get_num_threads():
     """The most threads that a CPU call uses.
 

@@ -12,7 +12,7 @@ cdef View bias_for(Job job, bias):
 
 
 cdef object with_bias(Op op, x, bias, out, backend):
-    cdef Job job = begin(x, "x", backend)
+    cdef Job job = begin_map(x, "x", backend)
     cdef View second = bias_for(job, bias)
     job.output(out)
     return job.map(op, second)
@@ -35,7 +35,7 @@ def bias_add_inplace(x, bias, *, backend="auto"):
     >>> pkc.bias_add_inplace(x, [10, 20]) is x
     True
     """
-    cdef Job job = begin(x, "x", backend)
+    cdef Job job = begin_map(x, "x", backend)
     cdef View second = bias_for(job, bias)
     job.output(x, "x")
     return job.map(Op.BiasAdd, second)

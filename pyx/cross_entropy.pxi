@@ -32,11 +32,10 @@ cdef class LossJob(RowJob):
     cdef int set_options(self, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator) except -1:
         self.reduction, self.denominator = choice(reduction, "reduction", REDUCTIONS), denominator
         self.options.ignore_index = integer(ignore_index, "ignore_index")
-        self.options.smoothing, self.options.z_loss = real(label_smoothing, "label_smoothing"), real(z_loss, "z_loss")
+        self.options.smoothing = real(label_smoothing, "label_smoothing")
         if not 0 <= self.options.smoothing <= 1:
             raise ValueError(f"label_smoothing must be in [0, 1], got {self.options.smoothing}")
-        if not isfinite(self.options.z_loss):
-            raise ValueError(f"z_loss must be finite, got {self.options.z_loss}")
+        self.options.z_loss = finite(z_loss, "z_loss", self.in_double)
         if softcap is not None:
             self.options.softcap = positive(softcap, "softcap", self.in_double)
         if weight is not None:
@@ -51,31 +50,45 @@ cdef class LossJob(RowJob):
         cdef Plan plan
         plan.start(terms.array, 0)
         plan.bind(kData, terms.array, False)
-        plan.bind_rows(kSecondOut, result.array, True)
+        plan.bind_totals(kSecondOut, result.array)
         return self.launch(&plan, op, Layout.InOrder)
+
+    cdef int set_denominator(self, denominator) except -1:
+        cdef Number given = Number(NULL, Type.Absent, 1)
+        self.divisor = self.number(denominator, "denominator", &given)
+        if not isfinite(given.value):
+            raise ValueError(f"denominator must be finite, got {given.value}")
+        if self.reduction == MEAN:
+            self.options.divisor = given
+        return 0
+
+    cdef int sum_weights(self) except -1:
+        cdef int64_t fields = 2
+        self.divisor = self.scratch(Type.Float64, 1, &fields)
+        self.total(Op.WeightTotal, self.labels, self.divisor)
+        cdef const double* sums = <double*>self.divisor.array.data
+        if self.data.device == HOST:
+            self.options.divisor = Number(NULL, Type.Float64, sums[0])
+            self.options.shrunk_divisor = Number(NULL, Type.Float64, sums[1])
+        else:
+            self.options.divisor = Number(<const char*>sums, Type.Float64, 0)
+            self.options.shrunk_divisor = Number(<const char*>(sums + 1), Type.Float64, 0)
+        return 0
 
     cdef int find_divisor(self) except -1:
         """Also checks the labels, where they are on the host."""
-        cdef Number given = Number(NULL, Type.Absent, 1)
         cdef bint on_host = self.data.device == HOST
         cdef int64_t counted = self.count_labels() if self.labels is not None and on_host else 0
         if self.denominator is not None:
-            self.divisor = self.number(self.denominator, "denominator", &given)
-        if self.reduction != MEAN:
-            return 0
-        if self.denominator is not None:
-            self.options.divisor = given
+            self.set_denominator(self.denominator)
+        elif self.reduction != MEAN:
+            pass
         elif self.labels is None:
             self.options.divisor.value = math.prod(self.rows())
         elif on_host and self.weights is None:
             self.options.divisor.value = counted
         else:
-            self.divisor = self.scratch(Type.Float64, 0, NULL)
-            self.total(Op.WeightTotal, self.labels, self.divisor)
-            if on_host:
-                self.options.divisor.value = (<double*>self.divisor.array.data)[0]
-            else:
-                self.options.divisor = Number(self.divisor.array.data, Type.Float64, 0)
+            self.sum_weights()
         return 0
 
     cdef object loss(self):
@@ -156,3 +169,30 @@ def cross_entropy_with_grad(
     )
     job.output(out)
     return job.loss(), job.result(job.out)
+
+
+# ---- For a caller that has its logits a chunk of rows at a time. Their terms add up to the bits of one whole call.
+
+def _loss_terms(
+    logits, targets, out, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator,
+):
+    """Each row's term of the loss, and in `out`, if given, the gradient. A mean needs its `denominator`."""
+    cdef LossJob job = begin_loss(
+        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, "auto"
+    )
+    if out is not None:
+        job.output(out)
+    job.values = job.new_rows(job.statistic_type())
+    job.find_divisor()
+    job.run()
+    return job.result(job.values)
+
+
+def _loss_total(terms, denominator):
+    """The loss, from the terms of all its rows."""
+    cdef LossJob job = LossJob.__new__(LossJob)
+    job.open(terms, "terms", "auto")
+    job.set_denominator(denominator)
+    cdef View result = job.new(job.statistic_type(), 0, NULL)
+    job.total(Op.LossTotal, job.data, result)
+    return job.statistic(result)

@@ -16,7 +16,7 @@ cdef View set_stream(Job job, p, seed, offset, row_stride):
     if isinstance(seed, int) or isinstance(seed, np.generic) or not hasattr(seed, "__dlpack__"):
         job.options.seed = unsigned_integer(seed, "seed")
         return None
-    cdef View view = job.apart(job.input(seed, "seed"))
+    cdef View view = job.apart(job.beside_data(view_of(seed, "seed", job), "seed"))
     if view.array.type not in (Type.Int64, Type.UInt64):
         raise TypeError(f"seed must be an integer or an array of 64-bit integers, got {name_of(view.array.type)}")
     if view.array.size() != 1:
@@ -34,7 +34,7 @@ def dropout_train(x, mask, p, *, out=None, backend="auto"):
     >>> pkc.dropout_train(np.float32([1, 2, np.inf]), [True, True, False], 0.5)
     array([2., 4., 0.], dtype=float32)
     """
-    cdef Job job = begin(x, "x", backend)
+    cdef Job job = begin_map(x, "x", backend)
     cdef View second = job.elementwise_input(mask, "mask")
     set_probability(job, p)
     job.output(out)
@@ -47,14 +47,14 @@ def dropout_eval(x, *, out=None, backend="auto"):
     >>> pkc.dropout_eval(np.float32([1, -0.0]))
     array([ 1., -0.], dtype=float32)
     """
-    cdef Job job = begin(x, "x", backend)
+    cdef Job job = begin_map(x, "x", backend)
     job.output(out)
     # Integer data must become float64, which dropping nothing does.
     return job.map(Op.Copy if job.result_type == job.data.array.type else Op.Dropout)
 
 
 cdef object seeded(data, str name, p, seed, offset, row_stride, bint return_mask, out, backend):
-    cdef Job job = begin(data, name, backend)
+    cdef Job job = begin_map(data, name, backend)
     job.output(out)
     _seed_array = set_stream(job, p, seed, offset, row_stride)
     if not return_mask:
@@ -93,7 +93,7 @@ def bias_dropout_add(x, bias, residual, p, seed, *, offset=0, row_stride=None, o
     >>> pkc.bias_dropout_add([[1, 2]], [10, 20], [[100, 200]], 0.0, seed=7)
     array([[111., 222.]])
     """
-    cdef Job job = begin(x, "x", backend)
+    cdef Job job = begin_map(x, "x", backend)
     cdef View second = bias_for(job, bias), third = job.elementwise_input(residual, "residual")
     job.output(out)
     _seed_array = set_stream(job, p, seed, offset, row_stride)

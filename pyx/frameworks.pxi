@@ -2,8 +2,9 @@
 
 cdef View view_of(source, str name, Job job):
     if cnp.PyArray_Check(source):
+        refuse_masked(source, name)
         if not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>source):
-            source = source.astype(source.dtype.newbyteorder())
+            source = in_native_order(np.asarray(source))
         return view_of_numpy(<cnp.ndarray>source, name)
     if is_torch(source):
         return view_of_torch(source, name, job)
@@ -11,8 +12,10 @@ cdef View view_of(source, str name, Job job):
         return view_of_raw_bfloat16(source)
     if hasattr(source, "__dlpack__") and not isinstance(source, np.generic):
         return view_of_producer(source, name, job)
+    if source is None:
+        raise unsupported_type(name, None)
     try:
-        array = np.asarray(source)
+        array = np.asanyarray(source)
     except MemoryError:
         raise
     except Exception as error:
@@ -87,17 +90,20 @@ cdef View new_for_importer(Job job, Type element, int ndim, const int64_t* shape
 cdef object hand_over(Job job, View view):
     """The Python object of a result that has been written."""
     cdef Exported exported
-    if view.kind == TORCH and not view.fresh:
-        torch_increment_version(view.source)
+    mark_written(view)
     if view.kind != OTHER or not view.fresh:
         return view.source
     namespace = importer_of(job.origin.source)
     if view.device == HOST and view.array.type != Type.BFloat16:
         offset = view.array.data - cnp.PyArray_BYTES(<cnp.ndarray>view.source)
-        return namespace.from_dlpack(np.ndarray(view.shape(), numpy_dtype(view.array.type), view.source, offset))
-    exported = Exported.__new__(Exported)
-    exported.view, exported.written = view, None if view.device == HOST else event_after(job, None)
-    return namespace.from_dlpack(exported)
+        result = namespace.from_dlpack(np.ndarray(view.shape(), numpy_dtype(view.array.type), view.source, offset))
+    else:
+        exported = Exported.__new__(Exported)
+        exported.view, exported.written = view, None if view.device == HOST else event_after(job, None)
+        result = namespace.from_dlpack(exported)
+    # DLPack knows one host, where a framework may have several devices on it.
+    device = getattr(job.origin.source, "device", None)
+    return result if device is None or result.device == device else result.to_device(device)
 
 
 @cython.final

@@ -1,9 +1,5 @@
 # One call of a public function: its backend, its data, and the steps that every op shares.
 
-cdef enum:
-    ELEMENTS_THAT_KEEP_THE_GIL = 1 << 14
-
-
 @cython.no_gc
 @cython.freelist(8)
 cdef class Job:
@@ -13,17 +9,20 @@ cdef class Job:
     cdef str data_name
     cdef int backend, axis
     cdef void* stream
-    cdef bint in_double, random
+    cdef bint in_double, random, keeps_masks
     cdef uint64_t row_stride
     cdef Type result_type
     cdef Options options
     cdef list held  # on a GPU, the arrays that their frameworks could free too early
+    cdef list masked_inputs
 
     @cython.final
     cdef int open(self, data, str name, backend) except -1:
         self.backend = choice(backend, "backend", BACKEND_NAMES)
-        self.origin = self.data = view_of(data, name, None)
+        self.origin = self.data = view_of(self.unmasked(data), name, None)
         self.data_name = name
+        if self.data.kind != NUMPY:
+            self.keeps_masks = False
         if self.data.device == HOST:
             self.backend = self.backend or widest_cpu_backend
         elif self.backend in (AUTO, CUDA):
@@ -50,6 +49,14 @@ cdef class Job:
     # ---- Inputs
 
     @cython.final
+    cdef inline object unmasked(self, source):
+        """A masked array's values, if the op will give its mask to the results."""
+        if not (self.keeps_masks and is_masked_array(source)):
+            return source
+        self.masked_inputs = [*(self.masked_inputs or ()), source]
+        return source.data
+
+    @cython.final
     cdef View admit(self, View view, bint is_output=False):
         """A GPU cannot reach an element that is not aligned to its size, so such an array is copied."""
         if view.kind == OTHER or view.kind != self.origin.kind:
@@ -67,7 +74,7 @@ cdef class Job:
 
     @cython.final
     cdef View input(self, source, str name):
-        return self.beside_data(view_of(source, name, self), name)
+        return self.beside_data(view_of(self.unmasked(source), name, self), name)
 
     @cython.final
     cdef int require_data_shape(self, View view, str name) except -1:
@@ -151,12 +158,14 @@ cdef class Job:
     @cython.final
     cdef object result(self, View view):
         cdef View destination = view.stands_for
-        if destination is None:
-            return hand_over(self, view)
-        self.copy(view, destination)
-        if destination.device == HOST:
-            np.ndarray.byteswap(destination.source, True)
-        return hand_over(self, destination)
+        if destination is not None:
+            self.copy(view, destination)
+            if destination.device == HOST:
+                np.ndarray.byteswap(destination.source, True)
+            view = destination
+        if view.kind == NUMPY and (self.masked_inputs is not None or not view.fresh):
+            return with_mask(view.source, self.masked_inputs, view.fresh)
+        return hand_over(self, view)
 
     # ---- Launches
 
@@ -174,11 +183,16 @@ cdef class Job:
         if self.backend == CUDA:
             return self.launch_on_gpu(&plan.call)
         cdef Backend backend = <Backend><int>(self.backend - SCALAR)
-        if plan.call.rows * plan.call.width < ELEMENTS_THAT_KEEP_THE_GIL:
-            run_on_cpu(backend, plan.call)
-        else:
-            with nogil:
-                run_on_cpu(backend, plan.call)
+        if elements_of(&plan.call) < ELEMENTS_THAT_KEEP_THE_GIL:
+            run_on_cpu(backend, plan.call, NULL)
+            return 0
+        cdef ShouldStop watch = watch_for(&plan.call)
+        cdef bint finished
+        with nogil:
+            finished = run_on_cpu(backend, plan.call, watch)
+        if not finished:
+            mark_written(self.out)
+            raise_interruption()
         return 0
 
     @cython.final
@@ -251,7 +265,13 @@ cdef class Job:
         return self.result(sums)
 
 
-cdef inline Job begin(data, str name, backend):
+cdef inline Job begin_map(data, str name, backend):
+    """For an op whose results are all elementwise."""
+    return begin(data, name, backend, True)
+
+
+cdef inline Job begin(data, str name, backend, bint keeps_masks=False):
     cdef Job job = Job.__new__(Job)
+    job.keeps_masks = keeps_masks
     job.open(data, name, backend)
     return job

@@ -104,6 +104,7 @@ class Plan {
   // `axis` is the columns of a layout with rows. A 0-d array is one column.
   void start(const Array& data, int axis) {
     ndim_ = std::max(data.ndim, 1), axis_ = axis, bound_ = 0, call.written = 0;
+    totals_ = -1;
     shape_[0] = 1;
     for (int i = 0; i < data.ndim; ++i) shape_[i] = data.shape[i];
     PKC_UNROLL
@@ -134,6 +135,12 @@ class Plan {
     if (several) strides[axis_] = array.strides[ndim_ - 1];
   }
 
+  // A scalar or a short contiguous vector that is written once for all the data.
+  void bind_totals(int slot, const Array& array) {
+    std::fill_n(add(slot, array, true, array.size()), ndim_, 0);
+    totals_ = slot;
+  }
+
   // Dropout's index, as an operand with no data.
   void bind_counter(uint64_t row_stride) {
     int64_t* strides = add(kCounter, Array{}, false, -1);
@@ -160,7 +167,7 @@ class Plan {
       Operand& operand = call.operand[slots_[b]];
       const int64_t* strides = strides_[slots_[b]];
       if (operand.length < 0) operand.length = call.width;
-      operand.step = operand.length == 1 ? size_of(operand.type) : strides[columns];
+      operand.step = operand.length == 1 || slots_[b] == totals_ ? size_of(operand.type) : strides[columns];
       for (int i = 0; i < count; ++i) operand.stride[i] = strides[order[i]];
     }
     return true;
@@ -194,7 +201,7 @@ class Plan {
     return kept;
   }
 
-  int ndim_, axis_, bound_, slots_[kSlotCount];
+  int ndim_, axis_, bound_, totals_, slots_[kSlotCount];
   int64_t shape_[kMaxAxes], strides_[kSlotCount][kMaxAxes];
 };
 

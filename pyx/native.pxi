@@ -17,7 +17,7 @@ cdef extern from "ops/call.h" namespace "pkc" nogil:
 
     enum:
         kData, kSecond, kThird, kOut, kSecondOut, kLabels, kUpstream, kEntropy, kEntropyUpstream
-        kLeaders, kPeaks, kSums, kMaxRank
+        kLeaders, kPeaks, kSums, kSortedPicks, kMaxRank
 
     int size_of(Type)
 
@@ -32,7 +32,7 @@ cdef extern from "ops/call.h" namespace "pkc" nogil:
         double p, smoothing, z_loss, softcap, temperature
         uint64_t seed, offset
         const char* seed_data
-        Number upstream, divisor
+        Number upstream, divisor, shrunk_divisor
         int64_t ignore_index, picks, first_class, classes, weights_step
         const char* weights
         Type weights_type
@@ -48,6 +48,9 @@ cdef extern from "layout.h" namespace "pkc" nogil:
     enum:
         kMaxAxes
 
+    cdef cppclass Span "pkc::Array::Span":
+        int64_t low, high
+
     cdef cppclass Array:
         char* data
         Type type
@@ -55,6 +58,7 @@ cdef extern from "layout.h" namespace "pkc" nogil:
         int64_t* shape
         int64_t* strides
         int64_t size()
+        Span span()
         bint aligned()
         bint may_overlap_itself()
 
@@ -71,6 +75,7 @@ cdef extern from "layout.h" namespace "pkc" nogil:
         void bind(int slot, const Array&, bint written)
         void bind_columns(int slot, const Array&, int64_t first)
         void bind_rows(int slot, const Array&, bint written)
+        void bind_totals(int slot, const Array&)
         void bind_counter(uint64_t row_stride)
         bint finish(Layout)
 
@@ -82,11 +87,14 @@ cdef extern from "cpu/dispatch.h" namespace "pkc::cpu" nogil:
         int64_t counted
         const char* refused
 
+    ctypedef cbool (*ShouldStop)() noexcept nogil
+
     const char* missing_feature(Backend)
-    void run_on_cpu "pkc::cpu::run"(Backend, const Call&) except +
-    LabelCheck check_labels(const Call&)
+    bint run_on_cpu "pkc::cpu::run"(Backend, const Call&, ShouldStop) except +
+    bint check_labels(const Call&, ShouldStop, LabelCheck&)
     double read_number(const char* at, Type)
-    bint is_positive_and_finite(double value, bint in_double)
+    bint stays_finite(double value, bint in_double)
+    bint stays_positive(double value, bint in_double)
     void expect_large_array(char* data, int64_t size)
 
 cdef extern from "cpu/pool.h" namespace "pkc::cpu" nogil:
@@ -94,6 +102,9 @@ cdef extern from "cpu/pool.h" namespace "pkc::cpu" nogil:
         kMostThreads
     int thread_count()
     void set_thread_count(int)
+
+cdef extern from "cpu/cores.h" namespace "pkc::cpu" nogil:
+    long cores_in_quota(const char* root) except +
 
 cdef extern from "cuda/interface.h" nogil:
     struct PkcCudaInfo:

@@ -29,6 +29,7 @@ cdef class BFloat16Bits:
     def __cinit__(self, bits):
         if not isinstance(bits, np.ndarray) or bits.dtype != np.uint16:
             raise TypeError(f"bits must be a NumPy array of uint16, got {getattr(bits, 'dtype', kind_of(bits))}")
+        refuse_masked(bits, "bits")
         self.bits = bits
 
 
@@ -63,6 +64,21 @@ cdef View view_of_numpy(cnp.ndarray array, str name):
     view.array.data = cnp.PyArray_BYTES(array)
     view.writable = cnp.PyArray_ISWRITEABLE(array)
     return view
+
+
+cdef object in_native_order(array):
+    """A copy with its bytes swapped. An element that a broadcast or a sliding window repeats is copied once."""
+    native = array.dtype.newbyteorder()
+    if array.flags.forc or array.size == 0:
+        return array.astype(native)
+    stored = array[tuple([slice(None) if stride else slice(1) for stride in array.strides])]
+    reaches = [(length - 1) * stride for length, stride in zip(stored.shape, stored.strides)]
+    span = sum(map(abs, reaches)) // array.itemsize + 1
+    if span >= stored.size or any([stride % array.itemsize for stride in stored.strides]):
+        return np.broadcast_to(stored.astype(native), array.shape)
+    ascending = stored[tuple([slice(None, None, -1 if reach < 0 else 1) for reach in reaches])]
+    memory = np.lib.stride_tricks.as_strided(ascending, (span,), (array.itemsize,)).astype(native)
+    return np.ndarray(array.shape, native, memory, -sum([min(reach, 0) for reach in reaches]), array.strides)
 
 
 cdef View view_of_raw_bfloat16(BFloat16Bits wrapped):

@@ -8,6 +8,7 @@ cdef class RowJob(Job):
     cdef View labels, upstream, entropy_upstream  # values for each row
     cdef View values, entropy  # results for each row
     cdef View leaders, peaks, sums  # what shards exchange
+    cdef View sorted_picks  # scratch memory for each row
     cdef str labels_name
 
     @cython.final
@@ -46,6 +47,22 @@ cdef class RowJob(Job):
         return view.array.ndim == ndim + more_axes and memcmp(shape, view.array.shape, ndim * sizeof(int64_t)) == 0
 
     @cython.final
+    cdef View without_class_axis(self, View view):
+        """A view of an array whose class axis has length 1, as `keepdims` leaves it."""
+        cdef View rows = reshaped(view, view.array.ndim - 1)
+        cdef int axis
+        for axis in range(rows.array.ndim):
+            rows.array.shape[axis] = view.array.shape[axis + (axis >= self.axis)]
+            rows.array.strides[axis] = view.array.strides[axis + (axis >= self.axis)]
+        return rows
+
+    @cython.final
+    cdef bint keeps_dims(self, View view) except -1:
+        if view.array.ndim != self.data.array.ndim or view.array.ndim == 0 or view.array.shape[self.axis] != 1:
+            return False
+        return self.has_rows(self.without_class_axis(view))
+
+    @cython.final
     cdef View new_rows(self, Type element, int64_t fields=-1, bint is_scratch=False):
         """An array with one value a row, or with a last axis of `fields` values."""
         cdef int64_t shape[kMaxAxes]
@@ -79,7 +96,7 @@ cdef class RowJob(Job):
 
     @cython.final
     cdef int set_upstream(self, source, str name) except -1:
-        """A scalar, or one value a row."""
+        """A scalar, or one value a row, with or without a class axis of length 1."""
         if type(source) is float or type(source) is int:
             self.options.upstream.value = real(source, name)
             return 0
@@ -88,6 +105,8 @@ cdef class RowJob(Job):
             self.options.upstream.value = read_number(view.array.data, view.array.type)
         elif self.has_rows(view):
             self.upstream = self.beside_data(view, name)
+        elif self.keeps_dims(view):
+            self.upstream = self.without_class_axis(self.beside_data(view, name))
         elif view.array.size() == 1:
             self.upstream = reshaped(self.beside_data(view, name), 0)
         else:
@@ -104,7 +123,8 @@ cdef class RowJob(Job):
         plan.start(self.labels.array, 0)
         plan.bind(kData, self.labels.array, False)
         self.describe(&plan, self.op, Layout.InOrder)
-        check = check_labels(plan.call)
+        if not check_labels(plan.call, watch_for(&plan.call), check):
+            raise_interruption()
         if check.refused != NULL:
             stored = check.refused[: size_of(self.labels.array.type)]
             label = int.from_bytes(stored, sys.byteorder, signed=<int>self.labels.array.type < <int>Type.UInt8)
@@ -135,6 +155,7 @@ cdef class RowJob(Job):
         self.entropy_upstream = self.bind_rows(&plan, kEntropyUpstream, self.entropy_upstream, False)
         self.bind_rows(&plan, kSecondOut, self.values, True)
         self.bind_rows(&plan, kEntropy, self.entropy, True)
+        self.bind_rows(&plan, kSortedPicks, self.sorted_picks, True)
         if self.is_shard:
             self.leaders = self.bind_rows(&plan, kLeaders, self.leaders, step == Step.Leaders)
             self.peaks = self.bind_rows(&plan, kPeaks, self.peaks, step == Step.Peaks)

@@ -23,7 +23,9 @@ cdef class Shard:
 cdef Shard new_shard(begin):
     """Each step begins anew, on the stream that is current then. Bad arguments are refused here, before any exchange."""
     cdef RowJob job = begin()
-    if job.labels is not None and job.data.device == HOST:
+    if isinstance(job, LossJob) and job.data.device == HOST:
+        (<LossJob>job).find_divisor()
+    elif job.data.device == HOST:
         job.count_labels()
     cdef Shard shard = Shard.__new__(Shard)
     shard.begin, shard.needs_peaks = begin, job.op == Op.SoftLoss
@@ -51,6 +53,8 @@ cdef RowJob begin_step(shard, Step step, leaders=None, peaks=None, sums=None):
         raise TypeError(f"shard must come from loss_shard or logprob_shard, got {kind_of(shard)}")
     cdef RowJob job = (<Shard>shard).begin()
     job.options.step = step
+    if job.op == Op.SoftLoss and step != Step.Finish:
+        (<LossJob>job).find_divisor()  # whose scale the mass carries in every step
     if <int>step > <int>Step.Leaders:
         job.leaders = exchanged(job, leaders, "leaders", LEADER_FIELDS + job.options.picks)
     if <int>step > <int>Step.Peaks and job.op == Op.SoftLoss:

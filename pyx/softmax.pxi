@@ -70,9 +70,7 @@ def logsumexp(x, axis=-1, *, keepdims=False, backend="auto"):
         memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
         shape[job.axis] = 1
         result = job.new(job.statistic_type(), ndim, shape)
-        job.values = reshaped(result, ndim - 1)
-        job.row_shape(job.values.array.shape)
-        lay_out_in_c_order(job.values)
+        job.values = job.without_class_axis(result)
     else:
         result = job.values = job.new_rows(job.statistic_type())
     job.run()
@@ -80,7 +78,7 @@ def logsumexp(x, axis=-1, *, keepdims=False, backend="auto"):
 
 
 def logsumexp_backward(dy, x, axis=-1, *, out=None, backend="auto"):
-    """The gradient of `logsumexp` at its input x. dy is a scalar, or one value a row.
+    """The gradient of `logsumexp` at its input x. dy is a scalar, or has the shape of either form of its result.
 
     >>> pkc.logsumexp_backward([4], [[0, 0]])
     array([[2., 2.]])

@@ -62,6 +62,8 @@ def token_logprobs_backward(dlogprobs, logits, index, *, temperature=1.0, dentro
             raise ValueError(f"dentropy must have shape {job.rows()}, got {job.entropy_upstream.shape()}")
     job.output(out)
     job.check_index()
+    if job.options.picks > 1:
+        job.sorted_picks = job.new_rows(Type.Int64, job.options.picks, True)
     job.data = job.apart(job.data)  # the picked logits are read again after their row is written
     job.run()
     return job.result(job.out)

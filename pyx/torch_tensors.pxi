@@ -4,17 +4,20 @@ cdef object torch = None
 cdef PyTypeObject* torch_tensor = NULL
 cdef const DLPackExchangeAPI* torch_exchange = NULL
 cdef tuple torch_types
-cdef object torch_empty_like, torch_increment_version
+cdef object torch_empty_like, torch_increment_version, torch_is_tracing, torch_forward_ad, torch_modes
 
 
 cdef bint is_torch(source) except -1:
     global torch, torch_tensor, torch_exchange, torch_types, torch_empty_like, torch_increment_version
+    global torch_is_tracing, torch_forward_ad, torch_modes
     if torch_tensor == NULL:
         torch = sys.modules.get("torch")
         if not isinstance(source, getattr(torch, "Tensor", ())):
             return False
         torch_types = tuple([name and getattr(torch, name, None) for name in TYPE_NAMES])
         torch_empty_like, torch_increment_version = torch.empty_like, torch.autograd.graph.increment_version
+        torch_is_tracing, torch_forward_ad = torch._C._is_tracing, torch.autograd.forward_ad
+        torch_modes = torch.utils._python_dispatch
         capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
             torch_exchange = <DLPackExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
@@ -42,16 +45,54 @@ cdef View borrow_torch(source, str name):
     return view
 
 
-cdef View view_of_torch(source, str name, Job job):
-    """DLPack drops both of the flags that are checked here."""
-    cdef View view
+cdef int refuse_gradient(source, str name) except -1:
     if source.requires_grad and torch.is_grad_enabled():
         raise TypeError(f"{name} requires a gradient, which these functions do not record: use pkc.torch, or detach it")
+    if torch_forward_ad._current_level >= 0 and torch_forward_ad.unpack_dual(source).tangent is not None:
+        raise TypeError(f"{name} has a forward-mode tangent, which pkc cannot carry over")
+    return 0
+
+
+cdef int refuse_tracing(str name) except -1:
+    """A tracer would record the result's allocation, and not the kernel that fills it."""
+    if torch_is_tracing() or (
+        torch_modes._is_in_torch_dispatch_mode
+        and torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None
+    ):
+        raise TypeError(f"{name} is being traced, and a tracer cannot see these functions: use pkc.torch")
+    return 0
+
+
+cdef int require_storage(View view, str name) except -1:
+    """A fake tensor's address is its offset from 0, and a storage may have been resized under its tensor."""
+    if view.array.size() == 0:
+        return 0
+    cdef int64_t offset = <int64_t>view.source.storage_offset() * size_of(view.array.type)
+    if <uintptr_t>view.array.data == <uintptr_t>offset:
+        raise TypeError(f"{name} must hold its own data, got a {kind_of(view.source)} with none")
+    cdef int64_t stored = view.source.untyped_storage().nbytes(), needed = offset + view.array.span().high
+    if stored < needed:
+        raise TypeError(f"{name} must hold its own data, got a tensor of {needed} bytes on a storage of {stored}")
+    return 0
+
+
+cdef int mark_written(View view) except -1:
+    """So that autograd notices a change to a tensor that it has saved."""
+    if view is not None and view.kind == TORCH and not view.fresh:
+        torch_increment_version(view.source)
+    return 0
+
+
+cdef View view_of_torch(source, str name, Job job):
+    """DLPack drops all that is checked here."""
+    refuse_gradient(source, name)
+    if job is None or job.data.kind != TORCH:
+        refuse_tracing(name)
+    cdef View view = borrow_torch(source, name)
+    require_storage(view, name)
     if source.is_neg():
         view = borrow_torch(source.resolve_neg(), name)
         view.writable = False
-        return view
-    view = borrow_torch(source, name)
     if view.device != HOST and job is not None and job.data.kind != TORCH:
         view_of_producer(source.detach(), name, job)  # for the order between the two frameworks' streams
     return view

@@ -68,5 +68,15 @@ cdef Type integer_type(int bits, bint is_signed) noexcept:
     return <Type>(first + (bits >= 16) + (bits >= 32) + (bits >= 64))
 
 
+# What the arguments that take fewer types than the others must hold.
+cdef dict WANTED_TYPES = {
+    "index": "integers",
+    "targets": "integer class indices or float probabilities",
+    "seed": "a 64-bit integer",
+    "sums": "integers",
+}
+
+
 cdef object unsupported_type(str name, found):
-    return TypeError(f"{name} must hold float32, bfloat16, float16, float64, integer or bool values, got {found}")
+    wanted = WANTED_TYPES.get(name, "float32, bfloat16, float16, float64, integer or bool values")
+    return TypeError(f"{name} must hold {wanted}, got {found}")

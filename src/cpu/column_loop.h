@@ -61,10 +61,11 @@ class ColumnSums {
 template <class V>
 void sum_columns(const Call& call, const MapKernel<V>* kernel, int64_t first_column, int64_t end_column) {
   const int source = kernel ? kOut : kData;
-  Buffer<V> buffer;
+  const cpu::OffStack<Buffer<V>> buffer;
+  cpu::Progress progress;
   constexpr int64_t kBufferedColumns = Buffer<V>::kCapacity / kGroupRows;
   Port<V> ports[kGroupRows];
-  for (int k = 0; k < kGroupRows; ++k) ports[k] = {call, source, false, buffer.data + k * kBufferedColumns};
+  for (int k = 0; k < kGroupRows; ++k) ports[k] = {call, source, false, buffer->data + k * kBufferedColumns};
   const bool in_place = ports[0].unbuffered() && call.operand[source].step == size_of(call.operand[source].type);
   const int64_t chunk = in_place ? ColumnSums<V>::kColumns : kBufferedColumns;
 
@@ -72,23 +73,24 @@ void sum_columns(const Call& call, const MapKernel<V>* kernel, int64_t first_col
     for (int64_t begin = first_column; begin < end_column; begin += chunk) {
       const int64_t end = smaller(begin + chunk, end_column), offset = begin * call.operand[source].step;
       const int64_t batch = end - begin <= 256 ? kStripRows : kGroupRows;
-      ColumnSums<V> sums(end - begin);
+      const cpu::OffStack<ColumnSums<V>> sums(end - begin);
       for (int64_t row = 0; row < call.rows; row += kGroupRows) {
+        progress.add(kGroupRows * (end - begin));
         if (row % batch == 0) map_rows(row, smaller(row + batch, call.rows), begin, end);
         const char* rows[kGroupRows] = {};
         for (int k = 0; k < kGroupRows && row + k < call.rows; ++k) {
           char* at = call.row_start(source, row + k) + offset;
           rows[k] = in_place ? at : ports[k].read_buffered(at, {1, end - begin, false}).at;
         }
-        sums.add_group(rows, in_place ? call.operand[source].type : kTypeOf<V>, row / kGroupRows,
-                       row + kGroupRows >= call.rows);
+        sums->add_group(rows, in_place ? call.operand[source].type : kTypeOf<V>, row / kGroupRows,
+                        row + kGroupRows >= call.rows);
       }
-      sums.store(call.operand[kSecondOut].data + begin * int64_t(sizeof(Scalar<V>)));
+      sums->store(call.operand[kSecondOut].data + begin * int64_t(sizeof(Scalar<V>)));
     }
   };
   if (!kernel) return run([](int64_t, int64_t, int64_t, int64_t) {});
-  Mapper<V> mapper(call, *kernel, false);
-  run([&](int64_t first, int64_t last, int64_t begin, int64_t end) { mapper.run(first, last, begin, end); });
+  const cpu::OffStack<Mapper<V>> mapper(call, *kernel, false);
+  run([&](int64_t first, int64_t last, int64_t begin, int64_t end) { mapper->run(first, last, begin, end); });
 }
 
 // The sums are contiguous and of the computing type. With no kernel, the data itself is summed.

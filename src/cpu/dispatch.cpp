@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include <cmath>
 #include <cstring>
 
 #include "cpu/schedule.h"
@@ -29,12 +30,18 @@ namespace cpu {
 namespace {
 using namespace PKC_TARGET;
 
-// Calls `use` with the start of each row of the data.
+// Calls use(start, count) for each row of the data in order, or for each piece of a long row.
 template <class Use>
-void each_row(const Call& call, Use use) {
+void each_piece(const Call& call, Use use) {
+  Progress progress;
   for (int64_t first = 0; first < call.rows;) {
     const RowRun rows(call, first, call.rows, kData + 1);
-    for (int64_t i = 0; i < rows.rows; ++i) use(rows[i](kData));
+    for (int64_t i = 0; i < rows.rows; ++i)
+      for (int64_t column = 0; column < call.width; column += kElementsBetweenChecks) {
+        const int64_t count = smaller(kElementsBetweenChecks, call.width - column);
+        progress.add(count);
+        use(rows[i](kData) + column * call.operand[kData].step, count);
+      }
     first += rows.rows;
   }
 }
@@ -59,10 +66,16 @@ void copy(const Call& call) {
   const int64_t tasks = smaller<int64_t>(task_count(call.rows * call.width * size / 8), thread_count());
   const bool by_rows = call.rows >= tasks;
   split(by_rows ? call.rows : call.width, tasks, by_rows ? 1 : 1024, [&](int64_t, int64_t begin, int64_t end) {
-    const int64_t column = by_rows ? 0 : begin, count = by_rows ? call.width : end - begin;
-    for (int64_t row = by_rows ? begin : 0; row < (by_rows ? end : call.rows); ++row)
-      move(call.row_start(kOut, row) + column * to.step, to.step, call.row_start(kData, row) + column * from.step,
-           from.step, count);
+    constexpr int64_t kLongestPiece = 1 << 25;
+    const int64_t end_row = by_rows ? end : call.rows, end_column = by_rows ? call.width : end;
+    Progress progress;
+    for (int64_t row = by_rows ? begin : 0; row < end_row; ++row)
+      for (int64_t column = by_rows ? 0 : begin; column < end_column; column += kLongestPiece) {
+        const int64_t count = smaller(kLongestPiece, end_column - column);
+        progress.add(count);
+        move(call.row_start(kOut, row) + column * to.step, to.step, call.row_start(kData, row) + column * from.step,
+             from.step, count);
+      }
   });
 }
 
@@ -76,7 +89,7 @@ class Chunk {
   void add(int64_t terms, Term term) {
     for (int64_t done = 0; done < terms;) {
       Wide* lanes = partial_ + count % kTotalLanes;
-      const int64_t run = smaller(terms - done, partial_ + kTotalLanes - lanes);
+      const int64_t run = smaller(terms - done, kTotalLanes - count % kTotalLanes);
       if (count < kTotalLanes)
         for (int64_t i = 0; i < run; ++i) lanes[i] = Wide{} + term(done + i);
       else
@@ -100,13 +113,14 @@ class Chunk {
 
 template <class Op>
 void total(const Call& call) {
-  Chunk<typename Op::Wide> chunk, chunks;
+  const OffStack<Chunk<typename Op::Wide>> first_level, second_level;
+  auto &chunk = *first_level, &chunks = *second_level;
   const auto close_chunk = [&] { chunks.add(1, [sum = chunk.take()](int64_t) { return sum; }); };
   const int64_t step = call.operand[kData].step;
-  each_row(call, [&](const char* row) {
-    for (int64_t column = 0, count; column < call.width; column += count) {
+  each_piece(call, [&](const char* row, int64_t width) {
+    for (int64_t column = 0, count; column < width; column += count) {
       if (chunk.count == kTotalChunk) close_chunk();
-      count = smaller(call.width - column, kTotalChunk - chunk.count);
+      count = smaller(width - column, kTotalChunk - chunk.count);
       const auto add = [&](auto stride) {
         chunk.add(count, [&](int64_t i) { return Op::widen(Op::term(call, row + (column + i) * stride)); });
       };
@@ -141,6 +155,53 @@ Kernels kernels_for(Backend backend, bool in_double) {
   return in_double ? plain_double::run : plain_float::run;
 }
 
+// False if the work was stopped. A call that cannot be stopped pays for no clock.
+template <class Work>
+bool watched(ShouldStop should_stop, Work work) {
+  if (!should_stop) {
+    work();
+    return true;
+  }
+  Watch watch(should_stop);
+  const Watch::Scope scope(&watch);
+  try {
+    work();
+    return true;
+  } catch (const Interrupted&) {
+    return false;
+  }
+}
+
+void run_op(Backend backend, const Call& call) {
+#define PKC_TOTAL(name) \
+  case Op::name: return call.in_double ? total<name<double>>(call) : total<name<float>>(call);
+  switch (call.op) {
+    PKC_TOTAL_OPS(PKC_TOTAL)
+    case Op::Copy: return copy(call);
+    default: return kernels_for(backend, call.in_double)(call);
+  }
+}
+
+LabelCheck count_labels(const Call& call) {
+  const Type type = call.operand[kData].type;
+  const int64_t step = call.operand[kData].step;
+  LabelCheck check{call.rows * call.width, nullptr};
+  each_piece(call, [&](const char* at, int64_t width) {
+    const Options options = call.options;
+    const bool quick = type == Type::Int64 && step == sizeof(int64_t) && !is_class(options, options.ignore_index);
+    for (int64_t i = 0; i < width; ++i) {
+      while (quick && i % kLabelBlock == 0 && i + kLabelBlock < width && all_classes(at + i * step, options.classes))
+        i += kLabelBlock;
+      const int64_t label = read_integer(at + i * step, type);
+      if (__builtin_expect(label == options.ignore_index, 0))
+        --check.counted;
+      else if (__builtin_expect(!is_class(options, label), 0) && !check.refused)
+        check.refused = at + i * step;
+    }
+  });
+  return check;
+}
+
 }  // namespace
 
 const char* missing_feature(Backend backend) {
@@ -168,35 +229,13 @@ const char* missing_feature(Backend backend) {
 #endif
 }
 
-void run(Backend backend, const Call& call) {
+bool run(Backend backend, const Call& call, ShouldStop should_stop) {
   const DefaultFloatingPoint environment;
-#define PKC_TOTAL(name) \
-  case Op::name: return call.in_double ? total<name<double>>(call) : total<name<float>>(call);
-  switch (call.op) {
-    PKC_TOTAL_OPS(PKC_TOTAL)
-    case Op::Copy: return copy(call);
-    default: return kernels_for(backend, call.in_double)(call);
-  }
+  return watched(should_stop, [&] { run_op(backend, call); });
 }
 
-LabelCheck check_labels(const Call& call) {
-  const Type type = call.operand[kData].type;
-  const int64_t step = call.operand[kData].step, width = call.width;
-  LabelCheck check{call.rows * width, nullptr};
-  each_row(call, [&](const char* at) {
-    const Options options = call.options;
-    const bool quick = type == Type::Int64 && step == sizeof(int64_t) && !is_class(options, options.ignore_index);
-    for (int64_t i = 0; i < width; ++i) {
-      while (quick && i % kLabelBlock == 0 && i + kLabelBlock < width && all_classes(at + i * step, options.classes))
-        i += kLabelBlock;
-      const int64_t label = read_integer(at + i * step, type);
-      if (__builtin_expect(label == options.ignore_index, 0))
-        --check.counted;
-      else if (__builtin_expect(!is_class(options, label), 0) && !check.refused)
-        check.refused = at + i * step;
-    }
-  });
-  return check;
+bool check_labels(const Call& call, ShouldStop should_stop, LabelCheck& check) {
+  return watched(should_stop, [&] { check = count_labels(call); });
 }
 
 double read_number(const char* at, Type type) {
@@ -204,9 +243,11 @@ double read_number(const char* at, Type type) {
   return read_other<double>(at, type);
 }
 
-bool is_positive_and_finite(double value, bool in_double) {
-  return in_double ? value > 0 && is_finite(value) : value > 0x1p-150 && value <= 0x1.fffffep127;
+bool stays_finite(double value, bool in_double) {
+  return in_double ? is_finite(value) : std::fabs(value) <= 0x1.fffffep127;
 }
+
+bool stays_positive(double value, bool in_double) { return value > (in_double ? 0 : 0x1p-150); }
 
 void expect_large_array([[maybe_unused]] char* data, [[maybe_unused]] int64_t bytes) {
 #ifdef MADV_HUGEPAGE

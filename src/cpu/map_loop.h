@@ -63,7 +63,7 @@ class Mapper {
       in_[i] = {call, kData + i, false, buffers_[i].data + skew}, unbuffered &= in_[i].unbuffered();
     for (int i = 0; i < kernel.outputs; ++i)
       out_[i] = {call, kOut + i, false, buffers_[3 + i].data}, unbuffered &= out_[i].unbuffered();
-    longest_ = unbuffered ? INT64_MAX : kBuffered;
+    longest_ = unbuffered ? cpu::kElementsBetweenChecks : kBuffered;
     if (kernel.random) draw_ = {seed_of(call), 0, counter_step(call)};
   }
   ~Mapper() {
@@ -105,6 +105,7 @@ class Mapper {
     Piece<V> piece;
     piece.count = Port<V>::elements(window), piece.past_cache = past_cache_ && out_[0].fits(window);
     piece.across = false;
+    progress_.add(piece.count);
     for (int i = 0; i < kernel_.inputs; ++i) piece.in[i] = in_[i].read(at(kData + i), window, kPrefetchBytes);
     for (int i = 0; i < kernel_.outputs; ++i) piece.out[i] = out_[i].begin_write(at(kOut + i), window);
     kernel_.run(kernel_.op, piece, draw_);
@@ -116,6 +117,7 @@ class Mapper {
   const bool past_cache_;
   int64_t longest_;
   Draw draw_{};
+  cpu::Progress progress_;
   Port<V> in_[3], out_[2];
   Buffer<V> buffers_[5];
 };
@@ -143,8 +145,8 @@ void run_map(const Call& call, const MapKernel<V>& kernel) {
   const int64_t tasks = task_count(call.rows * call.width);
   const bool by_rows = call.rows >= tasks, past_cache = bypasses_cache(call);
   split(by_rows ? call.rows : call.width, tasks, by_rows ? 1 : 1024, [&](int64_t, int64_t begin, int64_t end) {
-    Mapper<V> mapper(call, kernel, past_cache);
-    by_rows ? mapper.run(begin, end, 0, call.width) : mapper.run(0, call.rows, begin, end);
+    const cpu::OffStack<Mapper<V>> mapper(call, kernel, past_cache);
+    by_rows ? mapper->run(begin, end, 0, call.width) : mapper->run(0, call.rows, begin, end);
   });
 }
 

@@ -1,18 +1,20 @@
 #include "cpu/pool.h"
 
 #include <pthread.h>
-#include <sched.h>
 
 #include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <condition_variable>
-#include <cstdio>
 #include <cstdlib>
+#include <deque>
+#include <exception>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
+#include "cpu/cores.h"
+#include "cpu/interrupt.h"
 #include "ops/environment.h"
 
 namespace pkc::cpu {
@@ -23,10 +25,21 @@ struct Job {
   void (*task)(const void*, int64_t);
   int64_t count;
   int helpers;
+  Watch* watch = Watch::current();
   std::atomic<int64_t> next{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure{};  // the first, which the caller throws once every thread has left
 
   void work() {
-    for (int64_t i; (i = next.fetch_add(1, std::memory_order_relaxed)) < count;) task(context, i);
+    const Watch::Scope scope(watch);
+    try {
+      for (int64_t i; !failed && (i = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
+        throw_if_interrupted();
+        task(context, i);
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
   }
 };
 
@@ -39,72 +52,102 @@ bool spin_until(Done done) {
   return true;
 }
 
-// Tasks go to whoever asks first, so the caller never waits for a worker that has not started.
+// Where one thread waits.
+class Sleeper {
+ public:
+  template <class Done>
+  void wait(Done done) {
+    sleep(done, [&](auto& lock) { wake_.wait(lock, done); });
+  }
+
+  template <class Done>
+  void wait_for(std::chrono::milliseconds longest, Done done) {
+    sleep(done, [&](auto& lock) { wake_.wait_for(lock, longest, done); });
+  }
+
+  void wake() {
+    if (!sleeps_) return;
+    // Taking the lock orders this after the sleeper's last look at its condition.
+    {
+      std::lock_guard lock(mutex_);
+    }
+    wake_.notify_one();
+  }
+
+ private:
+  template <class Done, class Wait>
+  void sleep(Done done, Wait wait) {
+    if (spin_until(done)) return;
+    std::unique_lock lock(mutex_);
+    sleeps_ = true;
+    wait(lock);
+    sleeps_ = false;
+  }
+
+  std::atomic<bool> sleeps_{false};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+// Tasks go to whoever asks first, so the caller never waits for a worker that has not started. Each worker is called
+// by itself, so those that a job has no use for stay asleep.
 class Pool {
  public:
   bool try_run(Job& job) {
     if (busy_.exchange(true)) return false;
     grow(job.helpers);
     job_ = &job;
-    ++round_;
-    if (sleeping_ > 0) notify(wake_);
+    for (size_t i = 0; i < std::min(size_t(job.helpers), workers_.size()); ++i) {
+      workers_[i].called = true;
+      workers_[i].sleeper.wake();
+    }
     job.work();
     job_ = nullptr;
     const auto all_left = [this] { return inside_ == 0; };
-    if (!spin_until(all_left)) {
-      std::unique_lock lock(mutex_);
-      caller_sleeps_ = true;
-      left_.wait(lock, all_left);
-      caller_sleeps_ = false;
+    while (!all_left()) {
+      caller_.wait_for(Watch::kPeriod, all_left);
+      // Only this thread can learn of an interrupt, so it goes on asking for the others.
+      if (job.watch) job.watch->stopped();
     }
     busy_ = false;
     return true;
   }
 
  private:
-  // Taking the lock orders this after a waiter's last look at its condition.
-  void notify(std::condition_variable& waiters) {
-    {
-      std::lock_guard lock(mutex_);
-    }
-    waiters.notify_all();
-  }
+  struct Worker {
+    std::atomic<bool> called{false};
+    Sleeper sleeper;
+  };
 
   void grow(int helpers) {
-    try {
-      for (; workers_ < helpers; ++workers_) std::thread([this, index = workers_] { serve(index); }).detach();
-    } catch (const std::system_error&) {
-      // The system has no more threads to give. Those that exist do the work, with the same result.
-    }
-  }
-
-  void serve(int index) {
-    const DefaultFloatingPoint environment;
-    bool wanted = true;
-    for (uint64_t seen = 0;;) {
-      const auto news = [&] { return round_ != seen; };
-      if (!wanted || !spin_until(news)) {
-        std::unique_lock lock(mutex_);
-        ++sleeping_;
-        wake_.wait(lock, news);
-        --sleeping_;
+    while (int(workers_.size()) < helpers) {
+      Worker* worker = &workers_.emplace_back();
+      try {
+        std::thread([this, worker, index = int(workers_.size()) - 1] { serve(*worker, index); }).detach();
+      } catch (const std::system_error&) {
+        // The system has no more threads to give. Those that exist do the work, with the same result.
+        return workers_.pop_back();
       }
-      seen = round_;
-      ++inside_;
-      Job* job = job_;
-      wanted = !job || index < job->helpers;
-      if (job && wanted) job->work();
-      if (--inside_ == 0 && caller_sleeps_) notify(left_);
     }
   }
 
-  std::atomic<bool> busy_{false}, caller_sleeps_{false};
+  void serve(Worker& self, int index) {
+    const DefaultFloatingPoint environment;
+    for (;;) {
+      self.sleeper.wait([&] { return self.called.load(); });
+      self.called = false;
+      ++inside_;
+      Job* job = job_;  // which, for a worker that woke late, may be a later one
+      if (job && index < job->helpers) job->work();
+      if (--inside_ == 0) caller_.wake();
+    }
+  }
+
+  std::atomic<bool> busy_{false};
   std::atomic<Job*> job_{nullptr};
-  std::atomic<uint64_t> round_{0};
-  std::atomic<int> inside_{0}, sleeping_{0};
-  int workers_ = 0;
-  std::mutex mutex_;
-  std::condition_variable wake_, left_;
+  std::atomic<int> inside_{0};
+  std::deque<Worker> workers_;
+  Sleeper caller_;
 };
 
 // Never destroyed: its threads outlive main, and a child of fork has none of them and may find its lock held.
@@ -115,32 +158,6 @@ int from_environment(const char* name) {
   return text ? int(std::clamp<long>(std::strtol(text, nullptr, 10), 0, kMostThreads)) : 0;
 }
 
-#ifdef __linux__
-// The numbers at the start of a file, with 0 for one that is missing or is not a number.
-std::pair<long, long> numbers_in(const char* path) {
-  long first = 0, second = 0;
-  if (FILE* file = std::fopen(path, "r")) {
-    if (std::fscanf(file, "%ld %ld", &first, &second) < 1) first = 0;
-    std::fclose(file);
-  }
-  return {first, second};
-}
-#endif
-
-int cores_allowed() {
-  long cores = std::thread::hardware_concurrency();
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  auto [quota, period] = numbers_in("/sys/fs/cgroup/cpu.max");
-  if (quota <= 0)
-    quota = numbers_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us").first,
-    period = numbers_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us").first;
-  if (quota > 0 && period > 0) cores = std::min(cores, (quota + period - 1) / period);
-#endif
-  return int(std::clamp<long>(cores, 1, kMostThreads));
-}
-
 std::atomic<int> chosen_count{0};
 
 }  // namespace
@@ -149,7 +166,7 @@ int thread_count() {
   int count = chosen_count.load(std::memory_order_relaxed);
   if (count) return count;
   if (!(count = from_environment("PKC_NUM_THREADS")) && !(count = from_environment("OMP_NUM_THREADS")))
-    count = cores_allowed();
+    count = int(std::clamp<long>(cores_allowed(), 1, kMostThreads));
   return chosen_count = count;
 }
 
@@ -158,6 +175,9 @@ void set_thread_count(int count) { chosen_count = count; }
 void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t)) {
   Job job{context, task, count, int(std::min<int64_t>(count, thread_count())) - 1};
   if (job.helpers <= 0 || !pool->try_run(job)) job.work();
+  if (job.failure) std::rethrow_exception(job.failure);
+  // An interrupt that came after the last check must still reach the caller.
+  throw_if_interrupted();
 }
 
 }  // namespace pkc::cpu

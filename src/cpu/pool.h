@@ -10,7 +10,7 @@ int thread_count();
 void set_thread_count(int count);
 
 // Calls task(context, i) for each i below `count`, on this thread and the pool's, and returns when all are done.
-// A second caller, or a nested one, runs its tasks by itself.
+// A second caller, or a nested one, runs its tasks by itself. If a task throws, no more start, and so does this.
 void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t));
 
 }  // namespace pkc::cpu

@@ -10,10 +10,11 @@ namespace pkc::PKC_TARGET {
 template <class Loop, class Op, class... Extra>
 void run_row_tasks(const Call& call, const Op& op, int64_t tasks, int64_t grain, Extra... extra) {
   split(call.rows, tasks, grain, [&](int64_t, int64_t first, int64_t end) {
-    Loop loop(call, op, extra...);
+    const cpu::OffStack<Loop> loop(call, op, extra...);
     while (first < end) {
       const RowRun rows(call, first, end);
-      loop.run(rows), first += rows.rows;
+      loop->run(rows);
+      first += rows.rows;
     }
   });
 }
@@ -23,8 +24,8 @@ void run_rows(const Call& call) {
   constexpr int64_t kWidestInLaneLimbs = 1 << 30;
   Op op(call);
   op.prepare(call);
-  // A row op spends twice as long on an element as the cheapest maps, and as long on a row as on 16 elements.
-  const int64_t tasks = task_count(call.rows * (call.width + 16) * 2);
+  // A row op spends twice as long on an element as the cheapest maps.
+  const int64_t tasks = task_count(call.rows * row_cost(call) * 2);
   const Operand& data = call.operand[kData];
   const int last = call.rank - 1;
   if (call.options.step == Step::Whole && call.shape[last] >= 4 && call.width <= kWidestInLaneLimbs) {

@@ -35,6 +35,7 @@ class RowsAcross {
     for (int64_t column = 0; column < call_.width; column += piece_)
       for (int g = 0; g < count; ++g) {
         const Window window{smaller(piece_, call_.width - column), groups_[g].count, true};
+        progress_.add(window.runs * kWidth);
         use(groups_[g], ports_[in_place_ ? 0 : g], rows[groups_[g].first], column, window);
       }
   }
@@ -43,6 +44,7 @@ class RowsAcross {
     const int count = int(smaller<int64_t>(most_groups_, divide_up(rows.rows - first, kWidth)));
     for (int g = 0; g < count; ++g) {
       groups_[g].start(op_, call_, rows, first + g * kWidth);
+      progress_.add(kWidth * call_.options.picks);
       groups_[g].found.leaders = {};
       if constexpr (Op::kHasPeaks) groups_[g].found.peaks = {};
       clear<V>(groups_[g].sums);
@@ -77,6 +79,7 @@ class RowsAcross {
   bool in_place_;
   int most_groups_;
   int64_t piece_;
+  cpu::Progress progress_;
   RowBuffers<V> buffers_;
   RowPorts<V, Op::kInputs> ports_[kMostBuffered];
   Group groups_[kMostGroups];

@@ -65,21 +65,28 @@ class RowWalker {
 
   PKC_INLINE void map(Row row, const Finish<C>& finish, bool past_cache) {
     const Finish<V> lanes = in_every_lane<V>(finish);
-    const int64_t piece = ports_.unbuffered() ? end_ - begin_ : piece_;
-    for (int64_t column = begin_; column < end_; column += piece)
-      ports_.map(op_, lanes, row, column, {1, smaller(piece, end_ - column), false}, past_cache);
+    const int64_t piece = ports_.unbuffered() ? cpu::kElementsBetweenChecks : piece_;
+    for (int64_t column = begin_; column < end_; column += piece) {
+      const Window window{1, smaller(piece, end_ - column), false};
+      progress_.add(window.length);
+      ports_.map(op_, lanes, row, column, window, past_cache);
+    }
   }
 
  private:
   static constexpr int64_t kLongestPiece = kVectorsPerPiece * kLanes<V>, kColumnsInLaneLimbs = 1 << 30;
 
   template <class Use>
-  PKC_INLINE void each_piece(int64_t begin, int64_t end, Use use) const {
-    for (int64_t column = begin; column < end; column += piece_)
-      use(column, Window{1, smaller(piece_, end - column), false});
+  PKC_INLINE void each_piece(int64_t begin, int64_t end, Use use) {
+    for (int64_t column = begin; column < end; column += piece_) {
+      const Window window{1, smaller(piece_, end - column), false};
+      progress_.add(window.length);
+      use(column, window);
+    }
   }
 
   const Op& op_;
+  cpu::Progress progress_;
   RowBuffers<V> buffers_;
   RowPorts<V, Op::kInputs> ports_;
   int64_t begin_, end_;
@@ -128,10 +135,14 @@ class SharedRowWalker {
   // The default of each result is the identity of its join.
   template <class Pass, class Join>
   __attribute__((noinline)) auto reduce_parts(Pass pass, Join join) {
-    decltype(pass(own_)) results[kMostParts] = {};
+    struct Results {
+      decltype(pass(own_)) of[kMostParts] = {};
+    };
+    const cpu::OffStack<Results> held;
+    auto& results = held->of;
     split(call_.width, parts_, 1024, [&](int64_t part, int64_t begin, int64_t end) {
-      Walker walker(call_, op_, begin, end, false);
-      results[part] = pass(walker);
+      const cpu::OffStack<Walker> walker(call_, op_, begin, end, false);
+      results[part] = pass(*walker);
       Memory<V>::fence();
     });
     for (int64_t part = 1; part < parts_; ++part) results[0] = join(results[0], results[part]);
@@ -163,6 +174,7 @@ class RowsAlong {
   static constexpr int64_t kRowInCache = 600 << 10;
 
   PKC_INLINE void run_row(RowRun::Row row) {
+    progress_.add(row_cost(call_));
     const Head<C> head = op_.head(call_, row);
     Found<C> found;
     if (!reduce_row(op_, call_, row, head.skip, true, walker_, found)) return;
@@ -180,6 +192,7 @@ class RowsAlong {
   const Call& call_;
   const Op& op_;
   const bool past_cache_;
+  cpu::Progress progress_;
   SharedRowWalker<Op, V> walker_;
 };
 

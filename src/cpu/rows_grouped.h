@@ -71,6 +71,7 @@ class RowsGrouped {
 
   PKC_INLINE void run_group(const RowRun& rows, int64_t first) {
     group_.start(op_, call_, rows, first);
+    progress_.add(group_.count * row_cost(call_));
     const auto each_row = [&](auto use) PKC_LAMBDA {
       for (int i = 0; i < group_.count; ++i)
         if (!Op::kHasHead || !group_.heads[i].skip) use(i, rows[first + i]);
@@ -116,6 +117,7 @@ class RowsGrouped {
   const Call& call_;
   const Op& op_;
   const bool past_cache_;
+  cpu::Progress progress_;
   RowBuffers<V> buffers_;
   RowPorts<V, Op::kInputs> ports_;
   RowGroup<Op, V> group_;

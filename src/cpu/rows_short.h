@@ -25,6 +25,7 @@ class RowsShort {
   void run(const RowRun& rows) {
     for (int64_t first = 0; first < rows.rows; first += most_groups_ * kLanes<V>) {
       const int count = int(smaller<int64_t>(most_groups_, divide_up(rows.rows - first, kLanes<V>)));
+      progress_.add(count * kLanes<V> * row_cost(call_));
       for (int g = 0; g < count; ++g) {
         groups_[g].start(op_, call_, rows, first + g * kLanes<V>);
         ports_[g].fill_buffers(rows[groups_[g].first], window(g));
@@ -102,6 +103,7 @@ class RowsShort {
   const Call& call_;
   const Op& op_;
   const int width_, room_, most_groups_;
+  cpu::Progress progress_;
   RowBuffers<V> buffers_;
   RowPorts<V, Op::kInputs> ports_[kMostGroups];
   RowGroup<Op, V> groups_[kMostGroups];

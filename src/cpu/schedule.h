@@ -1,5 +1,7 @@
 // What the loop shapes share: where rows are, how work is split over threads, and when results bypass the cache.
 #pragma once
+#include "cpu/interrupt.h"
+#include "cpu/off_stack.h"
 #include "cpu/pool.h"
 #include "cpu/stream.h"
 
@@ -33,6 +35,9 @@ class RowRun {
   char* start_[kSlotCount];
   int64_t stride_[kSlotCount];
 };
+
+// What a row op spends on a row, in elements. Its finish takes as long as 16.
+PKC_INLINE int64_t row_cost(const Call& call) { return call.width + call.options.picks + 16; }
 
 // Waking a thread costs some microseconds, which this many of the cheapest elements repay.
 constexpr int64_t kElementsPerTask = 1 << 17;

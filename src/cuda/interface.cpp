@@ -69,7 +69,7 @@ int64_t workspace_bytes(const Call* call) {
 #define PKC_CASE(name) case Op::name:
   switch (call->op) {
     PKC_COLUMN_OPS(PKC_CASE) return divide_up(call->rows, kStripRows) * call->width * (call->in_double ? 8 : 4);
-    PKC_TOTAL_OPS(PKC_CASE) return chunks > 1 ? chunks * int64_t(sizeof(Compensated<double>)) : 0;
+    PKC_TOTAL_OPS(PKC_CASE) return chunks > 1 ? chunks * int64_t(sizeof(WideSum)) : 0;
     default: return 0;
   }
 }

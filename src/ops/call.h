@@ -71,6 +71,7 @@ enum Slot : int {
   kPeaks,
   kEntropyUpstream = kPeaks,
   kSums,
+  kSortedPicks = kSums,  // or scratch memory, with a word for each class index
   kSlotCount
 };
 
@@ -102,6 +103,7 @@ struct Options {
   const char* seed_data;                           // replaces `seed` where set
   double smoothing, z_loss, softcap, temperature;  // each 0 where unused
   Number upstream, divisor;
+  Number shrunk_divisor;  // see ops/divisor.h; its type is Absent unless the divisor is a sum of weights
   int64_t ignore_index;
   int64_t picks;                 // class indices a row
   int64_t first_class, classes;  // where these columns start, and how many the whole row has

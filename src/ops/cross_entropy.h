@@ -1,6 +1,7 @@
 // A row's loss is  weight * -log p[target]  +  sum(q * -log p)  +  z_loss * logsumexp^2.
 // The three ops differ in how they find the middle part, the mass q that is spread over the classes.
 #pragma once
+#include "ops/divisor.h"
 #include "ops/labels.h"
 
 namespace pkc::PKC_TARGET {
@@ -9,9 +10,11 @@ template <class C>
 struct Loss : LabelledOp<C> {
   static constexpr bool kHasHead = true, kRecords = true, kRecordsValue = true, kMaps = true;
 
+  // Every term of a row's loss has one of these four as a factor, so they carry the divisor's scale.
   C kept, share, smoothing, z_loss;  // 1 - smoothing, and each class's share of the smoothing
   C divisor = 1, upstream = 1;
-  bool wants_gradient;
+  bool wants_gradient, has_divisor = true, is_scaled = false;
+  bool may_be_heavy;  // whether a row's weight and mass can add up to more than 1
 
   explicit Loss(const Call& call)
       : LabelledOp<C>(call),
@@ -19,10 +22,19 @@ struct Loss : LabelledOp<C> {
         share(C(call.options.smoothing / double(call.options.classes))),
         smoothing(C(call.options.smoothing)),
         z_loss(C(call.options.z_loss)),
-        wants_gradient(call.has(kOut)) {}
+        wants_gradient(call.has(kOut)),
+        may_be_heavy(call.options.weights || call.has(kSecond)) {}
 
   PKC_INLINE void prepare(const Call& call) {
-    if (wants_gradient) divisor = read<C>(call.options.divisor), upstream = read<C>(call.options.upstream);
+    const Divisor<C> given(call.options);
+    divisor = C(given.value);
+    has_divisor = given.value != 0;
+    is_scaled = given.scale != 1;
+    kept *= given.scale;
+    share *= given.scale;
+    smoothing *= given.scale;
+    z_loss *= given.scale;
+    if (wants_gradient) upstream = read<C>(call.options.upstream);
   }
 
   template <class Row>
@@ -46,15 +58,23 @@ struct Loss : LabelledOp<C> {
     const Normaliser<V> norm(found);
     const V first = found.leaders.first, logsumexp = first + norm.log_sum;
     // A class of weight 0 adds nothing, even where its logit is -inf.
-    const V surprise = norm.log_sum - select(given.weight == 0, V(0), given.picked - first);
+    const V lead = select(given.weight == 0, V(0), given.picked - first);
     Finish<V> row;
-    row.value = fma(given.weight, surprise, fma(norm.log_sum, mass, distance));
+    row.value = fma(given.weight, norm.log_sum - lead, fma(norm.log_sum, mass, distance));
+    if (may_be_heavy) {
+      // A subnormal log_sum has few digits, and a weight above 16 would magnify their rounding past the bound. There
+      // log_sum equals `rest`, whose lifted form has them all.
+      const V heft = given.weight + mass;
+      const V exact = unlift(norm.lifted_rest, heft, fma(given.weight, -lead, distance));
+      const V if_heavy = select(V(16) < abs(heft), exact, row.value);
+      row.value = select(norm.log_sum < kPowerOfTwo<V, 1 - Format<V>::kBias>, if_heavy, row.value);
+    }
     if (z_loss != 0)
       row.value = fma(logsumexp * z_loss, logsumexp, row.value), mass = fma(logsumexp, V(2 * z_loss), mass);
     row.value = row.value + 0;
     if (!wants_gradient) return row;
 
-    const V g = divisor == 0 ? V(0) : given.upstream / divisor;
+    const V g = has_divisor ? given.upstream / divisor : V(0);
     row.set_surplus(found, norm, g, given.weight + mass);
     const V lifted = lifted_exp(given.picked, row.anchor), pull = -(g * given.weight);
     const V miss = fma(lifted / norm.sum, V(-kPowerOfTwo<V, -kLift<V>>), V(1));
@@ -143,7 +163,7 @@ struct SoftLoss : Loss<C> {
 
   template <class W>
   PKC_INLINE W mass(Inputs<W> in) const {
-    const W q = this->smoothing != 0 ? fma(in.second, W(this->kept), W(this->share)) : in.second;
+    const W q = this->smoothing != 0 || this->is_scaled ? fma(in.second, W(this->kept), W(this->share)) : in.second;
     return weighted ? q * in.third : q;
   }
 

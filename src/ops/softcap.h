@@ -8,8 +8,14 @@ namespace pkc::PKC_TARGET {
 template <class C>
 struct LogitTransform {
   C cap, temperature;  // 0 where unused
+  // Dividing by a small temperature would magnify the rounding of a subnormal gradient. So gradients reach `backward`
+  // times this power of two, which is near 1 / temperature. From 1/8 on, that rounding is inside the bound.
+  C lift = 1;
 
-  explicit LogitTransform(const Call& call) : cap(C(call.options.softcap)), temperature(C(call.options.temperature)) {}
+  explicit LogitTransform(const Call& call) : cap(C(call.options.softcap)), temperature(C(call.options.temperature)) {
+    if (temperature != 0 && temperature < C(0.125))
+      lift = C(ldexp(1, smaller(-1 - ilogb(temperature), kIsFloat<C> ? 64 : 512)));
+  }
 
   PKC_INLINE bool active() const { return cap != 0 || temperature != 0; }
 
@@ -22,7 +28,7 @@ struct LogitTransform {
   // Carries a gradient from the transformed logit back to x.
   template <class V>
   PKC_INLINE V backward(V gradient, V x) const {
-    if (cap == 0) return temperature != 0 ? gradient / temperature : gradient;
+    if (cap == 0) return temperature != 0 ? gradient / (temperature * lift) : gradient;
     // 1 - tanh^2 = 4 e / (1 + e)^2 with e = exp(-2 |x| / cap), which does not cancel as tanh nears 1
     const auto z = doubled_ratio(x, kFar<V>);
     const auto e = exp_of_pair<V>({-z.high, -z.low});

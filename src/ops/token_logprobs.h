@@ -1,5 +1,6 @@
 #pragma once
 #include "ops/labels.h"
+#include "ops/sort.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -87,15 +88,20 @@ struct TokenLogprobsBackward : TokenLogprobsEntropy<C> {
   using TokenLogprobsEntropy<C>::TokenLogprobsEntropy;
   static constexpr bool kRecords = false, kMaps = true;
 
-  // The sum of g over the unignored labels for which `wanted` holds, in their order.
-  template <class Row, class Wanted>
-  PKC_INLINE C upstream_sum(const Call& call, const Row& row, Wanted wanted) const {
+  // The k-th label's g, as a term of a sum.
+  template <class Row>
+  PKC_INLINE Compensated<C> upstream_of(const Call& call, const Row& row, int64_t k) const {
+    return {read_at<C>(call, row, kUpstream, k) * this->transform.lift, 0};
+  }
+
+  // The sum of g over the labels that are neither ignored nor `left_out`, in their order.
+  template <class Row>
+  PKC_INLINE C upstream_sum(const Call& call, const Row& row, int64_t left_out) const {
     Compensated<C> sum{0, 0};
     for (int64_t k = 0; k < call.options.picks; ++k) {
       const int64_t label = this->label(call, row, k);
-      if (label == call.options.ignore_index || !wanted(label)) continue;
-      sum = sum +
-            Compensated<C>{is_class(call.options, label) ? read_at<C>(call, row, kUpstream, k) : Format<C>::kNan, 0};
+      if (label == call.options.ignore_index || label == left_out) continue;
+      sum = sum + (is_class(call.options, label) ? upstream_of(call, row, k) : Compensated<C>{Format<C>::kNan, 0});
     }
     return sum.high;
   }
@@ -103,9 +109,11 @@ struct TokenLogprobsBackward : TokenLogprobsEntropy<C> {
   template <class Row>
   PKC_INLINE Head<C> head(const Call& call, const Row& row) const {
     Head<C> head;
-    head.skip = !call.has(kEntropyUpstream) && this->all_ignored(call, row);
-    head.given.upstream = upstream_sum(call, row, [](int64_t) { return true; });
-    if (call.has(kEntropyUpstream)) head.given.entropy_upstream = read_at<C>(call, row, kEntropyUpstream);
+    head.given.upstream = upstream_sum(call, row, call.options.ignore_index);
+    if (call.has(kEntropyUpstream))
+      head.given.entropy_upstream = read_at<C>(call, row, kEntropyUpstream) * this->transform.lift;
+    // Autograd passes zeros for an entropy that was not used, or was masked in this row.
+    head.skip = head.given.entropy_upstream == 0 && this->all_ignored(call, row);
     return head;
   }
 
@@ -132,16 +140,40 @@ struct TokenLogprobsBackward : TokenLogprobsEntropy<C> {
   template <class Row>
   PKC_INLINE void amend(const Call& call, const Row& row, const Head<C>&, const Finish<C>& done, int64_t begin,
                         int64_t end) const {
-    for (int64_t k = 0; k < call.options.picks; ++k) {
-      const int64_t label = this->label(call, row, k), column = this->column_of(call, label);
-      if (column < begin || column >= end) continue;
-      const C raw = this->raw_logit(call, row, column), x = this->logit(raw);
-      // At a leader with p above a half, g - p sum(g) is found as (1 - p) sum(g) less the other labels' g.
-      const bool leads = x == done.leader;
-      const C sum = upstream_sum(call, row, [=](int64_t other) { return (other == label) != leads; });
-      const C gradient = leads ? done.at_leader - sum : map(done, Inputs<C>{x}) + sum;
-      write_at(call, row, kOut, column, this->raw_gradient(gradient, raw));
+    if (call.options.picks == 1) {
+      const int64_t column = this->column_of(call, this->label(call, row, 0));
+      if (begin <= column && column < end) amend_column(call, row, done, column, upstream_of(call, row, 0).high + 0);
+      return;
     }
+    // Sorting by column and then by k brings each column's labels together, in their order. Threads that amend other
+    // columns of the row use other parts of the scratch memory.
+    const uint64_t picks = uint64_t(call.options.picks);
+    uint64_t* keys = reinterpret_cast<uint64_t*>(row(kSortedPicks));
+    for (uint64_t k = 0; begin > 0 && k < picks; ++k)
+      keys += uint64_t(this->column_of(call, this->label(call, row, k))) < uint64_t(begin);
+    int64_t count = 0;
+    for (uint64_t k = 0; k < picks; ++k) {
+      const int64_t column = this->column_of(call, this->label(call, row, k));
+      if (begin <= column && column < end) keys[count++] = column * picks + k;
+    }
+    sort_keys(keys, count);
+    for (int64_t i = 0; i < count;) {
+      const uint64_t column = keys[i] / picks, first_key = column * picks;
+      Compensated<C> sum{0, 0};
+      for (; i < count && keys[i] - first_key < picks; ++i) sum = sum + upstream_of(call, row, keys[i] - first_key);
+      amend_column(call, row, done, column, sum.high);
+    }
+  }
+
+ private:
+  // `own` is the sum of g over the labels that name this column.
+  template <class Row>
+  PKC_INLINE void amend_column(const Call& call, const Row& row, const Finish<C>& done, int64_t column, C own) const {
+    const C raw = this->raw_logit(call, row, column), x = this->logit(raw);
+    // At a leader with p above a half, g - p sum(g) is found as (1 - p) sum(g) less the other labels' g.
+    const C gradient =
+        x == done.leader ? done.at_leader - upstream_sum(call, row, column) : map(done, Inputs<C>{x}) + own;
+    write_at(call, row, kOut, column, this->raw_gradient(gradient, raw));
   }
 };
 

@@ -13,7 +13,8 @@ target_link_libraries(host_cuda PRIVATE pkc_arithmetic ${CMAKE_DL_LIBS})
 # It answers for the driver as well.
 set_target_properties(host_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 
-add_executable(pool_stress EXCLUDE_FROM_ALL pool_stress.cpp ${PROJECT_SOURCE_DIR}/src/cpu/pool.cpp)
+list(TRANSFORM pool_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+add_executable(pool_stress EXCLUDE_FROM_ALL pool_stress.cpp ${pool_sources})
 target_compile_options(pool_stress PRIVATE -O1 -g -fsanitize=thread)
 target_link_options(pool_stress PRIVATE -fsanitize=thread)
 target_link_libraries(pool_stress PRIVATE pkc_arithmetic Threads::Threads)
