@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import inspect
 import os
 import re
 import resource
@@ -85,10 +86,18 @@ REFUSED = [
     (ValueError, "dloss", lambda out: pkc.cross_entropy_backward(X[0], X, LABELS, out=out)),
     (ValueError, "reduction", lambda out: loss(reduction="max", out=out)),
     (ValueError, "weight", lambda out: loss(weight=[1, 1], out=out)),
-    (ValueError, "z_loss", lambda out: loss(z_loss=np.inf, out=out)),
-    (ValueError, "denominator", lambda out: loss(denominator=[1, 2], out=out)),
+    *((ValueError, "z_loss", lambda out, z=z: loss(z_loss=z, out=out)) for z in (np.inf, np.nan, 1e39, -1e39)),
+    *(
+        (ValueError, "denominator", lambda out, d=d: loss(denominator=d, out=out))
+        for d in ([1, 2], np.nan, -np.inf, np.float32([np.nan]))
+    ),
+    (ValueError, "denominator", lambda out: pkc.loss_shard(X, LABELS, 0, 3, denominator=np.nan)),
+    (TypeError, "seed must be given", lambda out: pkc.dropout(X, 0.1, out=out)),
+    (TypeError, "p and seed must be given", lambda out: pkc.dropout(x=X, out=out)),
+    (TypeError, "index must hold integers", lambda out: pkc.token_logprobs(X, None)),
+    (TypeError, "index must hold integers", lambda out: pkc.token_logprobs(X, "ab")),
     *((ValueError, "label_smoothing", lambda out, s=s: loss(label_smoothing=s, out=out)) for s in (-0.1, 1.1, np.nan)),
-    *((ValueError, "softcap", lambda out, c=c: loss(softcap=c, out=out)) for c in (0, -1, np.inf, np.nan, 1e-60)),
+    *((ValueError, "softcap", lambda out, c=c: loss(softcap=c, out=out)) for c in (0, -1, np.inf, np.nan, 1e-60, 1e39)),
     *(
         (ValueError, "temperature", lambda out, t=t: pkc.token_logprobs(X, LABELS, temperature=t))
         for t in (0, -1, np.inf, np.nan)
@@ -102,16 +111,21 @@ REFUSED = [
 @pytest.mark.parametrize(("error", "name", "call"), REFUSED)
 def test_refused_with_nothing_written(error, name, call):
     out = np.full(X.shape, 7, np.float32)
-    with pytest.raises(error, match=rf"^{name}"):
+    with pytest.raises(error, match=rf"^{name}(?!\w)"):
         call(out)
     assert (out == 7).all()
 
 
 def test_a_missing_backend_says_why():
-    for backend, why in pkc._kernels._describe()["missing"].items():
-        with pytest.raises(pkc.BackendUnavailableError, match=re.escape(why)):
+    missing = pkc._kernels._describe()["missing"]
+    assert sorted([*missing, *pkc.backends()]) == ["avx2", "avx512", "cuda", "scalar"]
+    if not missing:
+        pytest.skip("every backend runs here")
+    for backend, why in missing.items():
+        with pytest.raises(RuntimeError, match=rf"{backend}.*{re.escape(why)}") as raised:
             pkc.sigmoid(X, backend=backend)
-    assert issubclass(pkc.BackendUnavailableError, RuntimeError)
+        assert raised.type is pkc.BackendUnavailableError
+        assert re.search("lacks|x86-64|without CUDA|driver|GPU", why)
 
 
 def test_names_take_any_letter_case():
@@ -227,17 +241,26 @@ def test_any_argument_of_the_other_functions_made_odd():
         pkc.testing.ulp_distance: (X, X),
         pkc.ptx: ("none",),
     }.items():
+        names, refused = list(inspect.signature(function).parameters), set()
         for _ in range(300):
             odd, position = list(arguments), random.integers(len(arguments))
             odd[position] = oddities(odd[position], random)
             try:
                 function(*odd)
             except REFUSALS as error:
-                assert (
-                    re.split(r"\W", str(error))[0] in parameters(function.__name__)
-                    if hasattr(pkc, function.__name__)
-                    else "a" in str(error)
-                )
+                # Where two arguments do not fit each other, the message may begin with either.
+                assert re.split(r"\W", str(error))[0] in names, str(error)
+                if re.search(rf"\b{names[position]}\b", str(error)):
+                    refused.add(names[position])
+        assert refused == set(names[: len(arguments)])
+
+
+@pytest.mark.parametrize("op", CONTRACTS)
+def test_a_missing_argument_is_named(op):
+    arguments = arguments_for(op, (3, 4), FORMATS["float32"], np.random.default_rng(0), options=False)
+    for name in arguments.keys() - {"axis"}:
+        with pytest.raises(TypeError, match=rf"^{name} must be given"):
+            getattr(pkc, op)(**{key: value for key, value in arguments.items() if key != name})
 
 
 def test_a_million_calls_leak_nothing():

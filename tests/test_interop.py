@@ -8,6 +8,7 @@ import pytest
 import torch
 from calls import arguments_for, as_list, fingerprint, is_array, plain_results
 from devices import Producer
+from processes import python
 
 import pkc
 from pkc.contracts import CONTRACTS, FORMATS
@@ -132,3 +133,44 @@ def test_ulp_distance():
         assert_ulp_eq(np.float32([0, 0]), np.float32([tiny, 3 * tiny]), 2)
     with pytest.raises(TypeError, match="type of a"):
         ulp_distance(np.float32(1), 1.0)
+
+
+def test_a_jax_result_is_on_the_datas_device():
+    code = """
+import jax, pkc
+jax.config.update("jax_num_cpu_devices", 2)
+second = jax.devices("cpu")[1]
+for type in ("float32", "bfloat16"):
+    x = jax.numpy.ones((2, 3), type, device=second)
+    print(*(y.device == second for y in (pkc.sigmoid(x), *pkc.cross_entropy_with_grad(x, [0, 1]))))
+"""
+    assert python(code).split() == ["True"] * 6
+
+
+def with_storage_of(size):
+    tensor = torch.ones(1000)[10:]
+    tensor.untyped_storage().resize_(size)
+    return tensor
+
+
+HOLLOW = {
+    "fake": lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(1000))[10:],
+    "meta": lambda: torch.ones(1000, device="meta")[10:],
+    "functional": lambda: torch._to_functional_tensor(torch.ones(1000))[10:],
+    "freed": lambda: with_storage_of(0),
+    "shrunk": lambda: with_storage_of(3996),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer")
+@pytest.mark.parametrize("kind", HOLLOW)
+def test_a_tensor_without_its_memory_is_refused(kind):
+    hollow, whole = HOLLOW[kind](), torch.ones(990)
+    for name, arguments in {
+        "x": (hollow, whole, whole),
+        "bias": (whole, hollow, whole),
+        "out": (whole, whole, hollow),
+    }.items():
+        with pytest.raises(TypeError, match=rf"^{name} "):
+            pkc.bias_add(*arguments[:2], out=arguments[2])
+    assert (whole == 1).all()

@@ -146,3 +146,22 @@ def test_a_row_whose_sum_needs_more_than_64_bits(backend):
     assert pkc.logsumexp(np.broadcast_to(np.float32(0), 2**25 + 3), backend=backend) == pytest.approx(
         np.log(2**25 + 3), rel=2e-7
     )
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda stored: np.broadcast_to(stored, (2**12, 2**12)),
+        lambda stored: np.lib.stride_tricks.sliding_window_view(stored, 2**11),
+        lambda stored: np.lib.stride_tricks.sliding_window_view(stored, 2**11)[::-2, ::-1],
+    ],
+)
+def test_a_byte_swapped_view_is_copied_no_further_than_it_is_stored(view):
+    stored = np.random.default_rng(0).standard_normal(2**12, np.float32)
+    swapped = view(stored.astype(stored.dtype.newbyteorder()))
+    tracemalloc.start()
+    result = pkc.logsumexp(swapped)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * stored.nbytes
+    assert np.array_equal(result, pkc.logsumexp(view(stored)))

@@ -1,26 +1,16 @@
-"""Threads, fork, and floating-point modes."""
+"""Threads, signals, stacks, fork, and floating-point modes."""
 
 import ctypes
 import os
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from processes import python
 
 import pkc
 
 LARGE = np.random.default_rng(0).standard_normal((64, 20000), np.float32)
-
-
-def python(code, **environment):
-    clean = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    done = subprocess.run(
-        [sys.executable, "-c", code], env=clean | environment, capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
 
 
 def test_flush_to_zero_changes_no_result_and_is_restored():
@@ -128,3 +118,112 @@ for rows in (2**22, 2**40):
             print("refused")
 """
     assert python(code, OPENBLAS_NUM_THREADS="1").split() == ["refused"] * 6
+
+
+def test_workers_that_are_no_longer_wanted_stay_asleep():
+    code = """
+import os, re, time, numpy as np, pkc
+def wakes():
+    time.sleep(0.3)
+    texts = {task: open(f"/proc/self/task/{task}/status").read() for task in os.listdir("/proc/self/task")}
+    return {task: re.findall(r"ctxt_switches:\\s+(\\d+)", text) for task, text in texts.items()}
+x = np.zeros(2**24, np.float32)
+pkc.set_num_threads(32)
+pkc.sigmoid(x, out=x)
+pkc.set_num_threads(2)
+before = wakes()
+for _ in range(50):
+    pkc.sigmoid(x[: 2**20], out=x[: 2**20])
+print(len(before), sum(count != before[task] for task, count in wakes().items()))
+"""
+    assert python(code, OPENBLAS_NUM_THREADS="1") == "32 2"
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_ctrl_c_stops_a_long_call(count):
+    """Each call takes another loop, and would run for hours."""
+    code = """
+import signal, numpy as np, pkc
+def repeated(*shape):
+    return np.broadcast_to(np.float32(1), shape)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+x, labels = np.arange(5e6, dtype=np.float32) / 1e6, np.zeros(10**6, int)
+expected = pkc.softmax(x)
+for op, *arguments in [
+    (pkc.logsumexp, repeated(10**6, 10**7)),
+    (pkc.logsumexp, repeated(1, 10**13)),
+    (pkc.logsumexp, repeated(10**7, 10**6), 0),
+    (pkc.logsumexp, np.broadcast_to(np.ones(64, np.float32), (10**11, 64)), 0),
+    (pkc.bias_add_backward, repeated(10**11, 100)),
+    (pkc.cross_entropy, repeated(10**6, 10**7), labels),
+    (pkc.token_logprobs, repeated(10**6, 10**7), labels),
+]:
+    signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try:
+        op(*arguments)
+    except KeyboardInterrupt:
+        print(np.array_equal(pkc.softmax(x), expected))
+"""
+    assert python(code, PKC_NUM_THREADS=str(count)).split() == ["True"] * 7
+
+
+def test_a_handler_that_returns_lets_the_call_finish():
+    code = """
+import signal, numpy as np, pkc
+x, seen = np.broadcast_to(np.arange(5e4, dtype=np.float32) / 1e4, (20000, 50000)), []
+signal.signal(signal.SIGALRM, lambda *_: seen.append(pkc.logsumexp(x[:100])[0]))
+signal.setitimer(signal.ITIMER_REAL, 0.01, 0.02)
+result = pkc.logsumexp(x)
+signal.setitimer(signal.ITIMER_REAL, 0)
+print(len({*result, *seen}), len(seen) > 0)
+"""
+    assert python(code) == "1 True"
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer enlarges every frame")
+def test_every_op_fits_a_small_stack():
+    code = """
+import threading, numpy as np, pkc
+from calls import arguments_for
+from pkc.contracts import CONTRACTS, FORMATS
+random, done = np.random.default_rng(0), []
+calls = [
+    (getattr(pkc, op), arguments_for(op, shape, FORMATS[type], random))
+    for op in CONTRACTS
+    for shape in [(1, 2**18 + 1), (300, 10), (70, 300), (3, 5000)]
+    for type in ("float32", "float16", "float64")
+]
+calls += [(pkc.log_softmax, {"x": np.zeros((1, 2**20), np.float32)})]
+def call_all():
+    for backend in set(pkc.backends()) - {"cuda"}:
+        for function, arguments in calls:
+            function(**arguments, backend=backend)
+    print("done")
+pkc.set_num_threads(2)
+threading.stack_size(64 << 10)
+threading.Thread(target=call_all).start()
+"""
+    assert python(code, PYTHONPATH=os.path.dirname(__file__)) == "done"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        ("0::/a/b", {"a/b/cpu.max": "150000 100000"}, 2),
+        ("0::/a/b", {"cpu.max": "800000 100000", "a/cpu.max": "300000 100000", "a/b/cpu.max": "max 100000"}, 3),
+        ("0::/a", {"other/cpu.max": "100000 100000"}, 0),
+        ("0::/seen/from/the/host", {"cpu.max": "400000 100000"}, 4),
+        (
+            "5:cpuset:/x\n4:cpu,cpuacct:/a\n0::/",
+            {"cpu/a/cpu.cfs_quota_us": "250000", "cpu/a/cpu.cfs_period_us": "50000"},
+            5,
+        ),
+        ("4:cpu:/a", {"cpu/a/cpu.cfs_quota_us": "-1", "cpu/a/cpu.cfs_period_us": "100000"}, 0),
+    ],
+)
+def test_the_quota_is_the_tightest_above_the_processs_own_cgroup(groups, files, cores, tmp_path):
+    contents = {"proc/self/cgroup": groups} | {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in contents.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert pkc._kernels._cores_in_quota(tmp_path) == cores

@@ -205,3 +205,46 @@ def test_integer_data_becomes_float64(run):
     np.testing.assert_allclose(p, np.exp([1, 2, 3]) / np.exp([1, 2, 3]).sum(), rtol=1e-15)
     assert run("dropout_eval", i(2**53 - 1, -4)).tolist() == [2**53 - 1, -4]
     assert run("sigmoid", np.array([False]))[0] == 0.5
+
+
+EXTREME_WEIGHTS = [
+    *(("float32", size) for size in (1e-39, 2e38, 2.0**-149, 2.0**100)),
+    *(("bfloat16", size) for size in (1e-39, 2e38)),
+    *(("float64", size) for size in (1e-310, 1.5e308)),
+]
+
+
+@pytest.mark.parametrize("options", [{}, {"label_smoothing": 0.1}, {"softcap": 5.0}], ids=str)
+@pytest.mark.parametrize(("type", "size"), EXTREME_WEIGHTS)
+def test_equal_weights_of_any_size_give_the_unweighted_mean(run, type, size, options):
+    run, random = typed(run, type), np.random.default_rng(0)
+    logits, targets = random.standard_normal((37, 5)) * 3, random.integers(5, size=37)
+    loss, gradient = run("cross_entropy_with_grad", logits, targets, weight=np.full(5, size), **options)
+    plain_loss, plain_gradient = run("cross_entropy_with_grad", logits, targets, **options)
+    assert abs(loss - plain_loss) <= 4 * run.format.computing.ulp(plain_loss)
+    assert (abs(gradient - plain_gradient) <= 4 * run.format.ulp(1 / 37)).all()
+
+
+def test_a_small_temperature_keeps_a_subnormal_gradient_exact(run):
+    gradient = run("token_logprobs_backward", np.array(1.0), a(0, -0.0102), np.array(0), temperature=1e-4)
+    scaled = float(np.float32(-0.0102) / np.float32(1e-4))
+    assert_near(gradient, a(1, -1) * math.exp(scaled) / float(np.float32(1e-4)), 2)
+    assert gradient[0] == pytest.approx(5.035e-41, rel=2e-4, abs=0)
+
+
+@pytest.mark.parametrize("classes", [5, 3000])
+def test_thousands_of_indices_a_row(run, classes):
+    random = np.random.default_rng(0)
+    logits, index = random.standard_normal((2, classes)), random.integers(classes, size=(2, 4096))
+    dlogprobs = random.integers(-8, 8, index.shape).astype(np.float64)
+    own = np.stack([np.bincount(row, weights, classes) for row, weights in zip(index, dlogprobs, strict=True)])
+    p = np.exp(logits) / np.exp(logits).sum(-1, keepdims=True)
+    expected = own - p * own.sum(-1, keepdims=True)
+    np.testing.assert_allclose(run("token_logprobs_backward", dlogprobs, logits, index), expected, 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_dy_may_keep_the_class_axis(run, axis):
+    x = np.random.default_rng(0).standard_normal((3, 3, 3))
+    dy = run("logsumexp", x, axis, keepdims=True)
+    assert same_bits(run("logsumexp_backward", dy, x, axis), run("logsumexp_backward", dy.squeeze(axis), x, axis))

@@ -1,9 +1,11 @@
-// Runs the pool under ThreadSanitizer: rival callers, nested calls, sleeping workers and a changing thread count.
+// Runs the pool under ThreadSanitizer: rival callers, nested calls, sleeping workers a changing thread count,
+// exceptions and interrupts.
 #include <chrono>
 #include <cstdio>
 #include <thread>
 #include <vector>
 
+#include "cpu/interrupt.h"
 #include "cpu/pool.h"
 
 namespace {
@@ -29,12 +31,44 @@ int wrong_rounds(int caller) {
   return wrong;
 }
 
+// Whichever thread throws, the caller gets the exception, and only once no task is still running.
+int lost_exceptions() {
+  int lost = 0;
+  for (int round = 0; round < 200; ++round) {
+    std::vector<int> visits(16);
+    try {
+      for_each(16, [&](int64_t i) {
+        ++visits[size_t(i)];
+        if (i >= round % 16) throw round;
+      });
+      ++lost;
+    } catch (int thrown) {
+      lost += thrown != round;
+    }
+  }
+  return lost;
+}
+
+// Only the caller can ask whether to stop, and the tasks never end by themselves.
+int lost_interrupts() {
+  pkc::cpu::Watch watch([] { return true; });
+  const pkc::cpu::Watch::Scope scope(&watch);
+  try {
+    for_each(8, [](int64_t) {
+      for (;;) pkc::cpu::throw_if_interrupted();
+    });
+    return 1;
+  } catch (const pkc::cpu::Interrupted&) {
+    return 0;
+  }
+}
+
 }  // namespace
 
 int main() {
   int wrong[3];
   std::thread first([&] { wrong[0] = wrong_rounds(0); }), second([&] { wrong[1] = wrong_rounds(1); });
   first.join(), second.join();
-  wrong[2] = wrong_rounds(2);
+  wrong[2] = lost_exceptions() + lost_interrupts() + wrong_rounds(2);
   std::printf("%d wrong rounds\n", wrong[0] + wrong[1] + wrong[2]);
 }

@@ -1,0 +1,52 @@
+"""NumPy's masked arrays: an elementwise op keeps the mask, and any other refuses a masked element."""
+
+import numpy as np
+import pytest
+from calls import arguments_for, as_list, data_name, fingerprint
+
+import pkc
+from pkc.contracts import CONTRACTS, FORMATS
+
+ELEMENTWISE = {
+    *("sigmoid", "silu", "silu_mul", "dropout"),
+    *("sigmoid_backward", "silu_backward", "silu_mul_backward", "dropout_backward"),
+    *("softcap", "dropout_train", "dropout_eval", "bias_add", "bias_add_inplace", "bias_silu", "bias_dropout_add"),
+}
+
+
+def arguments_and_arrays(op):
+    arguments = arguments_for(op, (3, 4), FORMATS["float32"], np.random.default_rng(0), options=False)
+    return arguments, [name for name, value in arguments.items() if isinstance(value, np.ndarray)]
+
+
+@pytest.mark.parametrize("op", CONTRACTS)
+def test_a_masked_element_is_carried_over_or_refused(op):
+    for name in arguments_and_arrays(op)[1]:
+        arguments, _ = arguments_and_arrays(op)
+        if op == "bias_add_inplace":
+            arguments["x"] = np.ma.array(arguments["x"])
+        mask = np.arange(arguments[name].size).reshape(arguments[name].shape) % 3 == 1
+        arguments[name] = np.ma.array(arguments[name], mask=mask)
+        if op not in ELEMENTWISE:
+            with pytest.raises(ValueError, match=rf"^{name} has masked elements.*fill"):
+                getattr(pkc, op)(**arguments)
+            continue
+        expected = as_list(getattr(pkc, op)(**arguments_and_arrays(op)[0]))
+        for result, plain in zip(as_list(getattr(pkc, op)(**arguments)), expected, strict=True):
+            assert np.array_equal(result.mask, np.broadcast_to(mask, plain.shape))
+            assert np.array_equal(result.compressed(), plain[~result.mask])
+
+
+@pytest.mark.parametrize("op", CONTRACTS)
+def test_an_array_with_nothing_masked_is_its_values(op):
+    arguments, _ = arguments_and_arrays(op)
+    name = data_name(arguments)
+    results = as_list(getattr(pkc, op)(**arguments | {name: np.ma.array(arguments[name], mask=False, copy=True)}))
+    assert fingerprint(map(np.asarray, results)) == fingerprint(as_list(getattr(pkc, op)(**arguments)))
+
+
+def test_a_masked_output_gets_the_inputs_mask():
+    x, out = np.ma.array([0.0, 1], mask=[False, True]), np.ma.array([7.0, 7], mask=[True, False])
+    assert pkc.sigmoid(x, out=out) is out
+    assert out.tolist() == [0.5, None]
+    assert pkc.softmax(np.zeros(2), out=out).tolist() == [0.5, 0.5]
