@@ -12,7 +12,30 @@ from pkc.contracts.formats import decode, type_of
 
 # The lengths at which a loop changes its method: vectors, unrolled steps, groups, tiles, aligned heads, pieces and
 # buffers on a CPU, and warps, blocks and clusters on a GPU.
-WIDTHS = [1, 2, 4, 8, 16, 32, 64, 100, 128, 256, 496, 512, 1024, 1984, 2048, 3968, 4096, 7936, 8192, 17920, 35840, 2**18]
+WIDTHS = [
+    1,
+    2,
+    4,
+    8,
+    16,
+    32,
+    64,
+    100,
+    128,
+    256,
+    496,
+    512,
+    1024,
+    1984,
+    2048,
+    3968,
+    4096,
+    7936,
+    8192,
+    17920,
+    35840,
+    2**18,
+]
 # Whole vectors of rows come twice: a row that is exactly one vector from the next looks contiguous.
 ROWS = [1, 2, 4, 4, 8, 8, 16, 16, 32, 64, 128, 132, 256, 512, 4096, 16384]
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]

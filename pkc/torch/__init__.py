@@ -6,8 +6,9 @@ from pkc.torch.elementwise import bias_add, bias_add_inplace, bias_silu, sigmoid
 from pkc.torch.linear_loss import linear_cross_entropy
 from pkc.torch.losses import causal_lm_loss, cross_entropy, cross_entropy_with_grad
 from pkc.torch.modules import CrossEntropyLoss, Dropout, LogSoftmax, Sigmoid, SiLU, Softmax
-from pkc.torch.patching import PatchReport, patch
+from pkc.torch.patching import PatchReport, patch, unpatch
 from pkc.torch.rows import log_softmax, logsumexp, softmax, token_logprobs
+from pkc.torch.stock import StockCodeWarning
 
 __all__ = [
     "CrossEntropyLoss",
@@ -17,6 +18,7 @@ __all__ = [
     "SiLU",
     "Sigmoid",
     "Softmax",
+    "StockCodeWarning",
     "bias_add",
     "bias_add_inplace",
     "bias_dropout_add",
@@ -36,5 +38,6 @@ __all__ = [
     "silu_mul",
     "softmax",
     "token_logprobs",
+    "unpatch",
     "vocab_parallel_cross_entropy",
 ]

@@ -1,6 +1,7 @@
 """The loss of logits that are split by columns across processes."""
 
 import math
+import zlib
 from typing import Any
 
 import torch
@@ -19,29 +20,75 @@ def _gather(own: Tensor, group: Any) -> list[Tensor]:
     return parts
 
 
-def _agreed_shard(
-    logits: Tensor, targets: Tensor, place: list[int], group: Any, options: Options
-) -> tuple[Any, list[int]]:
-    """If any rank's arguments are refused, every rank raises, so that none is left waiting."""
-    if place and logits.is_cuda:  # no label raises there, and asking the others would synchronise
-        return pkc.loss_shard(logits, targets, *place, **keywords(options)), place
-    sizes = torch.tensor([logits.size(options.axis), math.prod(row_shape(logits, options.axis))], device=logits.device)
-    widths, rows = torch.stack(_gather(sizes, group)).T.tolist()
-    if len(set(rows)) > 1:
-        raise ValueError(f"logits_shard must have as many rows on every rank, got {rows}")
-    place, shard, refusal = place or [sum(widths[: dist.get_rank(group)]), sum(widths)], None, None
-    try:
-        shard = pkc.loss_shard(logits, targets, *place, **keywords(options))
-    except (IndexError, TypeError, ValueError) as error:
-        refusal = error
-    kinds: list[Any] = [None, IndexError, TypeError, ValueError]
-    code = next((i for i in (1, 2, 3) if isinstance(refusal, kinds[i])), 0)
-    codes = torch.stack(_gather(torch.tensor(code, device=logits.device), group)).tolist()
+_REFUSALS = (IndexError, TypeError, ValueError)
+
+
+def _agree(own: list[int], refusal: Exception | None, device: torch.device, group: Any) -> list[list[int]]:
+    """Each of the numbers, from every rank. If any rank has a refusal, all raise, so that none is left waiting."""
+    code = next((1 + i for i, kind in enumerate(_REFUSALS) if isinstance(refusal, kind)), 0)
+    codes, *numbers = torch.stack(_gather(torch.tensor([code, *own], device=device), group)).T.tolist()
     if refusal is not None:
         raise refusal
     for rank, code in enumerate(codes):
         if code:
-            raise kinds[code](f"rank {rank} refused its target or options; its own error says why")
+            raise _REFUSALS[code - 1](f"rank {rank} refused its target or options; its own error says why")
+    return numbers
+
+
+def _agreed_place(logits: Tensor, place: list[int], axis: int, group: Any, refusal: Exception | None) -> list[int]:
+    """This shard's start and the number of classes, once the ranks' shards are known to make up whole rows."""
+    own = [0] * 5
+    if refusal is None and not -logits.ndim <= axis < logits.ndim:
+        refusal = ValueError(f"axis must be one of the {logits.ndim} of logits_shard, got {axis}")
+    if refusal is None:
+        own = [logits.size(axis), math.prod(row_shape(logits, axis)), bool(place), *(place or (0, 0))]
+    widths, rows, given, starts, classes = _agree(own, refusal, logits.device, group)
+    if len(set(rows)) > 1:
+        raise ValueError(f"logits_shard must have as many rows on every rank, got {rows}")
+    total = sum(widths)
+    if any(is_given and count != total for is_given, count in zip(given, classes, strict=True)):
+        raise ValueError(f"classes must be the {total} columns that the ranks hold in all, got {classes}")
+    starts = [start if given[rank] else sum(widths[:rank]) for rank, start in enumerate(starts)]
+    end = 0
+    for start, width in sorted(zip(starts, widths, strict=True)):
+        if width and start != end:
+            raise ValueError(f"start must lay the ranks' {widths} columns end to end, got {starts}")
+        end += width
+    return [starts[dist.get_rank(group)], total]
+
+
+def _digest(logits: Tensor, targets: Tensor, options: Options) -> int:
+    """Of what enters the numbers that the ranks exchange, and so must be the same on all."""
+    soft = targets.is_floating_point()
+    cap = None if options.softcap is None else float(options.softcap)
+    digest = zlib.crc32(repr((statistic_type(logits), soft, float(options.label_smoothing), cap)).encode())
+    labels = None if soft else torch.where(targets.long() == options.ignore_index, -1, targets.long())
+    for tensor in (labels, options.weight):
+        if tensor is not None:
+            digest = zlib.crc32(tensor.detach().cpu().double().numpy().tobytes(), digest)
+    return digest
+
+
+def _ranks_check(logits: Tensor, has_place: bool) -> bool:
+    """On a GPU, asking the others makes the host wait, which a caller avoids by giving the place."""
+    return not (has_place and logits.is_cuda)
+
+
+def _agreed_shard(
+    logits: Tensor, targets: Tensor, place: list[int], group: Any, options: Options
+) -> tuple[Any, list[int]]:
+    if not _ranks_check(logits, bool(place)):
+        return pkc.loss_shard(logits, targets, *place, **keywords(options)), place
+    place = _agreed_place(logits, place, options.axis, group, None)
+    shard, refusal, digest = None, None, 0
+    try:
+        shard = pkc.loss_shard(logits, targets, *place, **keywords(options))
+        digest = _digest(logits, targets, options)
+    except _REFUSALS as error:
+        refusal = error
+    (digests,) = _agree([digest], refusal, logits.device, group)
+    if len(set(digests)) > 1:
+        raise ValueError("target, weight, label_smoothing, softcap and the logits' type must be the same on every rank")
     return shard, place
 
 
@@ -154,16 +201,22 @@ def vocab_parallel_cross_entropy(
     a distribution is split like the logits. On a GPU, giving this shard's `start` and the total `classes` saves
     two small exchanges that make the host wait.
     """
-    require_floats(logits_shard, "logits_shard")
-    require_tensor(target, "target")
-    if (start is None) != (classes is None):
-        raise ValueError(f"start and classes must be given together, got {start} and {classes}")
-    options = options_for(
-        logits_shard, weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap
-    )
-    for name, tensor in (("weight", options.weight), ("denominator", options.denominator)):
-        if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
-            raise ValueError(f"{name} must not require a gradient: every rank holds a copy of it")
+    require_tensor(logits_shard, "logits_shard")
+    try:
+        require_floats(logits_shard, "logits_shard")
+        require_tensor(target, "target")
+        if (start is None) != (classes is None):
+            raise ValueError(f"start and classes must be given together, got {start} and {classes}")
+        options = options_for(
+            logits_shard, weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap
+        )
+        for name, tensor in (("weight", options.weight), ("denominator", options.denominator)):
+            if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+                raise ValueError(f"{name} must not require a gradient: every rank holds a copy of it")
+    except _REFUSALS as refusal:
+        if dist.is_initialized() and _ranks_check(logits_shard, start is not None):
+            _agreed_place(logits_shard, [], axis, group, refusal)
+        raise
     place = [] if start is None else [start, classes]
     loss: Tensor = _loss(logits_shard, target, *options, place, "" if group is None else group.group_name)[0]
     return loss

@@ -13,6 +13,8 @@ from pkc.torch.registry import (
     define,
     like,
     may_overwrite,
+    promotes,
+    require_constants,
     require_floats,
     require_tensor,
     saving,
@@ -52,6 +54,7 @@ def _stream(x: Tensor, p: float, seed: int | Tensor | None, offset: int, row_str
 
 
 def _check_probability(p: float) -> None:
+    require_constants(p=p)
     if not 0 <= p <= 1:
         raise ValueError(f"p must be in [0, 1], got {p}")
 
@@ -120,6 +123,7 @@ def dropout_train(x: Tensor, mask: Tensor, p: float) -> Tensor:
     """(mask * x) / (1 - p), and +0 wherever mask is 0."""
     require_floats(x, "x")
     require_tensor(mask, "mask")
+    require_constants(p=p)
     return _masked(x, mask, p)
 
 
@@ -140,11 +144,13 @@ def bias_dropout_add(
     offset: int = 0,
     row_stride: int | None = None,
 ) -> Tensor:
-    """residual + dropout(x + bias) in one pass, in x's type."""
+    """residual + dropout(x + bias) in one pass, in x's type. Under autocast, a wider residual widens the result."""
     _check_probability(p)
     require_floats(x, "x")
     require_tensor(bias, "bias")
     require_tensor(residual, "residual")
+    if promotes(x, residual) and residual.shape == x.shape:
+        return residual + dropout(bias_add(x, bias), p, training, seed=seed, offset=offset, row_stride=row_stride)
     if training and p == 1:
         return (residual + dropout(bias_add(x, bias), 1.0)).to(x.dtype)
     # With nothing to drop, no seed is drawn, which leaves the generator as PyTorch would.

@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
@@ -10,8 +11,10 @@ from pkc.torch.registry import (
     Function,
     Operator,
     define,
+    differentiated,
     like,
     may_overwrite,
+    promotes,
     require_floats,
     require_tensor,
     saving,
@@ -19,12 +22,16 @@ from pkc.torch.registry import (
 )
 
 
-def _with_backward(name: str, parameters: str, fake_backward: Function) -> Function:
+def _with_backward(name: str, parameters: str, formula: Function, fake_backward: Function) -> Function:
     """An op whose backward kernel takes dy and all its inputs, and gives a gradient for each."""
     count = parameters.count("Tensor")
     results = ", ".join(["Tensor"] * count)
     inverse = define(
-        f"{name}_backward(Tensor dy, {parameters}) -> ({results})", getattr(pkc, f"{name}_backward"), fake_backward
+        f"{name}_backward(Tensor dy, {parameters}) -> ({results})",
+        getattr(pkc, f"{name}_backward"),
+        fake_backward,
+        saving(1 + count),
+        differentiated(formula, count),
     )
 
     def backward(ctx: Any, dy: Tensor) -> Any:
@@ -34,13 +41,19 @@ def _with_backward(name: str, parameters: str, fake_backward: Function) -> Funct
     return define(f"{name}({parameters}) -> Tensor", getattr(pkc, name), like(0), saving(count), backward)
 
 
-_sigmoid: Operator = _with_backward("sigmoid", "Tensor x", like(1))
-_silu: Operator = _with_backward("silu", "Tensor x", like(1))
+_sigmoid: Operator = _with_backward("sigmoid", "Tensor x", torch.sigmoid, like(1))
+_silu: Operator = _with_backward("silu", "Tensor x", F.silu, like(1))
 _silu_mul: Operator = _with_backward(
-    "silu_mul", "Tensor gate, Tensor up", lambda dy, gate, up: (torch.empty_like(gate), torch.empty_like(gate))
+    "silu_mul",
+    "Tensor gate, Tensor up",
+    lambda gate, up: F.silu(gate) * up,
+    lambda dy, gate, up: (torch.empty_like(gate), torch.empty_like(gate)),
 )
 _bias_silu: Operator = _with_backward(
-    "bias_silu", "Tensor x, Tensor bias", lambda dy, x, bias: (torch.empty_like(x), statistic(x, x.shape[-1:]))
+    "bias_silu",
+    "Tensor x, Tensor bias",
+    lambda x, bias: F.silu(x + bias),
+    lambda dy, x, bias: (torch.empty_like(x), statistic(x, x.shape[-1:])),
 )
 
 
@@ -80,10 +93,10 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 
 def silu_mul(gate: Tensor, up: Tensor) -> Tensor:
-    """silu(gate) * up in one pass. It saves only its inputs."""
+    """silu(gate) * up in one pass. It saves only its inputs. Under autocast, a wider `up` widens the result."""
     require_floats(gate, "gate")
     require_tensor(up, "up")
-    return _silu_mul(gate, up)
+    return _silu(gate) * up if promotes(gate, up) and up.shape == gate.shape else _silu_mul(gate, up)
 
 
 def bias_add(x: Tensor, bias: Tensor) -> Tensor:

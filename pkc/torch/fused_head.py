@@ -1,82 +1,164 @@
-"""Makes a transformers model train through `linear_cross_entropy`, with its own forward pass otherwise unchanged."""
+"""Makes a transformers model train through `linear_cross_entropy`, with its own forward pass otherwise unchanged.
 
+That pass runs on a view of the model, in which the output layer defers its product and the loss takes it over. The
+model itself is never changed during a call, so other threads and replicas are not affected.
+"""
+
+import functools
 import inspect
 from typing import Any
 
+import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
+from pkc.torch import stock
+from pkc.torch.deferred_logits import DeferredLogits
 from pkc.torch.linear_loss import linear_cross_entropy
-from pkc.torch.losses import causal_lm_loss, next_tokens
+from pkc.torch.losses import causal_lm_loss, next_tokens_and_options
+from pkc.torch.subclasses import subclass
 
 _RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "logits_soft_cap", "lm_head_multiplier")
+_WHAT = "linear_cross_entropy"
 
 
 def obstacle(model: Any) -> str | None:
-    """Why the model's head cannot be fused with its loss."""
-    head, config = model.get_output_embeddings(), model.config.get_text_config()
+    """Why the model's head cannot be fused with its loss, as things stand now."""
+    head = model.get_output_embeddings()
     if type(head) is not nn.Linear:
         return "its output layer is not a plain nn.Linear"
-    if "forward" in vars(model) or "forward" in vars(head):
+    if model.loss_function is not causal_lm_loss:
+        return "its loss_function has been replaced"
+    return stock.call_obstacle(head, "its output layer")
+
+
+def lasting_obstacle(model: Any) -> str | None:
+    """Why fusing would never take effect."""
+    if "forward" in vars(model):
         return "another library has replaced its forward"
+    if "labels" not in inspect.signature(model.forward).parameters:
+        return "its forward takes no labels"
+    if not any(child is model.get_output_embeddings() for child in model.children()):
+        return "its output layer is inside another module"
+    config = model.config.get_text_config()
     changes = [name for name in _RESCALING if getattr(config, name, None) not in (None, 1)]
     return f"it changes the logits before the loss ({changes[0]})" if changes else None
 
 
-class FusedForward:
-    """The model's `forward`. While it trains with labels, the output layer hands its input straight to the loss."""
+class _DeferringHead:
+    def __init__(self, head: nn.Linear) -> None:
+        self.head = head
+
+    def __call__(self, input: Tensor) -> Any:
+        head = self.head
+        if stock.runs_stock(_WHAT, stock.obstacle(input, head.weight, head.bias)):
+            return head(input)
+        return DeferredLogits(head, input)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.head, name)
+
+
+def _loss(logits: Any, *arguments: Any, **keywords: Any) -> Tensor:
+    if isinstance(logits, DeferredLogits) and logits.computed is None:
+        logits.went_to_the_loss = True
+        hidden, head = logits.hidden, logits.head
+        targets, options = next_tokens_and_options(hidden, len(head.weight), *arguments, **keywords)
+        return linear_cross_entropy(hidden, head.weight, targets, linear_bias=head.bias, **options)
+    stock.runs_stock(_WHAT, "the model used its logits before the loss")
+    return causal_lm_loss(logits.compute() if isinstance(logits, DeferredLogits) else logits, *arguments, **keywords)
+
+
+class _View:
+    """The model, but for its output layer and its loss."""
+
+    loss_function = staticmethod(_loss)
+    _pkc_model: Any = None  # torch.compile inspects the object before __init__ has run
 
     def __init__(self, model: Any) -> None:
-        self.model, self.head, self.active = model, model.get_output_embeddings(), False
-        self.hidden: Tensor | None = None
-        self.labels_position = list(self.__signature__.parameters).index("labels")
+        object.__setattr__(self, "_pkc_model", model)
 
-    def install(self) -> None:
-        self.model.forward, self.model.loss_function, self.head.forward = self, self.loss, self.project
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._pkc_model, name)
+        return _DeferringHead(value) if value is self._pkc_model.get_output_embeddings() else value
 
-    @property
-    def __signature__(self) -> inspect.Signature:
-        """The Trainer and `generate` read it to learn what the model takes."""
-        return inspect.signature(type(self.model).forward.__get__(self.model))
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._pkc_model, name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """So that `super().forward` works."""
+        return type(self._pkc_model)
+
+
+def _output_methods(output_class: Any) -> dict[str, Any]:
+    """A transformers output drops a field that is None, which would move the next one into the logits' place.
+
+    Wrappers such as DistributedDataParallel build the output again, so its class has to keep that place.
+    """
+
+    def set_field(self: Any, name: str, value: Any) -> None:
+        output_class.__setattr__(self, name, value)
+        if name == "logits":
+            self[name] = value
+
+    # PyTorch registers output classes under their module and name, and the stock class must keep its entry.
+    return {"__setattr__": set_field, "__module__": __name__}
+
+
+@torch.compiler.assume_constant_result
+def _keeping_the_place(output_class: type) -> Any:
+    return subclass(_output_methods, output_class)
+
+
+def _settled(logits: DeferredLogits) -> Tensor | None:
+    return logits.computed if logits.went_to_the_loss else logits.compute()
+
+
+def _without_deferred(output: Any) -> Any:
+    if hasattr(output, "to_tuple") and isinstance(getattr(output, "logits", None), DeferredLogits):
+        fields = {name: _settled(value) if name == "logits" else value for name, value in output.items()}
+        return _keeping_the_place(type(output))(**fields)
+    return tree_map_only(DeferredLogits, _settled, output)
+
+
+def methods(model_class: Any) -> dict[str, Any]:
+    """Pickles name this function."""
+    labels_position = list(inspect.signature(model_class.forward).parameters).index("labels") - 1
+
+    # The Trainer and `generate` read the signature to learn what the model takes.
+    @functools.wraps(model_class.forward)
+    def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        labels = arguments[labels_position] if len(arguments) > labels_position else keywords.get("labels")
+        if not self.training or labels is None or stock.runs_stock(_WHAT, obstacle(self)):
+            return model_class.forward(self, *arguments, **keywords)
+        return _without_deferred(model_class.forward(_View(self), *arguments, **keywords))
+
+    return {"forward": forward}
+
+
+class FusedForward:
+    """What the first release's pickles hold as a model's forward, loss and output layer. Loading one replaces it."""
+
+    loss = staticmethod(causal_lm_loss)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.model, self.head = state["model"], state["head"]
+        # The model is still empty. Once its state is read, pickle looks for __setstate__ on the object itself.
+        vars(self.model)["__setstate__"] = self._load_model
+
+    def _load_model(self, state: dict[str, Any]) -> None:
+        del vars(self.model)["__setstate__"]
+        self.model.__setstate__(state)
+        self.model.__class__ = subclass(methods, type(self.model))
+        for module, forward in ((self.model, self), (self.head, self.project)):
+            if vars(module).get("forward") == forward:
+                del vars(module)["forward"]
+
+    # The next two run only where another library had wrapped them before the model was pickled.
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        labels = arguments[self.labels_position] if len(arguments) > self.labels_position else keywords.get("labels")
-        fused = self.active = self.model.training and labels is not None
-        try:
-            output = type(self.model).forward(self.model, *arguments, **keywords)
-        finally:
-            self.active, self.hidden = False, None
-        if not fused:
-            return output
-        if isinstance(output, tuple):
-            return (output[0], None, *output[2:])
-        return type(output)(**{name: value for name, value in output.items() if name != "logits"})
+        return type(self.model).forward(self.model, *arguments, **keywords)
 
     def project(self, hidden: Tensor) -> Tensor:
-        if not self.active:
-            return nn.Linear.forward(self.head, hidden)
-        self.hidden = hidden
-        return hidden
-
-    def loss(
-        self,
-        logits: Tensor,
-        labels: Tensor,
-        vocab_size: int | None = None,
-        num_items_in_batch: int | Tensor | None = None,
-        ignore_index: int = -100,
-        shift_labels: Tensor | None = None,
-        **kwargs: Any,
-    ) -> Tensor:
-        if not self.active:
-            return causal_lm_loss(logits, labels, vocab_size, num_items_in_batch, ignore_index, shift_labels, **kwargs)
-        if logits is not self.hidden:
-            raise RuntimeError("this model changes its logits before the loss: patch it with fused_loss=False")
-        targets = next_tokens(labels, shift_labels, ignore_index, logits)
-        return linear_cross_entropy(
-            logits,
-            self.head.weight,
-            targets,
-            linear_bias=self.head.bias,
-            ignore_index=ignore_index,
-            denominator=num_items_in_batch,
-        )
+        return nn.Linear.forward(self.head, hidden)

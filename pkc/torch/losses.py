@@ -1,4 +1,4 @@
-"""Cross-entropy, and the loss of a causal language model."""
+"""Cross-entropy, of any logits and of a language model's."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.torch import stock
 from pkc.torch.loss_options import (
     SCHEMA,
     Options,
@@ -15,11 +16,14 @@ from pkc.torch.loss_options import (
     keywords,
     options_for,
     per_element,
+    soft_capped,
+    stock_loss,
     target_gradient,
 )
 from pkc.torch.registry import (
     Operator,
     define,
+    differentiated,
     like,
     may_overwrite,
     require_floats,
@@ -31,6 +35,8 @@ from pkc.torch.registry import (
 )
 from pkc.torch.rows import log_softmax
 
+_KEYWORDS = ("weight", "reduction", "label_smoothing", "z_loss", "softcap", "denominator")
+
 
 def fake_loss(logits: Tensor, options: Options) -> Tensor:
     return statistic(logits, row_shape(logits, options.axis) if options.reduction == "none" else ())
@@ -40,16 +46,18 @@ _logits_gradient = define(
     f"cross_entropy_backward(Tensor dloss, Tensor logits, Tensor targets, {SCHEMA}) -> Tensor",
     lambda dloss, logits, targets, *options: pkc.cross_entropy_backward(dloss, logits, targets, **keywords(options)),
     like(1),
+    saving(5),
+    differentiated(lambda logits, targets, *options: stock_loss(logits, targets, Options(*options)), tensors=1),
 )
 
 
-def _other_gradients(
+def other_gradients(
     needed: Any, dloss: Tensor, logits: Tensor, targets: Tensor, options: Options
 ) -> list[Tensor | None]:
     """Of the targets, the weights and the denominator. They are rarely wanted, so PyTorch's ops make them."""
-    axis, smoothing, cap = options.axis, options.label_smoothing, options.softcap
+    axis, smoothing = options.axis, options.label_smoothing
     x = logits.to(statistic_type(logits))
-    surprise = -log_softmax(x if cap is None else torch.where(x == -math.inf, x, cap * torch.tanh(x / cap)), axis)
+    surprise = -log_softmax(soft_capped(x, options.softcap), axis)
     divisor = divisor_of(math.prod(row_shape(x, axis)), targets, options, x)
     upstream = per_element(dloss, divisor, axis)
     ddivisor = (
@@ -80,7 +88,7 @@ def _backward(ctx: Any, dloss: Tensor) -> list[Tensor | None]:
     logits, targets, *tensors = ctx.saved_tensors
     options, overwrite = [*tensors, *ctx.options[:-1]], ctx.options[-1]
     needed = ctx.needs_input_grad[1:4]
-    others = _other_gradients(needed, dloss, logits, targets, Options(*options)) if any(needed) else []
+    others = other_gradients(needed, dloss, logits, targets, Options(*options)) if any(needed) else []
     if not ctx.needs_input_grad[0]:
         return [None, *others]
     if overwrite and may_overwrite(logits):
@@ -153,14 +161,29 @@ def cross_entropy_with_grad(
     return loss_along(logits, targets, options), gradient
 
 
-def next_tokens(labels: Tensor, shift_labels: Tensor | None, ignore_index: int, rows: Tensor) -> Tensor:
-    """The label of each row: the token after it. The labels are shifted, so that the rows need no copy."""
+def next_tokens_and_options(
+    rows: Tensor,
+    classes: int,
+    labels: Tensor,
+    vocab_size: int | None = None,
+    num_items_in_batch: int | Tensor | None = None,
+    ignore_index: int = -100,
+    shift_labels: Tensor | None = None,
+    **keywords: Any,
+) -> tuple[Tensor, dict[str, Any]]:
+    """The label of each row is the token after it. The labels are shifted, so that the rows need no copy."""
+    if vocab_size is not None and vocab_size != classes:
+        raise ValueError(f"vocab_size must be the length of the logits' last axis, {classes}, got {vocab_size}")
     if shift_labels is None:
         require_tensor(labels, "labels")
         shift_labels = torch.nn.functional.pad(labels[..., 1:].long(), (0, 1), value=ignore_index)
     if shift_labels.numel() != math.prod(rows.shape[:-1]):
         raise ValueError(f"labels must have shape {tuple(rows.shape[:-1])}, got {tuple(shift_labels.shape)}")
-    return shift_labels.reshape(rows.shape[:-1]).to(rows.device)
+    options = {name: keywords[name] for name in _KEYWORDS if keywords.get(name) is not None}
+    if num_items_in_batch is not None and "denominator" in options:
+        raise ValueError("denominator must be None where num_items_in_batch is given, which is one too")
+    targets = shift_labels.reshape(rows.shape[:-1]).to(rows.device)
+    return targets, {"denominator": num_items_in_batch, "ignore_index": ignore_index} | options
 
 
 def causal_lm_loss(
@@ -174,13 +197,13 @@ def causal_lm_loss(
 ) -> Tensor:
     """A transformers model's `loss_function`: the mean loss of each next token, or their sum over `num_items_in_batch`.
 
-    Of the other keywords that a model passes, it uses only `overwrite_logits`.
+    It also takes the keywords of `cross_entropy`. It ignores all others, since a model passes its own on to the loss.
     """
     require_floats(logits, "logits")
-    if vocab_size is not None and vocab_size != logits.shape[-1]:
-        raise ValueError(
-            f"vocab_size must be the length of the logits' last axis, {logits.shape[-1]}, got {vocab_size}"
-        )
-    options = options_for(logits, None, num_items_in_batch, -1, "mean", ignore_index, 0.0, 0.0, None)
-    targets = next_tokens(labels, shift_labels, ignore_index, logits)
+    targets, given = next_tokens_and_options(
+        logits, logits.shape[-1], labels, vocab_size, num_items_in_batch, ignore_index, shift_labels, **kwargs
+    )
+    options = options_for(logits, **given)
+    if stock.runs_stock("causal_lm_loss", stock.obstacle(logits, targets)):
+        return stock_loss(logits, targets, options)
     return loss_along(logits, targets, options, kwargs.get("overwrite_logits", False))

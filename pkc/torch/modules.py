@@ -1,43 +1,93 @@
-"""Subclasses of the torch.nn modules with the same names."""
+"""Subclasses of the torch.nn modules with the same names.
+
+Each runs PyTorch's own code where `stock.obstacle` finds that the kernels cannot. TorchScript compiles only what is
+outside the `is_scripting` branch.
+"""
 
 from typing import Any
 
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
+from pkc.torch import stock
 from pkc.torch.dropouts import dropout
 from pkc.torch.elementwise import sigmoid, silu
+from pkc.torch.loss_options import options_for, stock_loss
 from pkc.torch.losses import cross_entropy
 from pkc.torch.rows import log_softmax, softmax
 
 
-class Sigmoid(nn.Sigmoid):
+class _Kernel(nn.Module):
+    # What `patch` found here. The first release did not record it, and swapped the classes that set a default.
+    _pkc_was = None
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._pkc_was = None
+
+    def _get_name(self) -> str:
+        own = type(self).__module__ == __name__
+        return f"pkc.torch.{type(self).__name__}" if own else type(self).__name__
+
+    def _takes(self, *tensors: Any) -> bool:
+        return not stock.runs_stock(type(self).__name__, stock.obstacle(*tensors))
+
+    def _own(self, input: Tensor) -> Tensor:
+        """PyTorch's backward pass reads the output, so a stock model may change the input that pkc's would read."""
+        is_saved = torch.is_grad_enabled() and input.requires_grad
+        return input.clone() if is_saved and self._pkc_was is not None else input
+
+
+class Sigmoid(_Kernel, nn.Sigmoid):
     def forward(self, input: Tensor) -> Tensor:
-        return sigmoid(input)
+        if not torch.jit.is_scripting():
+            if self._takes(input):
+                return sigmoid(self._own(input))
+        return torch.sigmoid(input)
 
 
-class SiLU(nn.SiLU):
+class SiLU(_Kernel, nn.SiLU):
+    _pkc_was = nn.SiLU
+
     def forward(self, input: Tensor) -> Tensor:
-        return silu(input, self.inplace)
+        if not torch.jit.is_scripting():
+            if self._takes(input):
+                return silu(input, self.inplace)
+        return F.silu(input, self.inplace)
 
 
-class Dropout(nn.Dropout):
+class Dropout(_Kernel, nn.Dropout):
+    _pkc_was = nn.Dropout
+
     def forward(self, input: Tensor) -> Tensor:
-        return dropout(input, self.p, self.training, self.inplace)
+        if not torch.jit.is_scripting():
+            # In evaluation it returns its input, and there is nothing to warn of.
+            if self.training and self.p != 0 and self._takes(input):
+                return dropout(input, self.p, True, self.inplace)
+        return F.dropout(input, self.p, self.training, self.inplace)
 
 
-class Softmax(nn.Softmax):
+class Softmax(_Kernel, nn.Softmax):
     def forward(self, input: Tensor) -> Tensor:
-        return softmax(input, self.dim, _stacklevel=6)
+        if not torch.jit.is_scripting():
+            if self._takes(input):
+                return softmax(self._own(input), self.dim, _stacklevel=6)
+        return F.softmax(input, self.dim, _stacklevel=5)
 
 
-class LogSoftmax(nn.LogSoftmax):
+class LogSoftmax(_Kernel, nn.LogSoftmax):
     def forward(self, input: Tensor) -> Tensor:
-        return log_softmax(input, self.dim, _stacklevel=6)
+        if not torch.jit.is_scripting():
+            if self._takes(input):
+                return log_softmax(self._own(input), self.dim, _stacklevel=6)
+        return F.log_softmax(input, self.dim, _stacklevel=5)
 
 
-class CrossEntropyLoss(nn.CrossEntropyLoss):
+class CrossEntropyLoss(_Kernel, nn.CrossEntropyLoss):
     """Also takes `z_loss` and `softcap`, as keywords."""
 
+    _pkc_was = nn.CrossEntropyLoss
     z_loss, softcap = 0.0, None  # for a torch.nn module that `patch` has made into this
 
     def __init__(self, *arguments: Any, z_loss: float = 0.0, softcap: float | None = None, **keywords: Any) -> None:
@@ -45,13 +95,22 @@ class CrossEntropyLoss(nn.CrossEntropyLoss):
         vars(self).update(z_loss=z_loss, softcap=softcap)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return cross_entropy(
+        if not torch.jit.is_scripting():
+            if self._takes(input, target, self.weight):
+                return cross_entropy(input, target, self.weight, **self._options())
+            if self.z_loss or self.softcap is not None:
+                axis = min(input.ndim - 1, 1)
+                return stock_loss(input, target, options_for(input, self.weight, axis=axis, **self._options()))
+        assert self.z_loss == 0 and self.softcap is None, "TorchScript cannot apply z_loss or softcap"
+        return F.cross_entropy(
             input,
             target,
             self.weight,
             ignore_index=self.ignore_index,
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
-            z_loss=self.z_loss,
-            softcap=self.softcap,
         )
+
+    def _options(self) -> dict[str, Any]:
+        names = ("ignore_index", "reduction", "label_smoothing", "z_loss", "softcap")
+        return {name: getattr(self, name) for name in names}

@@ -1,4 +1,4 @@
-"""Swaps pkc's ops into a model that already exists."""
+"""Swaps pkc's ops into a model that already exists, and back out."""
 
 import dis
 import functools
@@ -7,14 +7,27 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
-from pkc.torch import fused_head
-from pkc.torch.elementwise import silu_mul
+from pkc.torch import fused_head, gated_mlp, modules
 from pkc.torch.losses import causal_lm_loss
-from pkc.torch.modules import CrossEntropyLoss, Dropout, SiLU
+from pkc.torch.subclasses import stock_class, subclass, without_subclass
 
 _INSIDE_ATTENTION = "attention dropout runs inside PyTorch's attention kernel"
+_REPLACED = "another library has replaced its forward"
+# Each of pkc's modules, with the stock class that it replaces and the op that it runs.
+_MODULES: dict[Any, tuple[type, str]] = {
+    modules.SiLU: (nn.SiLU, "silu"),
+    modules.Sigmoid: (nn.Sigmoid, "sigmoid"),
+    modules.Softmax: (nn.Softmax, "softmax"),
+    modules.LogSoftmax: (nn.LogSoftmax, "log_softmax"),
+    modules.Dropout: (nn.Dropout, "dropout"),
+    modules.CrossEntropyLoss: (nn.CrossEntropyLoss, "cross_entropy"),
+}
+
+# The first release's pickles hold this name, bound to an MLP, as that MLP's forward.
+_gated_forward = gated_mlp.fused_forward
 
 
 @dataclass
@@ -34,7 +47,9 @@ class PatchReport:
 
 
 def _instructions(module: nn.Module) -> list[dis.Instruction]:
-    return list(dis.get_instructions(inspect.unwrap(type(module).forward)))
+    """None for a forward that is not written in Python."""
+    forward = inspect.unwrap(inspect.getattr_static(type(module), "forward"))
+    return list(dis.get_instructions(forward)) if inspect.isfunction(forward) else []
 
 
 def _attributes_used(module: nn.Module) -> set[str]:
@@ -51,69 +66,87 @@ def _only_lends_its_rate(parent: nn.Module, name: str) -> bool:
     return set(uses) == {"p"}
 
 
-def _is_silu(module: Any) -> bool:
-    return type(module) in (nn.SiLU, SiLU) or type(module).__name__ == "SiLUActivation"
+def _has_subclass(module: nn.Module) -> bool:
+    return stock_class(type(module)) is not type(module)
 
 
-def _gated_forward(mlp: Any, x: Tensor) -> Any:
-    return mlp.down_proj(silu_mul(mlp.gate_proj(x), mlp.up_proj(x)))
+def _drop_stored_forward(module: nn.Module) -> None:
+    if getattr(vars(module).get("forward"), "func", None) is _gated_forward:
+        del vars(module)["forward"]
 
 
-def _is_gated_mlp(module: nn.Module) -> bool:
-    """Its forward must be these four calls and one product, or the swap would change what it computes."""
-    if not _is_silu(getattr(module, "act_fn", None)) or _attributes_used(module) != {
-        "gate_proj",
-        "up_proj",
-        "down_proj",
-        "act_fn",
-    }:
+def _patch_leaf(module: nn.Module, name: str, report: PatchReport) -> None:
+    """In place, which keeps the module's settings, hooks and any sharing."""
+    kind = nn.SiLU if gated_mlp.is_silu(module) else type(module)
+    ours = next((ours for ours, (theirs, _) in _MODULES.items() if kind in (ours, theirs)), None)
+    if ours is None:
+        return
+    if "forward" in vars(module):
+        report.skipped[name] = _REPLACED
+        return
+    if type(module) is not ours:
+        vars(module)["_pkc_was"] = type(module)
+        module.__class__ = ours
+    if ours is modules.SiLU:
+        vars(module).setdefault("inplace", False)
+    report.swapped[name] = _MODULES[ours][1]
+
+
+def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
+    """Whether its activation is now fused."""
+    _drop_stored_forward(module)
+    if not gated_mlp.is_gated(inspect.getattr_static(stock_class(type(module)), "forward")):
         return False
-    steps = _instructions(module)
-    calls = [step.argval for step in steps if step.opname in ("LOAD_ATTR", "LOAD_METHOD")]
-    arithmetic = [step.argrepr for step in steps if step.opname in ("BINARY_OP", "LOAD_GLOBAL")]
-    return calls == ["down_proj", "act_fn", "gate_proj", "up_proj"] and arithmetic == ["*"]
+    if not _has_subclass(module) and not gated_mlp.is_silu(getattr(module, "act_fn", None)):
+        return False
+    # A library that wraps the forward after `patch` still calls pkc's.
+    why = _REPLACED if "forward" in vars(module) and not _has_subclass(module) else gated_mlp.obstacle(module)
+    if why:
+        report.skipped[name] = why
+        return False
+    if not _has_subclass(module):
+        module.__class__ = subclass(gated_mlp.methods, type(module))
+    report.swapped[name] = "silu_mul"
+    return True
+
+
+def _is_stock_loss(loss: Any) -> bool:
+    where = getattr(loss, "__module__", None), getattr(loss, "__name__", None)
+    return where == ("transformers.loss.loss_utils", "ForCausalLMLoss")
 
 
 def _patch_loss(model: Any, name: str, fused: bool, report: PatchReport) -> None:
-    if isinstance(vars(model).get("forward"), fused_head.FusedForward):
-        report.swapped[name] = "linear_cross_entropy"
-    elif (
-        model.loss_function is not causal_lm_loss and getattr(model.loss_function, "__name__", "") != "ForCausalLMLoss"
-    ):
-        report.skipped[name] = "it is not the loss of a causal language model"
-    elif fused and not fused_head.obstacle(model):
-        fused_head.FusedForward(model).install()
-        report.swapped[name] = "linear_cross_entropy"
-    else:
-        model.loss_function, report.swapped[name] = causal_lm_loss, "causal_lm_loss"
-        if fused:
-            report.skipped[f"{name} (fused_loss)"] = str(fused_head.obstacle(model))
-
-
-def _swap_class(module: nn.Module, name: str, report: PatchReport) -> None:
-    """In place, which keeps the module's settings, hooks and any sharing."""
-    if _is_silu(module):
-        vars(module).setdefault("inplace", False)
-        module.__class__, report.swapped[name] = SiLU, "silu"
-    elif type(module) in (nn.Dropout, Dropout):
-        module.__class__, report.swapped[name] = Dropout, "dropout"
-    elif type(module) in (nn.CrossEntropyLoss, CrossEntropyLoss):
-        module.__class__, report.swapped[name] = CrossEntropyLoss, "cross_entropy"
+    if _is_stock_loss(model.loss_function):
+        if vars(model).keys() & {"loss_function", "_loss_function"}:
+            vars(model)["_pkc_loss_was"] = model.loss_function
+        model.loss_function = causal_lm_loss
+    if model.loss_function is not causal_lm_loss:
+        report.skipped[name] = "it is not transformers' loss of a causal language model"
+        return
+    why = None
+    if _has_subclass(model):
+        why = fused_head.obstacle(model)
+    elif fused and not (why := fused_head.obstacle(model) or fused_head.lasting_obstacle(model)):
+        model.__class__ = subclass(fused_head.methods, type(model))
+    if why:
+        report.skipped[f"{name} (fused_loss)"] = why
+    report.swapped[name] = "linear_cross_entropy" if _has_subclass(model) and not why else "causal_lm_loss"
+    if type(model).extra_repr is nn.Module.extra_repr:
+        vars(model)["extra_repr"] = functools.partial(str, f"pkc.torch.{report.swapped[name]}")
 
 
 def _patch(module: nn.Module, name: str, fused_loss: bool, report: PatchReport) -> None:
     def inside(child: str) -> str:
         return f"{name}.{child}" if name else child
 
-    _swap_class(module, name, report)
+    if isinstance(module, torch.jit.ScriptModule):
+        report.skipped[name] = "it is compiled TorchScript"
+        return
+    _patch_leaf(module, name, report)
     children = dict(module.named_children())
-    if _is_gated_mlp(module):
-        if getattr(vars(module).get("forward"), "func", None) is _gated_forward or "forward" not in vars(module):
-            vars(module)["forward"], report.swapped[name] = functools.partial(_gated_forward, module), "silu_mul"
-            del children["act_fn"]
-        else:
-            report.skipped[name] = "another library has replaced its forward"
-    if "loss_function" in _attributes_used(module) and hasattr(module, "get_output_embeddings"):
+    if _patch_mlp(module, name, report):
+        children.pop("act_fn", None)
+    if hasattr(module, "get_output_embeddings") and _calls_its_loss_function(module):
         _patch_loss(module, inside("loss_function"), fused_loss, report)
     for rate in ("attention_dropout", "dropout"):
         if "Attention" in type(module).__name__ and isinstance(getattr(module, rate, None), float):
@@ -125,15 +158,49 @@ def _patch(module: nn.Module, name: str, fused_loss: bool, report: PatchReport) 
             _patch(child, inside(child_name), fused_loss, report)
 
 
-def patch(model: nn.Module, *, fused_loss: bool = False) -> PatchReport:
-    """Swaps the model's dropout, SiLU, gated MLPs and loss for pkc's, in place, and leaves its state_dict as it was.
+def _calls_its_loss_function(module: nn.Module) -> bool:
+    return "loss_function" in _attributes_used(module) and hasattr(module, "loss_function")
 
-    With `fused_loss`, a causal language model trains through `linear_cross_entropy`, and then returns no logits.
-    """
+
+def _require_module(model: Any) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+
+
+def patch(model: nn.Module, *, fused_loss: bool = False) -> PatchReport:
+    """Swaps the model's dropout, activations, softmaxes, gated MLPs and loss for pkc's, in place.
+
+    Its state_dict stays as it was. With `fused_loss`, a causal language model trains through `linear_cross_entropy`,
+    and then returns no logits. Calling it again reports on the model as it is then.
+    """
+    _require_module(model)
     report = PatchReport()
     _patch(model, "", fused_loss, report)
     if fused_loss and not any(name.endswith("loss_function") for name in report.swapped):
         report.skipped["fused_loss"] = "the model has no causal language-model loss"
     return report
+
+
+def _unpatch_loss(model: Any) -> None:
+    state = vars(model)
+    was = state.pop("_pkc_loss_was", None)
+    if getattr(state.get("extra_repr"), "func", None) is str:
+        del state["extra_repr"]
+    if was is not None and model.loss_function is causal_lm_loss:
+        model.loss_function = was
+    elif state.get("_loss_function") is causal_lm_loss:
+        del state["_loss_function"]
+
+
+def unpatch(model: nn.Module) -> None:
+    """Undoes `patch`, in place. pkc's modules that were built into the model stay."""
+    _require_module(model)
+    for module in model.modules():
+        state = vars(module)
+        _drop_stored_forward(module)
+        _unpatch_loss(module)
+        # The first release's own CrossEntropyLoss has z_loss, and one that it swapped does not.
+        if type(module) in _MODULES and module._pkc_was is not None and "z_loss" not in state:
+            module.__class__ = state.pop("_pkc_was", module._pkc_was)
+        elif _has_subclass(module):
+            module.__class__ = without_subclass(type(module))

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 Function = Callable[..., Any]
@@ -17,7 +18,7 @@ def is_plain(tensor: Tensor) -> bool:
     """Whether a kernel may take the tensor itself: it has memory, and nothing is tracing."""
     if torch.compiler.is_compiling():
         return False
-    return type(tensor) in _PLAIN and not tensor.is_meta and not is_in_torch_dispatch_mode()
+    return type(tensor) in _PLAIN and not (tensor.is_meta or is_in_torch_dispatch_mode() or torch._C._is_tracing())
 
 
 def may_overwrite(tensor: Tensor) -> bool:
@@ -33,6 +34,24 @@ def require_floats(tensor: Tensor, name: str) -> None:
     require_tensor(tensor, name)
     if not tensor.is_floating_point():
         raise TypeError(f"{name} must hold floats, got {tensor.dtype}")
+
+
+def require_constants(**values: Any) -> None:
+    """An option that is passed on as a number would silently get no gradient."""
+    for name, value in values.items():
+        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
+            raise TypeError(f"{name} must not require a gradient, since pkc has none for it: detach it")
+
+
+def autocast_type(tensor: Tensor) -> torch.dtype | None:
+    """The type that autocast gives a matrix product on this tensor's device, or None where it is off."""
+    device = tensor.device.type
+    return torch.get_autocast_dtype(device) if device != "meta" and torch.is_autocast_enabled(device) else None
+
+
+def promotes(data: Tensor, other: Tensor) -> bool:
+    """Whether a fused op would narrow `other`, which autocast has kept wide on purpose."""
+    return other.dtype != data.dtype and other.is_floating_point() and autocast_type(data) is not None
 
 
 def like(position: int) -> Function:
@@ -63,6 +82,39 @@ def saving(tensors: int, first: int = 0) -> Function:
 
 
 _save_nothing = saving(0)
+
+
+def differentiated(formula: Function, tensors: int) -> Function:
+    """The backward pass of a backward op, which takes dy and then the arguments of `formula`, and saves them.
+
+    That op gives the gradients of the first `tensors` arguments. Second derivatives are rare, so PyTorch's ops make
+    them from the forward formula.
+    """
+
+    def backward(ctx: Any, *upstream: Tensor) -> list[Tensor | None]:
+        keeps_graph = torch.is_grad_enabled()
+        with torch.enable_grad():
+            # Aliases, so that each gradient is a partial one even where one input was computed from another.
+            inputs = [_alias(saved) for saved in ctx.saved_tensors]
+            dy, *arguments = inputs
+            y = formula(*arguments, *ctx.options)
+            gradients = torch.autograd.grad(y, arguments[:tensors], dy.to(y.dtype).expand(y.shape), create_graph=True)
+            wanted = [each for each, needed in zip(inputs, ctx.needs_input_grad, strict=False) if needed]
+            found = iter(torch.autograd.grad(gradients, wanted, upstream, create_graph=keeps_graph, allow_unused=True))
+        return [next(found) if needed else None for needed in ctx.needs_input_grad]
+
+    return backward
+
+
+def _alias(tensor: Tensor | None) -> Any:
+    if tensor is None or not tensor.is_floating_point():
+        return tensor
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
+
+
+def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
+    if any(isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments):
+        raise NotImplementedError(f"pkc.torch.{name} has no forward-mode derivative")
 
 
 def define(
@@ -98,6 +150,8 @@ def define(
     recorded = type(f"Pkc{name.title().replace('_', '')}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
 
     def call(*arguments: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            _refuse_tangents(name, arguments)
         if not is_plain(arguments[0]):
             return operator(*arguments)
         return recorded(*arguments) if torch.is_grad_enabled() else kernel(*arguments)

@@ -1,5 +1,6 @@
 """Softmax and its relatives. Each saves only its input."""
 
+import math
 import warnings
 from typing import Any
 
@@ -11,19 +12,25 @@ from pkc.torch.registry import (
     Function,
     Operator,
     define,
+    differentiated,
     like,
     require_floats,
     require_tensor,
     row_shape,
     saving,
     statistic,
+    statistic_type,
 )
 
 
 def _normalising(name: str) -> Function:
     kernel = getattr(pkc, name)
     inverse = define(
-        f"{name}_backward(Tensor dy, Tensor x, int axis) -> Tensor", getattr(pkc, f"{name}_backward"), like(1)
+        f"{name}_backward(Tensor dy, Tensor x, int axis) -> Tensor",
+        getattr(pkc, f"{name}_backward"),
+        like(1),
+        saving(2),
+        differentiated(getattr(torch, name), tensors=1),
     )
     return define(
         f"{name}(Tensor x, int axis, ScalarType? dtype) -> Tensor",
@@ -36,7 +43,11 @@ def _normalising(name: str) -> Function:
 
 _softmax, _log_softmax = _normalising("softmax"), _normalising("log_softmax")
 _logsumexp_backward = define(
-    "logsumexp_backward(Tensor dy, Tensor x, int axis) -> Tensor", pkc.logsumexp_backward, like(1)
+    "logsumexp_backward(Tensor dy, Tensor x, int axis) -> Tensor",
+    pkc.logsumexp_backward,
+    like(1),
+    saving(2),
+    differentiated(torch.logsumexp, tensors=1),
 )
 _logsumexp = define(
     "logsumexp(Tensor x, int axis) -> Tensor",
@@ -105,8 +116,30 @@ def logsumexp(x: Tensor, axis: int = -1, *, keepdims: bool = False) -> Tensor:
     return result.unsqueeze(axis) if keepdims and x.ndim else result
 
 
-def token_logprobs(logits: Tensor, index: Tensor, *, temperature: float = 1.0, return_entropy: bool = False) -> Any:
-    """As pkc.token_logprobs. The entropy is differentiable too."""
+def _tempered(logits: Tensor, temperature: Tensor) -> Tensor:
+    """The logits that the kernels would make, in a form that autograd can follow back to the temperature."""
+    if temperature.numel() != 1:
+        raise ValueError(f"temperature must be a scalar, got shape {tuple(temperature.shape)}")
+    x = logits.to(statistic_type(logits))
+    divisor = temperature.reshape(()).to(x.device, x.dtype)
+    if not torch.compiler.is_compiling() and not x.is_meta and not 0 < divisor < math.inf:
+        raise ValueError(f"temperature must be positive and finite, got {divisor.item()}")
+    # A masked logit's gradient is 0, and times its infinity that would be NaN.
+    finite = x.isfinite()
+    return torch.where(finite, torch.where(finite, x, 0) / divisor, x / divisor.detach())
+
+
+def token_logprobs(
+    logits: Tensor, index: Tensor, *, temperature: float | Tensor = 1.0, return_entropy: bool = False
+) -> Any:
+    """As pkc.token_logprobs. The entropy is differentiable too.
+
+    So is a temperature that is a tensor. Its gradient takes several arrays of the logits' size.
+    """
     require_floats(logits, "logits")
     require_tensor(index, "index")
+    if isinstance(temperature, Tensor) and (
+        (temperature.requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
+    ):
+        logits, temperature = _tempered(logits, temperature), 1.0
     return (_logprobs_and_entropy if return_entropy else _logprobs)(logits, index, temperature)

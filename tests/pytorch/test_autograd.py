@@ -8,8 +8,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import pkc.torch as pt
-from pkc.bench.torch_peers import peak_bytes
-from pkc.bench.workloads import Contender
 
 ROWS, WIDTH = 4, 6
 SHAPES = {"x": (ROWS, WIDTH), "v": (WIDTH,), "m": (WIDTH, WIDTH), "s": ()}
@@ -54,6 +52,7 @@ FUNCTIONS = {
     ),
     "linear losses": ("xmx", lambda x, m, t: pt.linear_cross_entropy(x, m, t, reduction="none", chunk_size=3)),
 }
+NO_SECOND_DERIVATIVE = {"bias_dropout_add", "token_logprobs", "entropy", "linear loss", "linear losses"}
 
 
 @pytest.fixture(params=FUNCTIONS)
@@ -75,11 +74,13 @@ def test_a_second_backward_pass_gives_the_same(case):
     assert all(map(torch.equal, (*first, *inputs), (*second, *before)))
 
 
-def test_a_second_derivative_is_right_or_an_error(case):
-    try:
-        assert torch.autograd.gradgradcheck(*case)
-    except RuntimeError as error:
-        assert "has no second derivative" in str(error)
+def test_second_derivatives(case, request):
+    function, inputs = case
+    if request.node.callspec.params["case"] not in NO_SECOND_DERIVATIVE:
+        assert torch.autograd.gradgradcheck(function, inputs)
+        return
+    with pytest.raises(RuntimeError, match=r"^pkc\.torch\.\w+ has no second derivative"):
+        torch.autograd.gradgradcheck(function, inputs)
 
 
 def test_it_compiles_to_one_graph(case):
@@ -182,29 +183,8 @@ def test_logits_are_overwritten_on_request(device):
         loss.backward()
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
-def test_linear_cross_entropy(device, dtype, reduction):
-    x, matrix, bias = (
-        torch.randn(shape, device=device).to(dtype).requires_grad_() for shape in [(3, 7, 8), (20, 8), (20,)]
-    )
-    target, weight = torch.randint(20, (3, 7), device=device), torch.rand(20, device=device)
-    options = {"weight": weight, "reduction": reduction, "ignore_index": 3, "label_smoothing": 0.1}
-    ours = pt.linear_cross_entropy(x, matrix, target, linear_bias=bias, chunk_size=4, **options)
-    theirs = F.cross_entropy(F.linear(x.float(), matrix.float(), bias.float()).movedim(-1, 1), target, **options)
-    for a, b in zip(
-        *((loss, *torch.autograd.grad(loss.sum() * 3, (x, matrix, bias))) for loss in (ours, theirs)), strict=True
-    ):
-        assert_close(a, b, rtol=0, atol=4 * torch.finfo(dtype).eps * b.abs().max().item())
-
-
-@pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_linear_cross_entropy_never_holds_all_the_logits(reduction):
-    x, matrix = torch.randn(2048, 4, requires_grad=True), torch.randn(3000, 4, requires_grad=True)
-    names = {
-        "x": x,
-        "loss": lambda: pt.linear_cross_entropy(
-            x, matrix, torch.zeros(2048, dtype=torch.int64), reduction=reduction, chunk_size=64
-        ),
-    }
-    assert 1 <= peak_bytes(Contender("loss().sum().backward()", names)) / (64 * 3000 * 4) < 5
+def test_a_wide_operand_stays_wide_under_autocast(device):
+    x, residual = torch.ones(1, 4, dtype=torch.bfloat16, device=device), torch.full((1, 4), 1000.25, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        assert_close(pt.bias_dropout_add(x, -x[0], residual, 0.5), residual, rtol=0, atol=0)
+        assert_close(pt.silu_mul(x, residual), F.silu(x) * residual, rtol=0, atol=0)

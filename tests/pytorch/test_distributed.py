@@ -59,6 +59,18 @@ def check_rank(rank, size, rendezvous, device):
                 pt.vocab_parallel_cross_entropy(shard, labels + (rank in bad_ranks))
         with pytest.raises(ValueError, match="rows"):
             pt.vocab_parallel_cross_entropy(shard[: 1 + rank], labels[: 1 + rank])
+        for message, options in [
+            ("start", {"start": 0, "classes": 1000}),
+            ("classes", {"start": own.start, "classes": 1002}),
+            ("classes", {"start": own.start, "classes": 1000 + rank}),
+            ("same on every rank", {"label_smoothing": rank / 10}),
+            ("same on every rank", {"weight": weight + rank}),
+            ("reduction|rank 1 refused", {"reduction": "max" if rank == 1 else "sum"}),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                pt.vocab_parallel_cross_entropy(shard, labels, **options)
+        with pytest.raises(ValueError, match="same on every rank"):
+            pt.vocab_parallel_cross_entropy(shard, labels * 0 + rank)
     assert torch.equal(pt.vocab_parallel_cross_entropy(shard, labels), losses[0]), "the ranks are no longer in step"
     dist.destroy_process_group()
 

@@ -1,23 +1,15 @@
 """`patch`, on transformers' models."""
 
 import copy
-import inspect
-import pickle
 
 import pytest
-import torch
 import transformers
+from tiny_models import batch, llama
 from torch import nn
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pkc.torch as pt
-
-TINY = {"vocab_size": 101, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
-
-
-def llama():
-    return transformers.LlamaForCausalLM(transformers.LlamaConfig(**TINY))
 
 
 def distilgpt2():
@@ -27,11 +19,6 @@ def distilgpt2():
 @pytest.fixture(params=[llama, distilgpt2])
 def model(request, device):
     return request.param().to(device).train()
-
-
-def batch(model):
-    tokens = torch.randint(100, (2, 9), device=model.device)
-    return {"input_ids": tokens, "labels": tokens.masked_fill(tokens % 4 == 0, -100)}
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -71,55 +58,3 @@ def test_loss_and_gradients_match_stock(model, fused):
         for stock, ours in zip(model.parameters(), patched.parameters(), strict=True):
             assert (stock.grad - ours.grad).norm() <= 2e-4 * stock.grad.norm()
             stock.grad = ours.grad = None
-
-
-def test_a_fused_model_still_evaluates_generates_copies_and_compiles():
-    stock = llama()
-    model, inputs = copy.deepcopy(stock), batch(stock)
-    pt.patch(model, fused_loss=True)
-    assert inspect.signature(model.forward) == inspect.signature(stock.forward)
-    expected = stock(**inputs)
-    for version in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
-        (loss := version(**inputs).loss).backward()
-        assert_close(loss, expected.loss)
-        assert version.lm_head.weight.grad is not None
-        assert model.lm_head.weight.grad is None
-    assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(**inputs).loss, expected.loss)
-    assert model(**inputs, return_dict=False)[1] is None
-    assert_close(model.eval()(**inputs).logits, expected.logits)
-    assert torch.equal(
-        *(m.generate(inputs["input_ids"], max_new_tokens=3, do_sample=False) for m in (model, stock.eval()))
-    )
-
-
-def test_a_model_that_changes_its_logits_is_not_fused():
-    model = transformers.Gemma2ForCausalLM(transformers.Gemma2Config(**TINY, num_key_value_heads=4, head_dim=8)).train()
-    inputs = batch(model)
-    expected, report = model(**inputs).loss, pt.patch(model, fused_loss=True)
-    assert report.swapped == {"loss_function": "causal_lm_loss"}
-    assert "final_logit_softcapping" in str(report)
-    assert_close(model(**inputs).loss, expected)
-
-
-def test_a_plain_model():
-    model = nn.Sequential(nn.Linear(3, 3), nn.SiLU(), nn.Dropout(0.25)).eval()
-    report = pt.patch(model, fused_loss=True)
-    assert (report.swapped, list(report.skipped)) == ({"1": "silu", "2": "dropout"}, ["fused_loss"])
-    assert (type(model[2]), model[2].p, model[2].training) == (pt.Dropout, 0.25, False)
-
-
-def test_a_gated_mlp_that_computes_something_else_keeps_its_forward():
-    class Summing(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.gate_proj, self.up_proj, self.down_proj, self.act_fn = (
-                nn.Linear(2, 2),
-                nn.Linear(2, 2),
-                nn.Linear(2, 2),
-                nn.SiLU(),
-            )
-
-        def forward(self, x):
-            return self.down_proj(self.act_fn(self.gate_proj(x)) + self.up_proj(x))
-
-    assert pt.patch(Summing()).swapped == {"act_fn": "silu"}

@@ -1,0 +1,45 @@
+"""Gives an object new methods by changing its class.
+
+A method that is stored on the object would refer back to it. That keeps a deleted model's weights alive, and makes a
+replica or a shallow copy run on the original's weights.
+"""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+Methods = Callable[[Any], dict[str, Any]]  # for a stock class: what its subclass adds
+
+
+@functools.cache
+def subclass(methods: Methods, stock: type) -> type:
+    """It has the stock class's names, since libraries look models up by them."""
+
+    def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
+        """Pickle finds a class by its name, and would find the stock one."""
+        _, _, *state = stock.__reduce_ex__(self, 2)  # type: ignore[arg-type,call-arg]
+        return new_instance, (methods, stock), *state
+
+    names = {"__module__": stock.__module__, "__qualname__": stock.__qualname__, "__doc__": stock.__doc__}
+    namespace = names | {"__reduce_ex__": reduce, "_pkc_stock": stock} | methods(stock)
+    return types.new_class(stock.__name__, (stock,), exec_body=lambda body: body.update(namespace))
+
+
+def new_instance(methods: Methods, stock: Any) -> Any:
+    """Pickles name this function."""
+    return stock.__new__(subclass(methods, stock))
+
+
+def stock_class(kind: type) -> Any:
+    """The class that pkc's subclass was made from, or else the class itself."""
+    return getattr(kind, "_pkc_stock", kind)
+
+
+def without_subclass(kind: type) -> type:
+    """Also where another library, such as FSDP, has derived its own class from pkc's."""
+    if "_pkc_stock" in vars(kind):
+        return kind.__bases__[0]
+    if not hasattr(kind, "_pkc_stock"):
+        return kind
+    return type(kind.__name__, tuple(map(without_subclass, kind.__bases__)), dict(vars(kind)))

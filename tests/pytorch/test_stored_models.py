@@ -1,0 +1,42 @@
+"""Patched models that were pickled by a release.
+
+Each file in `stored` is `torch.save` of a `tiny_models.LanguageModel`, patched by the release of its format version.
+"""
+
+import copy
+import pickle
+from pathlib import Path
+
+import pytest
+import torch
+from tiny_models import LanguageModel, assert_trains_alike
+
+import pkc.torch as pt
+
+TOKENS = torch.tensor([[1, 5, 2, 0, 6]])
+
+
+@pytest.fixture(params=["format_1.pt", "format_1_fused.pt"])
+def stored(request):
+    return torch.load(Path(__file__).with_name("stored") / request.param, weights_only=False), "fused" in request.param
+
+
+def stock_copy(model):
+    stock = LanguageModel()
+    stock.load_state_dict(model.state_dict())
+    return stock
+
+
+def test_it_trains_and_is_stored_again(stored):
+    model, fused = stored
+    for version in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model):
+        assert_trains_alike(stock_copy(model), version, lambda each: each(TOKENS, TOKENS)[0])
+        assert (version(TOKENS, TOKENS)[1] is None) == fused
+    assert pt.patch(model) == pt.patch(stock_copy(model), fused_loss=fused)
+
+
+def test_it_can_be_unpatched(stored):
+    model, _ = stored
+    pt.unpatch(model)
+    assert b"pkc" not in pickle.dumps(model)
+    assert torch.equal(model(TOKENS, TOKENS)[1], stock_copy(model)(TOKENS, TOKENS)[1])
