@@ -24,7 +24,9 @@ def check_case(op, case, run):
 @pytest.mark.parametrize("type", FORMATS)
 @pytest.mark.parametrize("op", CONTRACTS)
 def test_bound_invariants_and_hash(op, type):
-    assert not failures(tester.check(op, [Runner(format=FORMATS[type], **place) for place in PLACES.values()]))
+    assert CONTRACTS[op].invariants
+    found = failures(tester.check(op, [Runner(format=FORMATS[type], **place) for place in PLACES.values()]))
+    assert not found, found[0]
 
 
 @pytest.mark.parametrize("type", ["bfloat16", "float16"])

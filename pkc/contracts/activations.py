@@ -7,7 +7,7 @@ import numpy as np
 
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, same_bits
-from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
+from pkc.contracts.model import Case, Contract, Expected, Invariant, Runner, Setting, size_of
 
 FAR = 5000.0  # stands in for infinity: every function here has long reached its limit
 
@@ -117,6 +117,37 @@ def _silu_mul_backward_is_separate_steps(run: Runner, draws: Draws) -> list[bool
     return [same_bits(dgate, run("silu_backward", dy * up, gate)), same_bits(dup, run("silu_mul", gate, dy))]
 
 
+def _is_linear_in_dy(op: str) -> Invariant:
+    def invariant(run: Runner, draws: Draws) -> list[Any]:
+        # No result is near the subnormals, so a power of two scales each exactly.
+        dy, x = draws.uniform((999,), 64, 128), draws.uniform((999,), -1, 4)
+        return [(run(op, -4 * dy, x) == -4 * run(op, dy, x)).all(), (run(op, 0 * dy, x) == 0).all()]
+
+    return invariant
+
+
+def _slope_is_even(run: Runner, draws: Draws) -> bool:
+    x = draws.bell((999,), 20)
+    return same_bits(run("sigmoid_backward", np.ones(999), x), run("sigmoid_backward", np.ones(999), -x))
+
+
+def _slopes_sum_to_one(run: Runner, draws: Draws) -> Any:
+    """Because silu(x) - silu(-x) is x."""
+    x = draws.bell((999,), 6)
+    total = run("silu_backward", np.ones(999), x) + run("silu_backward", np.ones(999), -x)
+    return abs(total - 1) <= max(16 * draws.format.computing.ulp(1.0).item(), draws.format.ulp(1.0).item())
+
+
+def _cap_is_odd(run: Runner, draws: Draws) -> bool:
+    x = draws.any_size((999,), -30, 12)
+    return same_bits(run("softcap", -x, 30.0), -run("softcap", x, 30.0))
+
+
+def _cap_shrinks(run: Runner, draws: Draws) -> Any:
+    x = draws.any_size((999,), -1100, 1100)
+    return abs(run("softcap", x, 30.0)) <= np.minimum(abs(x), 30)
+
+
 CONTRACTS = [
     Contract(
         "sigmoid",
@@ -130,7 +161,17 @@ CONTRACTS = [
             "sigmoid(x) + sigmoid(-x) is 1": _is_symmetric,
         },
     ),
-    Contract("sigmoid_backward", "8 ULP", backward_cases, sigmoid_backward),
+    Contract(
+        "sigmoid_backward",
+        "8 ULP",
+        backward_cases,
+        sigmoid_backward,
+        {
+            "a quarter of dy at 0": lambda run, _: run("sigmoid_backward", np.full(3, 8.0), np.zeros(3)) == 2,
+            "the same at x and -x": _slope_is_even,
+            "linear in dy": _is_linear_in_dy("sigmoid_backward"),
+        },
+    ),
     Contract(
         "silu",
         "3.5 ULP",
@@ -146,7 +187,19 @@ CONTRACTS = [
             "near x above 10, and 0 below -10": _has_limits,
         },
     ),
-    Contract("silu_backward", "8 ULP, or 2^-22 |dy| near the zero", backward_cases, silu_backward),
+    Contract(
+        "silu_backward",
+        "8 ULP, or 2^-22 |dy| near the zero",
+        backward_cases,
+        silu_backward,
+        {
+            "0, a half and 1 at -inf, 0 and inf": lambda run, _: (
+                run("silu_backward", np.ones(3), np.array([-np.inf, 0, np.inf])) == [0, 0.5, 1]
+            ),
+            "the slopes at x and -x sum to 1": _slopes_sum_to_one,
+            "linear in dy": _is_linear_in_dy("silu_backward"),
+        },
+    ),
     Contract(
         "silu_mul",
         "silu's, then one product",
@@ -166,5 +219,10 @@ CONTRACTS = [
         "0.6 ULP",
         lambda draws: (Case({"x": x, "cap": cap}) for x in inputs(draws) for cap in (30.0, 0.75)),
         softcap,
+        {
+            "odd": _cap_is_odd,
+            "no larger than x or the cap": _cap_shrinks,
+            "-inf stays masked": lambda run, _: run("softcap", np.full(3, -np.inf), 30.0) == -np.inf,
+        },
     ),
 ]

@@ -71,6 +71,22 @@ def _in_place_is_the_same(run: Runner, draws: Draws) -> bool:
     return same_bits(run("bias_add_inplace", x, bias), run("bias_add", x, bias))
 
 
+def _sums_in_the_documented_order(run: Runner, draws: Draws) -> list[bool]:
+    results = []
+    for rows in (64, 45):
+        dy = draws.any_size((rows, 99), -12, 12)
+        tree = np.pad(dy, ((0, 64 - rows), (0, 0))).astype(draws.format.computing.name)
+        while len(tree) > 1:
+            tree = tree[0::2] + tree[1::2]
+        results.append(same_bits(run("bias_add_backward", dy), tree[0].astype(np.float64)))
+    return results
+
+
+def _zero_rows_change_nothing(run: Runner, draws: Draws) -> bool:
+    dy = draws.bell((131, 45))
+    return same_bits(run("bias_add_backward", np.pad(dy, ((0, 100), (0, 0)))), run("bias_add_backward", dy))
+
+
 def _bias_silu_is_separate_steps(run: Runner, draws: Draws) -> bool:
     x, bias = draws.bell((7, 333), 4), draws.bell((333,))
     return same_bits(run("bias_silu", x, bias), run("silu", run("bias_add", x, bias)))
@@ -101,6 +117,11 @@ CONTRACTS = [
         "2^-21 of the terms' sizes",
         sum_cases,
         lambda setting, dy: [column_sums(setting, setting.maths.lift(dy))],
+        {
+            "64 rows add up as a balanced tree": _sums_in_the_documented_order,
+            "rows of zeros at the end change no bit": _zero_rows_change_nothing,
+            "ones count the rows": lambda run, _: run("bias_add_backward", np.ones((2051, 3))) == 2051,
+        },
     ),
     Contract(
         "bias_silu",

@@ -101,6 +101,18 @@ def _shard_gets_its_part(run: Runner, draws: Draws) -> bool:
     return same_bits(part, run("dropout", x, 0.3, 9)[2:, 40:90])
 
 
+def _eval_is_dropping_nothing(run: Runner, draws: Draws) -> bool:
+    x = np.concatenate([draws.special(), draws.bell((99,))])
+    return same_bits(run("dropout_eval", x), run("dropout_train", x, np.ones(x.shape, bool), 0.0))
+
+
+def _backward_uses_the_forward_mask(run: Runner, draws: Draws) -> bool:
+    x, dy = draws.bell((9, 111)), draws.bell((9, 111))
+    stream = STREAMS[3]
+    _, mask = run("dropout", x, **stream, return_mask=True)
+    return same_bits(run("dropout_backward", dy, **stream), run("dropout_train", dy, mask != 0, stream["p"]))
+
+
 def _fusion_is_separate_ops(run: Runner, draws: Draws) -> bool:
     x, shift, residual = draws.bell((9, 111)), draws.bell((111,)), draws.bell((9, 111))
     separate = draws.format.round(residual + run("dropout", run("bias_add", x, shift), 0.3, 9))
@@ -122,6 +134,7 @@ CONTRACTS = [
         "exact",
         lambda draws: (Case({"x": x}) for x in (draws.special(), draws.any_size((3, 1031), -1100, 1100))),
         lambda _, x: [Expected(x)],
+        {"the bits of dropping nothing": _eval_is_dropping_nothing},
     ),
     Contract(
         "dropout",
@@ -142,6 +155,7 @@ CONTRACTS = [
         "exact",
         lambda draws: seeded_cases(draws, "dy"),
         lambda setting, dy, **stream: dropout(setting, dy, **stream),
+        {"applies the forward pass's mask": _backward_uses_the_forward_mask},
     ),
     Contract(
         "bias_dropout_add",

@@ -94,6 +94,32 @@ def _alone_as_in_a_batch(run: Runner, draws: Draws) -> list[bool]:
     return [same_bits(run("log_softmax", x[i]), row) for i, row in enumerate(run("log_softmax", x))]
 
 
+def _is_a_soft_maximum(run: Runner, draws: Draws) -> Any:
+    x = draws.bell((99, 7), 3)
+    excess = run("logsumexp", x) - x.max(axis=-1)
+    return (excess >= 0) & (excess <= np.log(7))
+
+
+def _ignores_order_and_masked_classes(run: Runner, draws: Draws) -> list[bool]:
+    results = []
+    for shape in [(40, 10), (3, 9001)]:
+        x = draws.bell(shape, 3)
+        padded = np.pad(x, ((0, 0), (0, 77)), constant_values=-np.inf)
+        shuffled = padded[:, np.argsort(draws.words(padded.shape[1:]))]
+        results.append(same_bits(run("logsumexp", shuffled), run("logsumexp", x)))
+    return results
+
+
+def _gradient_is_softmax(run: Runner, draws: Draws) -> bool:
+    x = draws.bell((9, 333), 3)
+    return same_bits(run("logsumexp_backward", 1.0, x), run("softmax", x))
+
+
+def _gradient_sums_to_dy(run: Runner, draws: Draws) -> Any:
+    # Equal classes make the largest sum, and each gets an exact share.
+    return run("logsumexp_backward", 2.0**16, np.ones((1, 2**16))) == 1
+
+
 def _typed_cases(draws: Draws) -> Iterator[Case]:
     return cases(draws, dtype=draws.format.computing.name)
 
@@ -137,11 +163,21 @@ CONTRACTS = [
     Contract(
         "softmax_backward", _SUMS, backward_cases, softmax_backward, {_PERMUTES: _permutes("softmax_backward", 2)}
     ),
-    Contract("logsumexp", _SUMS, cases, logsumexp),
+    Contract(
+        "logsumexp",
+        _SUMS,
+        cases,
+        logsumexp,
+        {
+            "between the maximum and ln n above it": _is_a_soft_maximum,
+            "the order of the classes, and masked ones, change no bit": _ignores_order_and_masked_classes,
+        },
+    ),
     Contract(
         "logsumexp_backward",
         "softmax's",
         lambda draws: (Case({"dy": draws.any_size(x.shape[:-1], -9, 24), "x": x}, r) for x, r in logits(draws, False)),
         logsumexp_backward,
+        {"softmax, where dy is 1": _gradient_is_softmax, "equal classes share dy equally": _gradient_sums_to_dy},
     ),
 ]

@@ -68,8 +68,9 @@ def token_logprobs_backward(
         entropy, its_error = _entropy(row)
         weight, surprise = row.p * dentropy[..., None], np.minimum(-row.log_p, 5000)
         value, spread = value + weight * (surprise - entropy), spread + abs(weight) * (surprise + entropy)
-        error, counts = size_of(weight) * its_error, np.array(True)
-    error = (error + row.p_error(spread) + setting.sum_error(size_of(spread) + size_of(own_size))) / divisor
+        error, counts = size_of(weight) * its_error, counts | (dentropy[..., None] != 0)
+    # The ULP are those of the result, so a small temperature does not widen the bound of a subnormal gradient.
+    error = error / divisor + row.p_error(spread / divisor) + setting.sum_error(size_of(spread + own_size) / divisor)
     return [Expected(np.where(counts, row.mark(value / divisor), 0), error)]
 
 
@@ -85,15 +86,55 @@ def _alone_as_in_a_batch(run: Runner, draws: Draws) -> list[bool]:
     return [same_bits(run("token_logprobs", x[i], np.array(index[i]), temperature=0.8), batch[i]) for i in range(20)]
 
 
+def _temperature_divides_first(run: Runner, draws: Draws) -> bool:
+    x, index = draws.bell((20, 23), 3), draws.integers((20,), 23)
+    computing = np.dtype(draws.format.computing.name).type
+    divided = x.astype(computing) / computing(0.7)
+    return same_bits(run("token_logprobs", x, index, temperature=0.7), run("token_logprobs", divided, index))
+
+
+def _repeats_add_up(run: Runner, draws: Draws) -> bool:
+    x, index = draws.bell((20, 23), 3), draws.integers((20, 3), 23)
+    halves = run("token_logprobs_backward", np.ones((20, 6)), x, np.tile(index, 2))
+    return same_bits(halves, run("token_logprobs_backward", np.full((20, 3), 2.0), x, index))
+
+
+def _ignored_row_gets_zero(run: Runner, _: Draws) -> Any:
+    x, index = np.full((3, 5), np.nan), np.full(3, -100)
+    return [run("token_logprobs_backward", np.ones(3), x, index, dentropy=each) == 0 for each in (None, np.zeros(3))]
+
+
+def _cold_gradient_survives(run: Runner, draws: Draws) -> Any:
+    """The rows are ever more confident, until the gradient underflows."""
+    gaps = np.linspace(0.005, 0.078 if draws.format.name == "float64" else 0.012, 99)
+    x, index = draws.format.round(np.stack([0 * gaps, -gaps], axis=-1)), np.zeros(99, int)
+    gradient = run("token_logprobs_backward", np.ones(99), x, index, temperature=1e-4)
+    row, temperature = _softmax(Setting(draws.format), x, 1e-4)
+    exact = np.exp(-row.distance[:, 1:] - np.log(temperature)) * [1, -1]
+    return abs(gradient - exact) <= 1e-4 * abs(exact) + 2 * draws.format.ulp(exact)
+
+
 CONTRACTS = [
     Contract(
         "token_logprobs",
         "log_softmax's; the entropy as a sum",
         cases,
         token_logprobs,
-        {"minus the loss": _is_minus_the_loss, "the same bits alone as in a batch": _alone_as_in_a_batch},
+        {
+            "minus the loss": _is_minus_the_loss,
+            "the same bits alone as in a batch": _alone_as_in_a_batch,
+            "a temperature gives the bits of logits divided by it": _temperature_divides_first,
+        },
     ),
     Contract(
-        "token_logprobs_backward", "the terms' own, and 2^-21 of their sizes", backward_cases, token_logprobs_backward
+        "token_logprobs_backward",
+        "the terms' own, and 2^-21 of their sizes",
+        backward_cases,
+        token_logprobs_backward,
+        {
+            "an index given twice counts twice": _repeats_add_up,
+            "an ignored row gets 0, whatever it holds": _ignored_row_gets_zero,
+            "a small temperature loses no subnormal gradient": _cold_gradient_survives,
+        },
     ),
 ]
