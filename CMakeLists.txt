@@ -38,7 +38,7 @@ endif()
 # ---- CPU: kernels.cpp once for each lane type, and the rest for the baseline processor
 
 set(pool_sources src/cpu/pool.cpp src/cpu/cores.cpp src/cpu/interrupt.cpp)
-add_library(pkc_cpu STATIC src/cpu/dispatch.cpp src/cpu/off_stack.cpp ${pool_sources})
+add_library(pkc_cpu STATIC src/cpu/dispatch.cpp src/cpu/fast_copy.cpp src/cpu/off_stack.cpp ${pool_sources})
 target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
 target_compile_options(pkc_cpu PRIVATE -O3)
 target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)

@@ -50,6 +50,7 @@ include "softmax.pxi"
 include "cross_entropy.pxi"
 include "token_logprobs.pxi"
 include "shards.pxi"
+include "fast_copy.pxi"
 
 name_missing_arguments(sigmoid)
 

@@ -12,7 +12,7 @@ import pytest
 import pkc
 from pkc import cli
 from pkc.bench import measure
-from pkc.bench.workloads import MODEL_STEP, MODES, WORKLOADS, Cell, Contender
+from pkc.bench.workloads import MODEL_STEP, MODES, WORKLOADS, Cell, Contender, aligned_copy
 from pkc.contracts import CONTRACTS, stored
 
 ROOT = Path(__file__).parent.parent
@@ -77,7 +77,7 @@ def test_bench_writes_its_table_report_and_plot(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(measure.PEERS, "jax", ("jax_peer", "jit", ["not_installed"]))
     files = ["--json", str(tmp_path / "report.json"), "--plot", str(tmp_path / "plot.png")]
     assert cli.main(["bench", "--ops=silu,dropout", "--shapes=4x300", "--peers=numpy,jax", "--rounds=1", *files]) == 0
-    assert "Missing peer: jax" in capsys.readouterr().out
+    assert re.search("(?s)Without seeded dropout.*Missing peer: jax", capsys.readouterr().out)
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["format_version"], list(report["missing_peers"])) == (1, ["jax"])
     assert report["machine"]["cpu"]
@@ -98,9 +98,20 @@ def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
             assert "torch" in result["seconds"]
 
 
+@pytest.mark.parametrize("way", measure.COPIES)
+def test_each_way_to_copy_copies(way, threads):
+    threads(3)
+    for size in (0, 5, 1000, 1_000_003):
+        x = aligned_copy(np.random.default_rng(0).integers(1, 256, size, np.uint8))
+        out = aligned_copy(np.zeros(size + 1, np.uint8))
+        eval(way, {"np": np, "copy": pkc._kernels._fast_copy, "x": x, "out": out[:-1]})
+        assert np.array_equal(out, np.append(x, 0))
+
+
+@pytest.mark.parametrize("expression", ["x", "out"])
 @pytest.mark.parametrize("op", ["silu", "dropout"])
-def test_a_peer_that_disagrees_is_not_timed(op, threads, monkeypatch):
-    monkeypatch.setattr("pkc.bench.numpy_peers.numpy", lambda cell, arrays: Contender("x", arrays))
+def test_a_peer_that_disagrees_is_not_timed(op, expression, threads, monkeypatch):
+    monkeypatch.setattr("pkc.bench.numpy_peers.numpy", lambda cell, arrays: Contender(expression, arrays))
     result = measure.measure(Cell(op, (4, 300), "float32", "out", "auto", 1), ["numpy"], 1)
     assert result["absent"] == {"numpy": "disagrees"}
     assert "numpy" not in result["seconds"]

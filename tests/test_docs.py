@@ -42,7 +42,7 @@ def test_the_manual_names_every_function():
 
 
 def test_ci_runs_the_readmes_test_command():
-    (command,) = re.findall(r"(?m)^python3 .*pytest$", (ROOT / "README.md").read_text())
+    (command,) = re.findall(r"(?m)^python3 .*pytest.*$", (ROOT / "README.md").read_text())
     assert command in (ROOT / ".ci/run").read_text()
 
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-BUILD = ROOT / "build" / "native"
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC's sanitizers"
 )
@@ -23,9 +22,10 @@ def checked(*command, **options):
 
 def built(target):
     cmake = shutil.which("cmake", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    checked(cmake, "-B", BUILD, "-DCMAKE_CXX_COMPILER=g++")
-    checked(cmake, "--build", BUILD, "--target", target, "--parallel", str(os.cpu_count()))
-    return BUILD / "tests" / "native"
+    folder = ROOT / "build" / target  # its own, since tests run side by side
+    checked(cmake, "-B", folder, "-DCMAKE_CXX_COMPILER=g++")
+    checked(cmake, "--build", folder, "--target", target, "--parallel", str(os.cpu_count()))
+    return folder / "tests" / "native"
 
 
 def test_the_cuda_kernels_on_the_host_under_address_sanitizer():

@@ -59,7 +59,7 @@ sanitizers() {
   PYTHONPATH=$work/sanitizers ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
     LD_PRELOAD="$(clang++ -print-file-name=libclang_rt.asan-x86_64.so) $(clang++ -print-file-name=libstdc++.so)" \
     "$python" -m pytest --quiet --capture=sys -k "not million and not 2_to_the_31" \
-    "$checkout"/tests/test_{contracts,values,layouts,shards,memory,bad_input}.py
+    "$checkout"/tests/test_{contracts,values,layouts,differential,shards,memory,bad_input,masked_arrays}.py
 }
 
 [ $# -gt 0 ] || set -- old-processors clang aarch64 sanitizers

@@ -29,6 +29,10 @@ GPU_SHAPES = [(2**28 // width, width) for width in (4096, 32000, 50256, 50257, 1
     (1, 128256),
     (32, 128256),
 ]
+# pkc's and NumPy's large results get huge pages. Without these, the peers' time would mostly be page faults.
+HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+# Where pkc reuses its output, a peer that has to allocate gets memory that malloc has kept.
+KEPT_MEMORY = {"GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}"}
 # ONNX Runtime has no such setting.
 HOLD_TO_AVX2 = {
     "ATEN_CPU_CAPABILITY": "avx2",
@@ -79,9 +83,10 @@ def _pin(threads: int) -> None:
 
 
 @contextlib.contextmanager
-def _worker(backend: str, threads: int) -> Iterator[ProcessPoolExecutor]:
-    """A new process, because peers read their instruction set and thread count when they are imported."""
+def _worker(backend: str, threads: int, mode: str) -> Iterator[ProcessPoolExecutor]:
+    """A new process, because peers read their instruction set, thread count and allocator settings as they start."""
     saved = os.environ.copy()
+    os.environ.update(HUGE_PAGES | (KEPT_MEMORY if mode == "out" else {}))
     os.environ.update(HOLD_TO_AVX2 if backend == "avx2" else {})
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -110,13 +115,12 @@ def run(options: argparse.Namespace) -> int:
     }
 
     results: list[dict[str, Any]] = []
-    for backend, threads in itertools.product(backends, chosen(options.threads, [1])):
+    for backend, threads, mode in itertools.product(backends, chosen(options.threads, [1]), modes):
         shapes = chosen(options.shapes, GPU_SHAPES if backend == "cuda" else CPU_SHAPES)
         cells = [
-            Cell(op, shape, type, mode, backend, threads)
-            for mode, type, op, shape in itertools.product(modes, types, ops, shapes)
+            Cell(op, shape, type, mode, backend, threads) for type, op, shape in itertools.product(types, ops, shapes)
         ]
-        with _worker(backend, threads) as worker:
+        with _worker(backend, threads, mode) as worker:
             for cell in progress([cell for cell in cells if cell.exists], f"{backend} on {threads}, cells"):
                 peers = [peer for peer in peers_for(cell.mode, backend) if peer in asked and peer not in missing]
                 results.append(worker.submit(measure, cell, peers, options.rounds).result())

@@ -42,7 +42,8 @@ def jit(cell: Cell, arrays: dict[str, Any]) -> Contender:
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_enable_x64", cell.type == "float64")
-    names: dict[str, Any] = {name: jnp.array(array) for name, array in arrays.items()}
+    # An aligned array is taken with no copy.
+    names: dict[str, Any] = {name: jax.device_put(array) for name, array in arrays.items() if name != "out"}
     names |= cell.constants() | {"jax": jax, "jnp": jnp, "nn": jax.nn, "key": jax.random.key(7)}
     parameters = ", ".join(workload.inputs.split() + ["key"] * workload.random)
     body = f"jax.value_and_grad(lambda x: {FORMULAS[op]})(x)" if op != cell.op else FORMULAS[op]

@@ -22,6 +22,7 @@ PEERS = {
     "numpy": ("numpy_peers", "numpy", ["numpy"]),
     "liger": ("torch_peers", "liger", ["torch", "liger_kernel"]),
 }
+COPIES = ["np.copyto(out, x)", *(f"copy(out, x, {streams}, {past})" for streams in (1, 4) for past in (False, True))]
 ROUND_SECONDS = 0.004
 
 
@@ -44,13 +45,12 @@ def _own(cell: Cell, arrays: dict[str, Any]) -> Contender:
     if cell.mode == "tensors" or backend == "cuda":
         names = _module("torch_peers").names_for(cell, arrays)
     else:
-        names = arrays | cell.constants() | {"out": np.empty_like(arrays["x"])}
+        names = arrays | cell.constants()
     names |= {"pkc": pkc, "backend": backend}
     into = ", out=out" * cell.reuses_output
     expression = workload.forward.format(into * (not workload.reduces) + ", backend=backend")
     if cell.differentiates:
-        names["dx"] = names["out"].clone() if backend == "cuda" else np.empty_like(arrays["x"])
-        expression = f"({expression}, {str(workload.backward).format(', out=dx, backend=backend')})"
+        expression = f"({expression}, {str(workload.backward).format(', backend=backend')})"
     return Contender(expression, names)
 
 
@@ -60,20 +60,27 @@ def _results(value: Any) -> list[Any]:
     return [np.array(value.detach().float().cpu().numpy() if hasattr(value, "detach") else value, np.float32)]
 
 
-def _agrees(cell: Cell, arrays: dict[str, Any], ours: list[Any], theirs: list[Any]) -> bool:
-    tolerance = {"bfloat16": 0.06, "float16": 0.02}.get(cell.type, 2e-3)
-    if [a.shape for a in ours] != [b.shape for b in theirs]:
-        return False
-    if not cell.workload.random:
-        return all(abs(a - b).max() <= tolerance * abs(a).max() + 1e-7 for a, b in zip(ours, theirs, strict=True))
-    # Each library has its own stream, so dropout is judged by its keep rate and its scale.
+def _tolerance(cell: Cell) -> float:
+    return {"bfloat16": 0.06, "float16": 0.02}.get(cell.type, 2e-3)
+
+
+def _is_dropout(cell: Cell, arrays: dict[str, Any], result: Any) -> bool:
+    """Each library has its own stream, so dropout is judged by its keep rate and its scale."""
     x, bias, residual = (np.asarray(arrays.get(name, 0), np.float32) for name in ("x", "bias", "other"))
-    ratio = ((theirs[0] - residual) / (x + bias))[abs(x + bias) > 1]
+    ratio = ((result - residual) / (x + bias))[abs(x + bias) > 1]
     kept = ratio > 0.5
     return bool(
         abs(kept.mean() - (1 - P)) < 1.5 / kept.size**0.5 + 0.005
-        and abs(np.median(ratio[kept]) * (1 - P) - 1) < tolerance
+        and abs(np.median(ratio[kept]) * (1 - P) - 1) < _tolerance(cell)
     )
+
+
+def _agrees(cell: Cell, arrays: dict[str, Any], ours: list[Any], theirs: list[Any]) -> bool:
+    if [a.shape for a in ours] != [b.shape for b in theirs]:
+        return False
+    if cell.workload.random:
+        return _is_dropout(cell, arrays, theirs[0])
+    return all(abs(a - b).max() <= _tolerance(cell) * abs(a).max() + 1e-7 for a, b in zip(ours, theirs, strict=True))
 
 
 def _timer(contender: Contender, on_gpu: bool) -> Callable[[], float]:
@@ -95,25 +102,29 @@ def _timer(contender: Contender, on_gpu: bool) -> Callable[[], float]:
     return lambda: (calls > 1 and seconds(1), seconds(calls))[1]
 
 
+def _fastest_copy(arrays: dict[str, Any]) -> Contender:
+    names = arrays | {"np": np, "copy": pkc._kernels._fast_copy}
+    timers = {way: _timer(Contender(way, names), on_gpu=False) for way in COPIES}
+    trials = [(timer(), way) for _ in range(3) for way, timer in timers.items()]
+    return Contender(min(trials)[1], names)
+
+
 def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
     pkc.set_num_threads(cell.threads)
     arrays, on_gpu = cell.arrays(), cell.backend == "cuda"
     own = _own(cell, arrays)
-    copy = (
-        Contender("out.copy_(x.detach())", own.names)
-        if on_gpu
-        else Contender("np.copyto(out, x)", {"np": np, "x": arrays["x"], "out": np.empty_like(arrays["x"])})
-    )
+    copy = Contender("out.copy_(x.detach())", own.names) if on_gpu else _fastest_copy(arrays)
     contenders, absent = {"pkc": own, "copy": copy}, {}
     if cell.backend not in ("scalar", "cuda") and cell.mode == "out":
         contenders["scalar"] = Contender(own.expression, own.names | {"backend": "scalar"})
 
     with np.errstate(all="ignore"):
         ours = _results(eval(own.expression, own.names))
-        if not _agrees(cell, arrays, ours, ours):
+        if cell.workload.random and not _is_dropout(cell, arrays, ours[0]):
             raise AssertionError(f"pkc's own result is wrong for {cell}")
         for peer in peers:
             module, function, _ = PEERS[peer]
+            arrays["out"][...] = np.nan  # or a peer that wrote nothing would be judged by pkc's result
             try:
                 contender = getattr(_module(module), function)(cell, arrays)
                 if _agrees(cell, arrays, ours, _results(eval(contender.expression, contender.names))):

@@ -47,7 +47,7 @@ def loss_with_grad(x: Any, labels: Any, row: Any, out: Any) -> tuple[Any, Any]:
 def _contender(table: dict[str, str], cell: Cell, arrays: dict[str, Any], **names: Any) -> Contender:
     if cell.op not in table or cell.differentiates:
         raise NotOffered
-    names |= {"out": np.empty_like(arrays["x"]) if cell.reuses_output else None, "row": np.arange(cell.shape[0])}
+    names |= {"out": arrays["out"] if cell.reuses_output else None, "row": np.arange(cell.shape[0])}
     return Contender(table[cell.op], arrays | cell.constants() | names)
 
 

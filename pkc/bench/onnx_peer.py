@@ -33,7 +33,9 @@ def _declare(name: str, array: Any) -> str:
 def runtime(cell: Cell, arrays: dict[str, Any]) -> Contender:
     if cell.op not in GRAPHS or cell.differentiates or cell.type not in _TYPES:
         raise NotOffered
-    out = np.empty({"cross_entropy": (), "logsumexp": cell.shape[:1]}.get(cell.op, cell.shape), cell.type)
+    shape = {"cross_entropy": (), "logsumexp": cell.shape[:1]}.get(cell.op, cell.shape)
+    out = np.ndarray(shape, cell.type, arrays["out"])
+    arrays = {name: array for name, array in arrays.items() if name != "out"}
     inputs = ", ".join(_declare(name, array) for name, array in arrays.items())
     header = '<ir_version: 9, opset_import: ["" : 18]>'
     model = onnx.parser.parse_model(f"{header} graph ({inputs}) => ({_declare('y', out)}) {{ {GRAPHS[cell.op]} }}")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pkc.bench.measure import PEERS
+from pkc.bench.workloads import WORKLOADS
 from pkc.terminal import table
 
 Cells = Sequence[dict[str, Any]]
@@ -60,16 +61,19 @@ def _summary(cells: Cells) -> str:
         f"{shape}: {statistics.geometric_mean(speedup(c) for c in raced if _shape(c) == shape):.2f}" for shape in shapes
     )
     worst, mean = min(raced, key=speedup), statistics.geometric_mean(map(speedup, raced))
+    # No peer has a fast generator, so seeded dropout alone lifts the mean a good deal.
+    others = [speedup(cell) for cell in raced if not WORKLOADS[cell["op"]].random]
+    without = (
+        f"Without seeded dropout: {statistics.geometric_mean(others):.2f}.\n" if 0 < len(others) < len(raced) else ""
+    )
     return (
-        f"Against each cell's fastest peer: geometric mean {mean:.2f} ({'; '.join(means)}).\n"
+        f"Against each cell's fastest peer: geometric mean {mean:.2f} ({'; '.join(means)}).\n{without}"
         f"Worst: {speedup(worst):.2f}, {worst['op']} at {_shape(worst)}, against {fastest_peer(worst)}."
     )
 
 
 def text(cells: Cells) -> str:
-    parts = [
-        "Ratios are another's time over pkc's. 'of copy' is pkc's share of a copy's speed, on the least bytes moved."
-    ]
+    parts = ["Ratios are another's time over pkc's. 'of copy' is pkc's share of the fastest copy's speed."]
     for title, group in _groups(cells).items():
         others = [
             name for name in ("scalar", *PEERS) if any(name in c["seconds"] or name in c["absent"] for c in group)

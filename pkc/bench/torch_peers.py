@@ -69,13 +69,10 @@ def _tensor(array: Any) -> torch.Tensor:
 
 
 def names_for(cell: Cell, arrays: dict[str, Any]) -> dict[str, Any]:
-    """Each contender gets its own copy of the inputs, in memory from PyTorch."""
+    """On a CPU the tensors share the arrays' memory."""
     torch.set_num_threads(cell.threads)
-    names = {
-        name: _tensor(array).to("cuda" if cell.backend == "cuda" else "cpu", copy=True)
-        for name, array in arrays.items()
-    }
-    names |= {"out": torch.empty_like(names["x"]), "zero": names["x"].new_zeros(())}
+    names = {name: _tensor(array).to("cuda" if cell.backend == "cuda" else "cpu") for name, array in arrays.items()}
+    names["zero"] = names["x"].new_zeros(())
     if cell.op == "causal_lm_loss":
         from transformers.loss.loss_utils import ForCausalLMLoss
 

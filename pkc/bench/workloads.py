@@ -16,7 +16,7 @@ MODES = {
     "out": "NumPy arrays; every side may reuse an output",
     "fresh": "NumPy arrays; every side allocates its result",
     "tensors": "PyTorch tensors; every side allocates its result",
-    "backward": "forward and backward together; peers keep what their backward pass needs",
+    "backward": "forward and backward together; every side allocates, and peers keep what their backward pass needs",
     "autograd": "forward and backward through pkc.torch and PyTorch's autograd",
 }
 
@@ -131,6 +131,14 @@ WORKLOADS = {
 CORE = list(WORKLOADS)[:8]
 
 
+def aligned_copy(array: Any) -> Any:
+    """It starts on a cache line, as PyTorch's and JAX's own arrays do. NumPy asks for huge pages under a large one."""
+    memory = np.empty(array.nbytes + 64, np.uint8)
+    copy = np.ndarray(array.shape, array.dtype, memory, -memory.ctypes.data % 64)
+    copy[...] = array
+    return copy
+
+
 @dataclass(frozen=True)
 class Cell:
     op: str
@@ -150,7 +158,7 @@ class Cell:
 
     @property
     def reuses_output(self) -> bool:
-        return self.mode in ("out", "backward")
+        return self.mode == "out"
 
     @property
     def exists(self) -> bool:
@@ -162,7 +170,7 @@ class Cell:
         return bool(text) and ("(2, -1" not in str(text) or (self.shape[0] % 2 == 0 and self.shape[0] > 2))
 
     def arrays(self) -> dict[str, Any]:
-        """Random NumPy inputs, with `dy` for a backward pass."""
+        """The buffers that every contender uses: random inputs, with `dy` for a backward pass, and `out`."""
         random, (rows, width), workload = np.random.default_rng(0), self.shape, self.workload
         if self.type == "bfloat16":
             import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
@@ -185,7 +193,8 @@ class Cell:
                 else normal(*self.shape[: 2 - workload.reduces])
             ),
         }
-        return {name: makers[name]() for name in workload.inputs.split() + ["dy"] * self.differentiates}
+        inputs = {name: makers[name]() for name in workload.inputs.split() + ["dy"] * self.differentiates}
+        return {name: aligned_copy(array) for name, array in (inputs | {"out": inputs["x"]}).items()}
 
     def constants(self) -> dict[str, Any]:
         return {"P": P, "SCALE": 1 / (1 - P), "rows": self.shape[0], "width": self.shape[1], "np": np}

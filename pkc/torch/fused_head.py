@@ -106,7 +106,7 @@ def _output_methods(output_class: Any) -> dict[str, Any]:
     return {"__setattr__": set_field, "__module__": __name__}
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _keeping_the_place(output_class: type) -> Any:
     return subclass(_output_methods, output_class)
 
@@ -150,7 +150,7 @@ class FusedForward:
     def _load_model(self, state: dict[str, Any]) -> None:
         del vars(self.model)["__setstate__"]
         self.model.__setstate__(state)
-        self.model.__class__ = subclass(methods, type(self.model))
+        self.model.__class__ = subclass(methods, self.model.__class__)
         for module, forward in ((self.model, self), (self.head, self.project)):
             if vars(module).get("forward") == forward:
                 del vars(module)["forward"]

@@ -73,7 +73,7 @@ def methods(mlp_class: Any) -> dict[str, Any]:
     return {"forward": functools.wraps(mlp_class.forward)(call_in_python), "extra_repr": extra_repr}
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _is_gated_now(mlp_class: Any) -> bool:
     """A library may replace the class's forward at any time."""
     return is_gated(mlp_class.forward)

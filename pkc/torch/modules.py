@@ -4,11 +4,12 @@ Each runs PyTorch's own code where `stock.obstacle` finds that the kernels canno
 outside the `is_scripting` branch.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.jit import is_scripting  # type: ignore[attr-defined]
 
 from pkc.torch import stock
 from pkc.torch.dropouts import dropout
@@ -20,7 +21,8 @@ from pkc.torch.rows import log_softmax, softmax
 
 class _Kernel(nn.Module):
     # What `patch` found here. The first release did not record it, and swapped the classes that set a default.
-    _pkc_was = None
+    # TorchScript would try to compile it if it had an annotation.
+    _pkc_was = cast(Any, None)
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -41,7 +43,7 @@ class _Kernel(nn.Module):
 
 class Sigmoid(_Kernel, nn.Sigmoid):
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             if self._takes(input):
                 return sigmoid(self._own(input))
         return torch.sigmoid(input)
@@ -51,7 +53,7 @@ class SiLU(_Kernel, nn.SiLU):
     _pkc_was = nn.SiLU
 
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             if self._takes(input):
                 return silu(input, self.inplace)
         return F.silu(input, self.inplace)
@@ -61,7 +63,7 @@ class Dropout(_Kernel, nn.Dropout):
     _pkc_was = nn.Dropout
 
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             # In evaluation it returns its input, and there is nothing to warn of.
             if self.training and self.p != 0 and self._takes(input):
                 return dropout(input, self.p, True, self.inplace)
@@ -70,7 +72,7 @@ class Dropout(_Kernel, nn.Dropout):
 
 class Softmax(_Kernel, nn.Softmax):
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             if self._takes(input):
                 return softmax(self._own(input), self.dim, _stacklevel=6)
         return F.softmax(input, self.dim, _stacklevel=5)
@@ -78,7 +80,7 @@ class Softmax(_Kernel, nn.Softmax):
 
 class LogSoftmax(_Kernel, nn.LogSoftmax):
     def forward(self, input: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             if self._takes(input):
                 return log_softmax(self._own(input), self.dim, _stacklevel=6)
         return F.log_softmax(input, self.dim, _stacklevel=5)
@@ -95,7 +97,7 @@ class CrossEntropyLoss(_Kernel, nn.CrossEntropyLoss):
         vars(self).update(z_loss=z_loss, softcap=softcap)
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        if not torch.jit.is_scripting():
+        if not is_scripting():
             if self._takes(input, target, self.weight):
                 return cross_entropy(input, target, self.weight, **self._options())
             if self.z_loss or self.softcap is not None:

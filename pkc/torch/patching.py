@@ -105,7 +105,7 @@ def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
         report.skipped[name] = why
         return False
     if not _has_subclass(module):
-        module.__class__ = subclass(gated_mlp.methods, type(module))
+        module.__class__ = subclass(gated_mlp.methods, module.__class__)
     report.swapped[name] = "silu_mul"
     return True
 
@@ -127,7 +127,7 @@ def _patch_loss(model: Any, name: str, fused: bool, report: PatchReport) -> None
     if _has_subclass(model):
         why = fused_head.obstacle(model)
     elif fused and not (why := fused_head.obstacle(model) or fused_head.lasting_obstacle(model)):
-        model.__class__ = subclass(fused_head.methods, type(model))
+        model.__class__ = subclass(fused_head.methods, model.__class__)
     if why:
         report.skipped[f"{name} (fused_loss)"] = why
     report.swapped[name] = "linear_cross_entropy" if _has_subclass(model) and not why else "causal_lm_loss"

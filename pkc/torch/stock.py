@@ -21,7 +21,7 @@ class StockCodeWarning(UserWarning):
     """A part of a patched model ran PyTorch's code in place of pkc's. The message says why."""
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_cuda() -> bool:
     return "cuda" in pkc.backends()
 
@@ -44,7 +44,7 @@ def tensor_obstacle(tensor: Any) -> str | None:
 
 def obstacle(data: Any, *others: Any) -> str | None:
     """Why a call with these tensors is PyTorch's to make. Any but the first may be None."""
-    if not torch.compiler.is_compiling() and torch.jit.is_tracing():
+    if not torch.compiler.is_compiling() and torch._C._is_tracing():
         return "it is being traced, and the trace should run without pkc"
     if torch._C._are_functorch_transforms_active():
         return "pkc does not support torch.func"

@@ -13,12 +13,12 @@ Methods = Callable[[Any], dict[str, Any]]  # for a stock class: what its subclas
 
 
 @functools.cache
-def subclass(methods: Methods, stock: type) -> type:
+def subclass(methods: Methods, stock: Any) -> type:
     """It has the stock class's names, since libraries look models up by them."""
 
     def reduce(self: Any, protocol: int) -> tuple[Any, ...]:
         """Pickle finds a class by its name, and would find the stock one."""
-        _, _, *state = stock.__reduce_ex__(self, 2)  # type: ignore[arg-type,call-arg]
+        _, _, *state = stock.__reduce_ex__(self, 2)
         return new_instance, (methods, stock), *state
 
     names = {"__module__": stock.__module__, "__qualname__": stock.__qualname__, "__doc__": stock.__doc__}
