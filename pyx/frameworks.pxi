@@ -21,6 +21,7 @@ cdef View view_of(source, str name, Job job):
     except Exception as error:
         kind = ValueError if isinstance(error, ValueError) else TypeError
         raise kind(f"{name} could not be read as an array: {error}") from error
+    refuse_masked(source, name)  # NumPy drops the masks of a list's items
     cdef View view = view_of(array, name, job)
     view.writable = False
     return view

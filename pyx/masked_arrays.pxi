@@ -8,10 +8,13 @@ cdef inline bint is_masked_array(source) except -1:
 
 
 cdef int refuse_masked(source, str name) except -1:
-    if is_masked_array(source) and np.ma.is_masked(source):
+    if isinstance(source, (list, tuple)):
+        for part in source:
+            refuse_masked(part, name)
+    elif is_masked_array(source) and np.ma.is_masked(source):
         raise ValueError(
-            f"{name} has masked elements, which this op cannot carry over: fill them first, with .filled(value); "
-            "-np.inf leaves a logit out"
+            f"{name} has masked elements, which this op cannot carry over: fill them first, with .filled(value)"
+            + "; -np.inf leaves a logit out" * (name in ("x", "logits"))
         )
     return 0
 
@@ -27,4 +30,5 @@ cdef object with_mask(result, list masked_inputs, bint fresh):
         result.mask = mask
         return result
     first = masked_inputs[0]
-    return np.ma.MaskedArray(result, mask, fill_value=first.fill_value if first.dtype == result.dtype else None)
+    keeps_fill_value = first is not np.ma.masked and first.dtype == result.dtype
+    return np.ma.MaskedArray(result, mask, fill_value=first.fill_value if keeps_fill_value else None)

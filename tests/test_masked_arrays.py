@@ -50,3 +50,10 @@ def test_a_masked_output_gets_the_inputs_mask():
     assert pkc.sigmoid(x, out=out) is out
     assert out.tolist() == [0.5, None]
     assert pkc.softmax(np.zeros(2), out=out).tolist() == [0.5, 0.5]
+
+
+def test_a_mask_is_not_lost_in_a_list_or_a_single_element():
+    x = np.ma.array([1.0, 2, 100], mask=[False, False, True])
+    assert pkc.sigmoid(x[2]).mask
+    with pytest.raises(ValueError, match=r"^x has masked elements"):
+        pkc.logsumexp([[x], [x]])

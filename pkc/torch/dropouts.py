@@ -150,7 +150,8 @@ def bias_dropout_add(
     require_tensor(bias, "bias")
     require_tensor(residual, "residual")
     if promotes(x, residual) and residual.shape == x.shape:
-        return residual + dropout(bias_add(x, bias), p, training, seed=seed, offset=offset, row_stride=row_stride)
+        biased = bias_add(x.to(torch.promote_types(x.dtype, bias.dtype)), bias)
+        return residual + dropout(biased, p, training, seed=seed, offset=offset, row_stride=row_stride)
     if training and p == 1:
         return (residual + dropout(bias_add(x, bias), 1.0)).to(x.dtype)
     # With nothing to drop, no seed is drawn, which leaves the generator as PyTorch would.

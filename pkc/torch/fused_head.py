@@ -13,19 +13,25 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from pkc.torch import stock
-from pkc.torch.deferred_logits import DeferredLogits
+from pkc.torch.deferred_logits import DEFERRED, DeferredLogits, computed, defer, unwrapped
 from pkc.torch.linear_loss import linear_cross_entropy
 from pkc.torch.losses import causal_lm_loss, next_tokens_and_options
-from pkc.torch.subclasses import subclass
+from pkc.torch.subclasses import has_subclass, subclass
 
 _RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "logits_soft_cap", "lm_head_multiplier")
 _WHAT = "linear_cross_entropy"
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _linear_is_stock() -> bool:
+    """A library may replace the class's forward at any time."""
+    return getattr(nn.Linear.forward, "__globals__", None) is vars(nn.modules.linear)
+
+
 def obstacle(model: Any) -> str | None:
     """Why the model's head cannot be fused with its loss, as things stand now."""
     head = model.get_output_embeddings()
-    if type(head) is not nn.Linear:
+    if type(head) is not nn.Linear or not _linear_is_stock():
         return "its output layer is not a plain nn.Linear"
     if model.loss_function is not causal_lm_loss:
         return "its loss_function has been replaced"
@@ -53,20 +59,21 @@ class _DeferringHead:
         head = self.head
         if stock.runs_stock(_WHAT, stock.obstacle(input, head.weight, head.bias)):
             return head(input)
-        return DeferredLogits(head, input)
+        return defer(head, input)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.head, name)
 
 
 def _loss(logits: Any, *arguments: Any, **keywords: Any) -> Tensor:
-    if isinstance(logits, DeferredLogits) and logits.computed is None:
+    logits = unwrapped(logits)
+    if isinstance(logits, DeferredLogits) and logits.can_be_fused():
         logits.went_to_the_loss = True
         hidden, head = logits.hidden, logits.head
         targets, options = next_tokens_and_options(hidden, len(head.weight), *arguments, **keywords)
         return linear_cross_entropy(hidden, head.weight, targets, linear_bias=head.bias, **options)
     stock.runs_stock(_WHAT, "the model used its logits before the loss")
-    return causal_lm_loss(logits.compute() if isinstance(logits, DeferredLogits) else logits, *arguments, **keywords)
+    return causal_lm_loss(computed(logits), *arguments, **keywords)
 
 
 class _View:
@@ -97,13 +104,15 @@ def _output_methods(output_class: Any) -> dict[str, Any]:
     Wrappers such as DistributedDataParallel build the output again, so its class has to keep that place.
     """
 
-    def set_field(self: Any, name: str, value: Any) -> None:
-        output_class.__setattr__(self, name, value)
-        if name == "logits":
-            self[name] = value
+    def keep_the_place(self: Any) -> None:
+        output_class.__post_init__(self)
+        self["logits"] = self.logits
+        for name in self.__dataclass_fields__:
+            if name in self.keys():
+                self.move_to_end(name)
 
     # PyTorch registers output classes under their module and name, and the stock class must keep its entry.
-    return {"__setattr__": set_field, "__module__": __name__}
+    return {"__post_init__": keep_the_place, "__module__": __name__}
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -111,15 +120,16 @@ def _keeping_the_place(output_class: type) -> Any:
     return subclass(_output_methods, output_class)
 
 
-def _settled(logits: DeferredLogits) -> Tensor | None:
+def _settled(value: Any) -> Any:
+    logits = unwrapped(value)
     return logits.computed if logits.went_to_the_loss else logits.compute()
 
 
 def _without_deferred(output: Any) -> Any:
-    if hasattr(output, "to_tuple") and isinstance(getattr(output, "logits", None), DeferredLogits):
+    if hasattr(output, "to_tuple") and isinstance(getattr(output, "logits", None), DEFERRED):
         fields = {name: _settled(value) if name == "logits" else value for name, value in output.items()}
         return _keeping_the_place(type(output))(**fields)
-    return tree_map_only(DeferredLogits, _settled, output)
+    return tree_map_only(DEFERRED, _settled, output)
 
 
 def methods(model_class: Any) -> dict[str, Any]:
@@ -130,7 +140,7 @@ def methods(model_class: Any) -> dict[str, Any]:
     @functools.wraps(model_class.forward)
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         labels = arguments[labels_position] if len(arguments) > labels_position else keywords.get("labels")
-        if not self.training or labels is None or stock.runs_stock(_WHAT, obstacle(self)):
+        if not (self.training and has_subclass(self)) or labels is None or stock.runs_stock(_WHAT, obstacle(self)):
             return model_class.forward(self, *arguments, **keywords)
         return _without_deferred(model_class.forward(_View(self), *arguments, **keywords))
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pkc.torch import stock
 from pkc.torch.elementwise import silu_mul
 from pkc.torch.modules import SiLU
+from pkc.torch.subclasses import has_subclass
 
 
 def _returns_it(self: Any, x: Tensor) -> Any:
@@ -62,12 +63,12 @@ def methods(mlp_class: Any) -> dict[str, Any]:
     """Pickles name this function."""
 
     def call_in_python(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) + len(keywords) != 1 or not _is_gated_now(mlp_class):
+        if len(arguments) + len(keywords) != 1 or not (has_subclass(self) and _is_gated_now(mlp_class)):
             return mlp_class.forward(self, *arguments, **keywords)
         return fused_forward(self, *arguments, *keywords.values())
 
     def extra_repr(self: Any) -> str:
-        return "\n".join(filter(None, [mlp_class.extra_repr(self), "pkc.torch.silu_mul"]))
+        return "\n".join(filter(None, [mlp_class.extra_repr(self), "" if obstacle(self) else "pkc.torch.silu_mul"]))
 
     # TorchScript reads the source of what is wrapped, and so compiles the stock forward.
     return {"forward": functools.wraps(mlp_class.forward)(call_in_python), "extra_repr": extra_repr}

@@ -32,20 +32,28 @@ class _Kernel(nn.Module):
         own = type(self).__module__ == __name__
         return f"pkc.torch.{type(self).__name__}" if own else type(self).__name__
 
-    def _takes(self, *tensors: Any) -> bool:
-        return not stock.runs_stock(type(self).__name__, stock.obstacle(*tensors))
+    def _own(self, input: Tensor, order: torch.memory_format) -> Tensor:
+        """The input of a swapped module, in the order that the stock one gives its result.
 
-    def _own(self, input: Tensor) -> Tensor:
-        """PyTorch's backward pass reads the output, so a stock model may change the input that pkc's would read."""
-        is_saved = torch.is_grad_enabled() and input.requires_grad
-        return input.clone() if is_saved and self._pkc_was is not None else input
+        PyTorch's backward pass reads the output, so a stock model may change the input that pkc's would read.
+        """
+        if self._pkc_was is None:
+            return input
+        if torch.is_grad_enabled() and input.requires_grad:
+            return input.clone(memory_format=order)
+        return input if order == torch.preserve_format else input.contiguous()
+
+
+def _takes(module: nn.Module, *tensors: Any) -> bool:
+    """After `unpatch`, a wrapper that another library made of the forward may still call it."""
+    return isinstance(module, _Kernel) and not stock.runs_stock(type(module).__name__, stock.obstacle(*tensors))
 
 
 class Sigmoid(_Kernel, nn.Sigmoid):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            if self._takes(input):
-                return sigmoid(self._own(input))
+            if _takes(self, input):
+                return sigmoid(self._own(input, torch.preserve_format))
         return torch.sigmoid(input)
 
 
@@ -54,7 +62,7 @@ class SiLU(_Kernel, nn.SiLU):
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            if self._takes(input):
+            if _takes(self, input):
                 return silu(input, self.inplace)
         return F.silu(input, self.inplace)
 
@@ -64,8 +72,13 @@ class Dropout(_Kernel, nn.Dropout):
 
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
+            if isinstance(input, torch.fx.Proxy):
+                # A graph that calls the module follows `train` and `eval`, as it would with the stock one.
+                path = cast(Any, input.tracer).path_of_module(self)
+                if path:
+                    return input.tracer.create_proxy("call_module", path, (input,), {})
             # In evaluation it returns its input, and there is nothing to warn of.
-            if self.training and self.p != 0 and self._takes(input):
+            if self.training and self.p != 0 and _takes(self, input):
                 return dropout(input, self.p, True, self.inplace)
         return F.dropout(input, self.p, self.training, self.inplace)
 
@@ -73,16 +86,16 @@ class Dropout(_Kernel, nn.Dropout):
 class Softmax(_Kernel, nn.Softmax):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            if self._takes(input):
-                return softmax(self._own(input), self.dim, _stacklevel=6)
+            if _takes(self, input):
+                return softmax(self._own(input, torch.contiguous_format), self.dim, _stacklevel=6)
         return F.softmax(input, self.dim, _stacklevel=5)
 
 
 class LogSoftmax(_Kernel, nn.LogSoftmax):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
-            if self._takes(input):
-                return log_softmax(self._own(input), self.dim, _stacklevel=6)
+            if _takes(self, input):
+                return log_softmax(self._own(input, torch.contiguous_format), self.dim, _stacklevel=6)
         return F.log_softmax(input, self.dim, _stacklevel=5)
 
 
@@ -98,12 +111,13 @@ class CrossEntropyLoss(_Kernel, nn.CrossEntropyLoss):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         if not is_scripting():
-            if self._takes(input, target, self.weight):
+            if _takes(self, input, target, self.weight):
                 return cross_entropy(input, target, self.weight, **self._options())
-            if self.z_loss or self.softcap is not None:
+            if isinstance(self, _Kernel) and (self.z_loss or self.softcap is not None):
                 axis = min(input.ndim - 1, 1)
                 return stock_loss(input, target, options_for(input, self.weight, axis=axis, **self._options()))
-        assert self.z_loss == 0 and self.softcap is None, "TorchScript cannot apply z_loss or softcap"
+        else:
+            assert self.z_loss == 0 and self.softcap is None, "TorchScript cannot apply z_loss or softcap"
         return F.cross_entropy(
             input,
             target,

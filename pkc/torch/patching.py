@@ -12,7 +12,7 @@ from torch import nn
 
 from pkc.torch import fused_head, gated_mlp, modules
 from pkc.torch.losses import causal_lm_loss
-from pkc.torch.subclasses import stock_class, subclass, without_subclass
+from pkc.torch.subclasses import has_subclass, stock_class, subclass, without_subclass
 
 _INSIDE_ATTENTION = "attention dropout runs inside PyTorch's attention kernel"
 _REPLACED = "another library has replaced its forward"
@@ -66,10 +66,6 @@ def _only_lends_its_rate(parent: nn.Module, name: str) -> bool:
     return set(uses) == {"p"}
 
 
-def _has_subclass(module: nn.Module) -> bool:
-    return stock_class(type(module)) is not type(module)
-
-
 def _drop_stored_forward(module: nn.Module) -> None:
     if getattr(vars(module).get("forward"), "func", None) is _gated_forward:
         del vars(module)["forward"]
@@ -97,14 +93,14 @@ def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
     _drop_stored_forward(module)
     if not gated_mlp.is_gated(inspect.getattr_static(stock_class(type(module)), "forward")):
         return False
-    if not _has_subclass(module) and not gated_mlp.is_silu(getattr(module, "act_fn", None)):
+    if not has_subclass(module) and not gated_mlp.is_silu(getattr(module, "act_fn", None)):
         return False
     # A library that wraps the forward after `patch` still calls pkc's.
-    why = _REPLACED if "forward" in vars(module) and not _has_subclass(module) else gated_mlp.obstacle(module)
+    why = _REPLACED if "forward" in vars(module) and not has_subclass(module) else gated_mlp.obstacle(module)
     if why:
         report.skipped[name] = why
         return False
-    if not _has_subclass(module):
+    if not has_subclass(module):
         module.__class__ = subclass(gated_mlp.methods, module.__class__)
     report.swapped[name] = "silu_mul"
     return True
@@ -124,13 +120,13 @@ def _patch_loss(model: Any, name: str, fused: bool, report: PatchReport) -> None
         report.skipped[name] = "it is not transformers' loss of a causal language model"
         return
     why = None
-    if _has_subclass(model):
+    if has_subclass(model):
         why = fused_head.obstacle(model)
     elif fused and not (why := fused_head.obstacle(model) or fused_head.lasting_obstacle(model)):
         model.__class__ = subclass(fused_head.methods, model.__class__)
     if why:
         report.skipped[f"{name} (fused_loss)"] = why
-    report.swapped[name] = "linear_cross_entropy" if _has_subclass(model) and not why else "causal_lm_loss"
+    report.swapped[name] = "linear_cross_entropy" if has_subclass(model) and not why else "causal_lm_loss"
     if type(model).extra_repr is nn.Module.extra_repr:
         vars(model)["extra_repr"] = functools.partial(str, f"pkc.torch.{report.swapped[name]}")
 
@@ -202,5 +198,5 @@ def unpatch(model: nn.Module) -> None:
         # The first release's own CrossEntropyLoss has z_loss, and one that it swapped does not.
         if type(module) in _MODULES and module._pkc_was is not None and "z_loss" not in state:
             module.__class__ = state.pop("_pkc_was", module._pkc_was)
-        elif _has_subclass(module):
+        elif has_subclass(module):
             module.__class__ = without_subclass(type(module))

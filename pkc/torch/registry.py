@@ -18,7 +18,9 @@ def is_plain(tensor: Tensor) -> bool:
     """Whether a kernel may take the tensor itself: it has memory, and nothing is tracing."""
     if torch.compiler.is_compiling():
         return False
-    return type(tensor) in _PLAIN and not (tensor.is_meta or is_in_torch_dispatch_mode() or torch._C._is_tracing())
+    if type(tensor) not in _PLAIN or tensor.is_meta or not torch._C._has_storage(tensor):
+        return False
+    return not (is_in_torch_dispatch_mode() or torch._C._is_tracing())
 
 
 def may_overwrite(tensor: Tensor) -> bool:
@@ -112,6 +114,13 @@ def _alias(tensor: Tensor | None) -> Any:
     return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()
 
 
+def _dense(gradient: Any) -> Any:
+    """Autograd may hand over a sparse gradient, or zeros that have no memory."""
+    if gradient is None or torch.compiler.is_compiling():
+        return gradient
+    return gradient.clone() if gradient._is_zerotensor() else gradient.to_dense() if gradient.is_sparse else gradient
+
+
 def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
     if any(isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments):
         raise NotImplementedError(f"pkc.torch.{name} has no forward-mode derivative")
@@ -129,7 +138,7 @@ def define(
     def gradients(ctx: Any, *upstream: Any) -> tuple[Any, ...]:
         if backward is None:
             raise RuntimeError(f"pkc.torch.{name.removesuffix('_backward')} has no second derivative")
-        found = backward(ctx, *upstream)
+        found = backward(ctx, *map(_dense, upstream))
         return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
 
     def forward(ctx: Any, *arguments: Any) -> Any:

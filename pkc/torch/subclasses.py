@@ -36,6 +36,11 @@ def stock_class(kind: type) -> Any:
     return getattr(kind, "_pkc_stock", kind)
 
 
+def has_subclass(instance: Any) -> bool:
+    """A wrapper that another library made of one of pkc's methods may still call it after `unpatch`."""
+    return hasattr(type(instance), "_pkc_stock")
+
+
 def without_subclass(kind: type) -> type:
     """Also where another library, such as FSDP, has derived its own class from pkc's."""
     if "_pkc_stock" in vars(kind):

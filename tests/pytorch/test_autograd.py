@@ -187,4 +187,5 @@ def test_a_wide_operand_stays_wide_under_autocast(device):
     x, residual = torch.ones(1, 4, dtype=torch.bfloat16, device=device), torch.full((1, 4), 1000.25, device=device)
     with torch.autocast(device, torch.bfloat16):
         assert_close(pt.bias_dropout_add(x, -x[0], residual, 0.5), residual, rtol=0, atol=0)
+        assert_close(pt.bias_dropout_add(x, residual[0], residual, 0.0), x + residual + residual, rtol=0, atol=0)
         assert_close(pt.silu_mul(x, residual), F.silu(x) * residual, rtol=0, atol=0)

@@ -43,7 +43,8 @@ def test_no_other_field_takes_the_place_of_the_logits():
     with torch.no_grad():
         output = model(**inputs, use_cache=True)
         as_tuple = model(**inputs, use_cache=True, return_dict=False)
-    rebuilt = type(output)(**output), torch.utils._pytree.tree_map(lambda leaf: leaf, output)
+    rebuilt = [type(output)(**output), torch.utils._pytree.tree_map(lambda leaf: leaf, output)]
+    rebuilt += [type(output)(dict(output)), type(output)(iter(output.items()))]  # as accelerate and DataParallel do
     for version in (output, as_tuple, output.to_tuple(), pickle.loads(pickle.dumps(output)), *rebuilt):
         assert version[0] == output.loss
         assert version[1] is None
@@ -138,16 +139,65 @@ def test_a_replica_uses_its_own_weights():
     assert_close(replica(**inputs).loss, other(**inputs).loss)
 
 
-class Tempered(transformers.LlamaForCausalLM):
-    def forward(self, input_ids, labels=None):
-        logits = self.lm_head(self.model(input_ids).last_hidden_state) / 3
-        return self.loss_function(logits, labels, self.config.vocab_size)
+class HalvedGradient(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, dy: dy / 2)
 
 
-def test_a_model_that_changes_its_logits_unannounced_trains_as_stock():
-    models = with_patched_copy(Tempered(transformers.LlamaConfig(**TINY)), fused_loss=True)
+def first_used_without_gradients(head, hidden, loss):
+    logits = head(hidden)
+    with torch.no_grad():
+        logits.argmax(-1)
+    return loss(logits)
+
+
+def with_a_teacher(head, hidden, loss):
+    with torch.no_grad():
+        teacher = head(hidden)
+    return loss(head(hidden)) + 100 * nn.functional.mse_loss(head(hidden / 2), teacher)
+
+
+def changed_afterwards(head, hidden, loss):
+    head.requires_grad_(False)
+    logits = head(hidden)
+    hidden *= 5
+    return loss(logits)
+
+
+def loss_under_autocast(head, hidden, loss):
+    logits = head(hidden * 100)
+    with torch.autocast("cpu"):
+        return loss(logits)
+
+
+USES = {
+    "divided": lambda head, hidden, loss: loss(head(hidden) / 3),
+    "a function of the user's": lambda head, hidden, loss: loss(HalvedGradient.apply(head(hidden))),
+    "a function of pkc's": lambda head, hidden, loss: loss(pt.log_softmax(head(hidden), -1)),
+    "asked its type": lambda head, hidden, loss: loss(logits := head(hidden)) * (1 + torch.is_tensor(logits)),
+    **{use.__name__: use for use in (first_used_without_gradients, with_a_teacher, changed_afterwards)},
+    "the loss under autocast": loss_under_autocast,
+}
+
+
+class OwnForward(transformers.LlamaForCausalLM):
+    def forward(self, input_ids, labels=None, use=None):
+        hidden = self.model(input_ids).last_hidden_state.clone()
+        return use(self.lm_head, hidden, lambda logits: self.loss_function(logits, labels, self.config.vocab_size))
+
+
+@pytest.mark.parametrize("use", USES)
+def test_a_model_that_uses_its_logits_unannounced_trains_as_stock(use):
+    models = with_patched_copy(OwnForward(transformers.LlamaConfig(**TINY, tie_word_embeddings=True)), fused_loss=True)
     inputs = batch(models[0])
-    assert_trains_alike(*models, lambda model: model(**inputs))
+    assert_trains_alike(*models, lambda model: model(**inputs, use=USES[use]))
+
+
+def test_a_replaced_forward_of_every_linear_layer_is_followed(monkeypatch):
+    models = with_patched_copy(llama(), fused_loss=True)
+    inputs, forward = batch(models[0]), nn.Linear.forward
+    monkeypatch.setattr(nn.Linear, "forward", lambda layer, x: forward(layer, x) * 2)
+    assert_trains_alike(*models, lambda model: model(**inputs).loss)
 
 
 def test_a_model_that_caps_its_logits_is_not_fused():

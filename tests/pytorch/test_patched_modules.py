@@ -245,3 +245,47 @@ def test_what_a_plain_model_reports():
     assert list(report.swapped.values()) == ["silu", "silu_mul", "sigmoid", "dropout", "softmax", "log_softmax"]
     assert list(report.skipped) == ["fused_loss"]
     assert (type(model[4]), model[4].training, model[5].dim) == (pt.Dropout, False, -1)
+
+
+def test_an_fx_graph_follows_train_and_eval():
+    _, model = with_patched_copy(nn.Sequential(nn.Dropout(0.5)).eval())
+    graph, ones = torch.fx.symbolic_trace(model), torch.ones(99)
+    assert not graph.train()(ones).all()
+    assert torch.equal(graph.eval()(ones), ones)
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("module", [nn.Softmax(-1), nn.LogSoftmax(1), nn.Sigmoid(), nn.SiLU()], ids=str)
+def test_a_result_has_the_strides_of_the_stock_one(module, requires_grad):
+    x = torch.randn(2, 3, 4, requires_grad=requires_grad).transpose(1, 2)
+    assert_close(*(each(x) for each in with_patched_copy(module)), check_stride=True)
+
+
+def absolute_penalty(model, x):
+    x = x.clone().requires_grad_()
+    (slope,) = torch.autograd.grad(model(x).abs().sum(), x, create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), x)
+
+
+ODD_GRADIENTS = {
+    "batched": lambda model, x: torch.autograd.functional.jacobian(model, x, vectorize=True),
+    "zeros with no memory": absolute_penalty,
+    "sparse": lambda model, x: torch.autograd.grad(
+        nn.functional.embedding(torch.tensor([1]), model[1](x), sparse=True)[0, 0], x
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", ODD_GRADIENTS)
+def test_any_kind_of_gradient_passes_through(kind):
+    x = torch.randn(3, 4, requires_grad=True)
+    assert_close(*(ODD_GRADIENTS[kind](model, x) for model in with_patched_copy(every_module())), check_layout=False)
+
+
+def test_a_forward_that_was_wrapped_is_stock_after_unpatch():
+    stock, model = with_patched_copy(every_module())
+    for module in model.modules():
+        module.forward = module.forward  # as accelerate's hooks keep it
+    pt.unpatch(model)
+    x = torch.randn(50, 4)
+    assert torch.equal(model(x), stock(x))
