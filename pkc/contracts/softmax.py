@@ -110,6 +110,13 @@ def _ignores_order_and_masked_classes(run: Runner, draws: Draws) -> list[bool]:
     return results
 
 
+def _leader_keeps_its_gradient(run: Runner, draws: Draws) -> Any:
+    """With two classes and dy at the leader alone, the two gradients are opposite, however small."""
+    x = np.stack([draws.uniform((99,), 8, 20), np.zeros(99)], axis=-1)
+    leader, other = run("log_softmax_backward", np.tile([1024.0, 0], (99, 1)), x).T
+    return abs(leader + other) <= 2 * draws.format.ulp(other) + 40 * draws.format.computing.ulp(other)
+
+
 def _gradient_is_softmax(run: Runner, draws: Draws) -> bool:
     x = draws.bell((9, 333), 3)
     return same_bits(run("logsumexp_backward", 1.0, x), run("softmax", x))
@@ -148,7 +155,10 @@ CONTRACTS = [
         _SUMS,
         backward_cases,
         log_softmax_backward,
-        {_PERMUTES: _permutes("log_softmax_backward", 2)},
+        {
+            _PERMUTES: _permutes("log_softmax_backward", 2),
+            "a confident leader's gradient does not cancel": _leader_keeps_its_gradient,
+        },
     ),
     Contract(
         "softmax",
