@@ -37,27 +37,27 @@ endif()
 
 # ---- CPU: kernels.cpp once for each lane type, and the rest for the baseline processor
 
-set(pool_sources src/cpu/pool.cpp src/cpu/cores.cpp src/cpu/interrupt.cpp)
-add_library(pkc_cpu STATIC src/cpu/dispatch.cpp src/cpu/fast_copy.cpp src/cpu/off_stack.cpp ${pool_sources})
+set(pool_sources src/cpu/runtime/pool.cpp src/cpu/runtime/cores.cpp src/cpu/runtime/interrupt.cpp)
+add_library(pkc_cpu STATIC src/cpu/runtime/dispatch.cpp src/cpu/loops/fast_copy.cpp src/cpu/runtime/off_stack.cpp ${pool_sources})
 target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
 target_compile_options(pkc_cpu PRIVATE -O3)
 target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)
 
 function(pkc_kernels name lanes header)
   add_library(${name} OBJECT src/cpu/kernels.cpp)
-  target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/${header}")
+  target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/simd/${header}")
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE pkc_arithmetic pkc_tuning)
   target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
-pkc_kernels(plain_float float memory.h)
-pkc_kernels(plain_double double memory.h)
+pkc_kernels(plain_float float scalar.h)
+pkc_kernels(plain_double double scalar.h)
 if(x86)
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
-  pkc_kernels(fma_float float memory.h -mfma)
-  pkc_kernels(fma_double double memory.h -mfma)
+  pkc_kernels(fma_float float scalar.h -mfma)
+  pkc_kernels(fma_double double scalar.h -mfma)
   pkc_kernels(avx2_float Floats avx2.h ${avx2})
   pkc_kernels(avx2_double Doubles doubles.h ${avx2})
   pkc_kernels(avx512_float Floats avx512.h ${avx512})
@@ -90,7 +90,7 @@ if(PKC_CUDA AND CMAKE_CUDA_COMPILER)
   string(REPLACE ";" ", " built_architectures "${PKC_CUDA_ARCHITECTURES}")
   set(cuda_kernels src/cuda/rows.cu src/cuda/elementwise.cu)
 
-  add_library(pkc_cuda SHARED ${cuda_kernels} src/cuda/interface.cpp)
+  add_library(pkc_cuda SHARED ${cuda_kernels} src/cuda/runtime/interface.cpp)
   target_compile_options(pkc_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0;-Xfatbin=-compress-all>")
   target_link_libraries(pkc_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
   target_link_options(pkc_cuda PRIVATE LINKER:--exclude-libs,ALL)
@@ -110,7 +110,7 @@ endif()
 # ---- The Python module
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-file(GLOB cython_sources CONFIGURE_DEPENDS pyx/*.pyx pyx/*.pxi)
+file(GLOB cython_sources CONFIGURE_DEPENDS pyx/*.pyx pyx/*/*.pxi)
 add_custom_command(
   OUTPUT _kernels.cpp
   COMMAND Python::Interpreter -m cython --cplus --module-name pkc._kernels -o ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp pyx/_kernels.pyx

@@ -27,30 +27,30 @@ import numpy as np
 
 cnp.import_array()
 
-include "native.pxi"
-include "arguments.pxi"
-include "missing_arguments.pxi"
-include "backends.pxi"
-include "interrupts.pxi"
+include "call/native.pxi"
+include "call/arguments.pxi"
+include "call/missing_arguments.pxi"
+include "call/backends.pxi"
+include "call/interrupts.pxi"
 
-include "view.pxi"
-include "numpy_arrays.pxi"
-include "masked_arrays.pxi"
-include "dlpack.pxi"
-include "torch_tensors.pxi"
-include "frameworks.pxi"
+include "arrays/view.pxi"
+include "arrays/numpy_arrays.pxi"
+include "arrays/masked_arrays.pxi"
+include "arrays/dlpack.pxi"
+include "arrays/torch_tensors.pxi"
+include "arrays/frameworks.pxi"
 
-include "job.pxi"
-include "row_job.pxi"
+include "call/job.pxi"
+include "call/row_job.pxi"
 
-include "activations.pxi"
-include "bias.pxi"
-include "dropout.pxi"
-include "softmax.pxi"
-include "cross_entropy.pxi"
-include "token_logprobs.pxi"
-include "shards.pxi"
-include "fast_copy.pxi"
+include "ops/activations.pxi"
+include "ops/bias.pxi"
+include "ops/dropout.pxi"
+include "ops/softmax.pxi"
+include "ops/cross_entropy.pxi"
+include "ops/token_logprobs.pxi"
+include "ops/shards.pxi"
+include "call/fast_copy.pxi"
 
 name_missing_arguments(sigmoid)
 

@@ -61,5 +61,5 @@ def test_the_stubs_match_the_module():
 def test_the_polynomials_are_what_their_script_fits():
     fitted = subprocess.check_output([sys.executable, ROOT / "tools/fit_polynomials.py"], text=True)
     assert re.findall(r"0x\S+p[-+]\d+", fitted) == re.findall(
-        r"0x\S+p[-+]\d+", (ROOT / "src/ops/polynomials.h").read_text()
+        r"0x\S+p[-+]\d+", (ROOT / "src/math/polynomials.h").read_text()
     )

@@ -10,10 +10,10 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 BASELINE = ["-DPKC_TARGET=baseline"]
-UNITS = {path.name: (path, BASELINE) for path in sorted(ROOT.glob("src/cpu/*.cpp")) if path.name != "kernels.cpp"} | {
+UNITS = {path.name: (path, BASELINE) for path in sorted(ROOT.glob("src/cpu/*/*.cpp"))} | {
     f"kernels.cpp in {lanes}": (
         ROOT / "src/cpu/kernels.cpp",
-        [f"-DPKC_TARGET=plain_{lanes}", f"-DPKC_LANES={lanes}", '-DPKC_LANES_HEADER="cpu/memory.h"'],
+        [f"-DPKC_TARGET=plain_{lanes}", f"-DPKC_LANES={lanes}", '-DPKC_LANES_HEADER="cpu/simd/scalar.h"'],
     )
     for lanes in ("float", "double")
 }

@@ -74,7 +74,7 @@ class Copy:
         )
 
     def caught_by(self, change: Break) -> str | None:
-        target = "dispatch.cpp.o " if change.file == "cpu/dispatch.cpp" else f"-o CMakeFiles/{self.backend}_float"
+        target = "dispatch.cpp.o " if change.file == "cpu/runtime/dispatch.cpp" else f"-o CMakeFiles/{self.backend}_float"
         compile = self.command(target)
         built = self.build / re.findall(r"-o (\S+)", compile)[0]
         kernels, broken = self.root / "src/cpu/kernels.cpp", self.root / "src" / change.file
@@ -98,7 +98,7 @@ class Copy:
 
 def only_these_ops(kernels: str, ops: list[str]) -> str:
     """The other ops go to the unbroken scalar kernels, which give the same bits."""
-    calls = (ROOT / "src/ops/call.h").read_text()
+    calls = (ROOT / "src/core/call.h").read_text()
     for shape, listed in re.findall(r"#define (PKC_\w+_OPS)\(X\)((?:.*\\\n)*.*)", calls):
         cases = " ".join(rf"\1({op})" for op in ops if f"X({op})" in listed)
         kernels = re.sub(rf"{shape}\((\w+)\)", cases, kernels)

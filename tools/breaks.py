@@ -17,7 +17,7 @@ BREAKS = [
     Break(
         "sigmoid: a changed coefficient",
         "Sigmoid",
-        "ops/polynomials.h",
+        "math/polynomials.h",
         "0x1.555492p-3f",
         "0x1.555494p-3f",
         "polynomials_are",
@@ -25,7 +25,7 @@ BREAKS = [
     Break(
         "sigmoid: a coefficient wrong in its 16th bit",
         "Sigmoid",
-        "ops/polynomials.h",
+        "math/polynomials.h",
         "0x1.555492p-3f",
         "0x1.555792p-3f",
     ),
@@ -35,7 +35,7 @@ BREAKS = [
         "silu_backward: NaN at infinity",
         "SiluBackward",
         "ops/silu.h",
-        "at_most(at_least(x, V(-kFar<V>)), V(kFar<V>))",
+        "min(max(x, V(-kFar<V>)), V(kFar<V>))",
         "x",
     ),
     Break(
@@ -49,12 +49,12 @@ BREAKS = [
         "in.third * in.third",
     ),
     Break("softcap: -inf unmasked", "Softcap", "ops/softcap.h", " | (x == -Format<V>::kInfinity)", ""),
-    Break("bias_add: a dropped tail", "BiasAdd", "cpu/stream.h", "if (!count) break;", "if (count < kLanes<V>) break;"),
+    Break("bias_add: a dropped tail", "BiasAdd", "cpu/io/stream.h", "if (!count) break;", "if (count < kLanes<V>) break;"),
     Break("bias_add_inplace: -0 lost", "BiasAdd", "ops/bias_add.h", "in.x + in.second", "in.x + in.second + 0"),
     Break(
         "bias_add_backward: another order",
         "BiasAddBackward",
-        "ops/map.h",
+        "shapes/map.h",
         "(v[0] + v[1]) + (v[2] + v[3])",
         "(v[0] + v[2]) + (v[1] + v[3])",
     ),
@@ -79,7 +79,7 @@ BREAKS = [
         "in.second == 0, V(0),",
         "in.second == 0, in.x * 0,",
     ),
-    Break("dropout_eval: one byte short", "", "cpu/dispatch.cpp", "size_t(count * Size)", "size_t(count * Size - 1)"),
+    Break("dropout_eval: one byte short", "", "cpu/runtime/dispatch.cpp", "size_t(count * Size)", "size_t(count * Size - 1)"),
     Break(
         "dropout: a 32-bit seed", "Dropout", "ops/dropout.h", ": call.options.seed;", ": uint32_t(call.options.seed);"
     ),
@@ -107,18 +107,18 @@ BREAKS = [
         "{this->drop(in.x, in.keep)}",
         "{select(in.keep, in.x, V(0))}",
     ),
-    Break("log_softmax: a swallowed NaN", "LogSoftmax", "cpu/row_passes.h", "nan = nan | either_nan(x, x);", ""),
+    Break("log_softmax: a swallowed NaN", "LogSoftmax", "cpu/loops/row_passes.h", "nan = nan | either_nan(x, x);", ""),
     Break(
         "log_softmax_backward: the leader cancels",
         "LogSoftmaxBackward",
-        "ops/row.h",
+        "shapes/row.h",
         "select(norm.sum < 2,",
         "select(norm.sum < 0,",
     ),
     Break(
         "softmax: the subnormal tail cut",
         "Softmax",
-        "ops/row.h",
+        "shapes/row.h",
         "kRange = kIsFloat<V> ? 128",
         "kRange = kIsFloat<V> ? 64",
     ),
@@ -138,9 +138,9 @@ BREAKS = [
         "select(first == first,",
     ),
     Break(
-        "logsumexp_backward: sums that overflow", "LogsumexpBackward", "ops/integer_sum.h", "sum = carried<V>(sum);", ""
+        "logsumexp_backward: sums that overflow", "LogsumexpBackward", "math/integer_sum.h", "sum = carried<V>(sum);", ""
     ),
-    Break("cross_entropy: ignored rows counted", "", "cpu/dispatch.cpp", "--check.counted;", ";"),
+    Break("cross_entropy: ignored rows counted", "", "cpu/runtime/dispatch.cpp", "--check.counted;", ";"),
     Break(
         "cross_entropy_backward: p - 1 cancels",
         "IndexLoss",
@@ -179,7 +179,7 @@ BREAKS = [
     Break(
         "cross_entropy_with_grad: an extreme divisor unscaled",
         "IndexLoss",
-        "ops/divisor.h",
+        "math/divisor.h",
         "kOrdinary = 48;",
         "kOrdinary = 2000;",
         "equal_weights",
@@ -195,7 +195,7 @@ BREAKS = [
     Break(
         "any row op: rows leave their lanes",
         "Softmax",
-        "cpu/stream.h",
+        "cpu/io/stream.h",
         "!across && count",
         "count",
         "dense_copy[softmax]",
@@ -203,7 +203,7 @@ BREAKS = [
     Break(
         "any map: a 32-bit index",
         "Sigmoid Dropout",
-        "cpu/map_loop.h",
+        "cpu/loops/map.h",
         "column * call_.operand[slot].step",
         "uint32_t(column * call_.operand[slot].step)",
         "2_to_the_31",
@@ -211,7 +211,7 @@ BREAKS = [
     Break(
         "any CUDA row op: a missing barrier",
         "",
-        "cuda/team.h",
+        "cuda/kernels/team.h",
         "= value;\n      __syncthreads();",
         "= value;",
         "cuda_kernels_on_the_host",

@@ -1,6 +1,6 @@
-"""Fit the polynomials behind exp and log, and print src/ops/polynomials.h.
+"""Fit the polynomials behind exp and log, and print src/math/polynomials.h.
 
-    python tools/fit_polynomials.py | clang-format --assume-filename=x.h > src/ops/polynomials.h
+    python tools/fit_polynomials.py | clang-format --assume-filename=x.h > src/math/polynomials.h
 
 The coefficients decide the result bits, so a different fit is a breaking change.
 """
@@ -93,7 +93,7 @@ def literal(value: float, suffix: str) -> str:
 
 def main() -> None:
     print("// Written by tools/fit_polynomials.py. Each function is q, its coefficients lowest first.")
-    print('#pragma once\n#include "ops/lane.h"\n\nnamespace pkc::PKC_TARGET {\n')
+    print('#pragma once\n#include "core/lane.h"\n\nnamespace pkc::PKC_TARGET {\n')
     for fit in FITS:
         narrow, narrow_error = coefficients(fit, fit.float_terms, 24)
         wide, wide_error = coefficients(fit, fit.double_terms, 53)

@@ -1,9 +1,9 @@
 // Every map, column and row op on one lane type. CMake compiles this once for each, with its own flags and namespace.
 #include PKC_LANES_HEADER
 
-#include "cpu/column_loop.h"
-#include "cpu/map_loop.h"
-#include "cpu/row_loop.h"
+#include "cpu/loops/column.h"
+#include "cpu/loops/map.h"
+#include "cpu/loops/row.h"
 #include "ops/all.h"
 
 namespace pkc::PKC_TARGET {

@@ -1,7 +1,7 @@
 // The kernels of every map and column op, and the copy.
-#include "cuda/column_kernel.h"
-#include "cuda/copy_kernel.h"
-#include "cuda/map_kernel.h"
+#include "cuda/kernels/column.h"
+#include "cuda/kernels/copy.h"
+#include "cuda/kernels/map.h"
 #include "ops/all.h"
 
 namespace pkc::PKC_TARGET {

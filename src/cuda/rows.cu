@@ -1,6 +1,6 @@
 // The kernels of every row op, and the totals over rows.
-#include "cuda/row_launch.h"
-#include "cuda/total_kernel.h"
+#include "cuda/kernels/row_launch.h"
+#include "cuda/kernels/total.h"
 #include "ops/all.h"
 
 namespace pkc::PKC_TARGET {

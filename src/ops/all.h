@@ -14,4 +14,4 @@
 #include "ops/softcap.h"
 #include "ops/softmax.h"
 #include "ops/token_logprobs.h"
-#include "ops/total.h"
+#include "shapes/total.h"

@@ -1,7 +1,7 @@
 // A row's loss is  weight * -log p[target]  +  sum(q * -log p)  +  z_loss * logsumexp^2.
 // The three ops differ in how they find the middle part, the mass q that is spread over the classes.
 #pragma once
-#include "ops/divisor.h"
+#include "math/divisor.h"
 #include "ops/labels.h"
 
 namespace pkc::PKC_TARGET {

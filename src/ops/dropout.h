@@ -1,5 +1,5 @@
 #pragma once
-#include "ops/map.h"
+#include "shapes/map.h"
 
 namespace pkc::PKC_TARGET {
 

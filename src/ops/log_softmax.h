@@ -1,5 +1,5 @@
 #pragma once
-#include "ops/row.h"
+#include "shapes/row.h"
 
 namespace pkc::PKC_TARGET {
 

@@ -1,6 +1,6 @@
 // The numbers that shards of a row exchange between passes. They have the same bits on every backend.
 #pragma once
-#include "ops/row.h"
+#include "shapes/row.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -110,7 +110,7 @@ struct MergeLeaders : MapOp {
   template <class V>
   PKC_INLINE Outputs<V> operator()(Inputs<V> in) const {
     const auto nan = either_nan(in.x, in.second) | either_nan(in.third, in.third);
-    return {select(nan, V(Format<V>::kNan), at_least(at_most(in.x, in.second), in.third))};
+    return {select(nan, V(Format<V>::kNan), max(min(in.x, in.second), in.third))};
   }
 };
 

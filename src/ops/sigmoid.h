@@ -1,6 +1,6 @@
 #pragma once
-#include "ops/exp.h"
-#include "ops/map.h"
+#include "math/exp.h"
+#include "shapes/map.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -15,7 +15,7 @@ constexpr int kSigmoidLift = kIsFloat<V> ? 40 : 80;
 // sigmoid(x) * 2^kSigmoidLift for x >= kSigmoidFloor, which keeps the subnormal tail normal. Monotone at every step.
 template <class V>
 PKC_INLINE V lifted_sigmoid(V x) {
-  const auto e = exp_of_negative<-kSigmoidLift<V>>(at_most(x, V(kSigmoidCeiling<V>)));
+  const auto e = exp_of_negative<-kSigmoidLift<V>>(min(x, V(kSigmoidCeiling<V>)));
   return 1 / fma(e.mantissa, power_from(e.rounded), V(kPowerOfTwo<V, -kSigmoidLift<V>>));
 }
 
@@ -28,7 +28,7 @@ struct Decay {
 };
 template <class V>
 PKC_INLINE Decay<V> decay(V x) {
-  const auto e = exp_of_negative(at_most(abs(x), V(kFar<V>)));
+  const auto e = exp_of_negative(min(abs(x), V(kFar<V>)));
   const auto power = split_power(e.rounded);
   return {e.mantissa * power.near, power.far};
 }
@@ -39,7 +39,7 @@ struct Sigmoid : MapOp {
 
   template <class V>
   PKC_INLINE Outputs<V> operator()(Inputs<V> in) const {
-    return {lifted_sigmoid(at_least(in.x, V(kSigmoidFloor<V>))) * kPowerOfTwo<V, -kSigmoidLift<V>>};
+    return {lifted_sigmoid(max(in.x, V(kSigmoidFloor<V>))) * kPowerOfTwo<V, -kSigmoidLift<V>>};
   }
 };
 

@@ -1,7 +1,7 @@
 // What happens to each logit before a row op sees it: a soft cap, or a division by the temperature.
 #pragma once
-#include "ops/exp.h"
-#include "ops/map.h"
+#include "math/exp.h"
+#include "shapes/map.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -14,7 +14,7 @@ struct LogitTransform {
 
   explicit LogitTransform(const Call& call) : cap(C(call.options.softcap)), temperature(C(call.options.temperature)) {
     if (temperature != 0 && temperature < C(0.125))
-      lift = C(ldexp(1, smaller(-1 - ilogb(temperature), kIsFloat<C> ? 64 : 512)));
+      lift = C(ldexp(1, min(-1 - ilogb(temperature), kIsFloat<C> ? 64 : 512)));
   }
 
   PKC_INLINE bool active() const { return cap != 0 || temperature != 0; }
@@ -44,9 +44,9 @@ struct LogitTransform {
     const auto e = exp_of_pair(z);
     // tanh = m / (m + 2), with m = expm1(z)
     const V power = power_from(e.rounded);
-    const auto m = ordered_sum(power - 1, power * e.excess.high);
+    const auto m = fast_two_sum(power - 1, power * e.excess.high);
     const V m_low = fma(power, e.excess.low, m.low);
-    const auto below = exact_sum(m.high, V(2));
+    const auto below = two_sum(m.high, V(2));
     const V inverse = 1 / below.high, tanh = m.high * inverse;
     const V tanh_low = (fma(-tanh, below.high, m.high) + fma(-tanh, below.low + m_low, m_low)) * inverse;
     const V size = fma(tanh, V(cap), tanh_low * cap);
@@ -59,7 +59,7 @@ struct LogitTransform {
   template <class V>
   PKC_INLINE Compensated<V> doubled_ratio(V x, C limit) const {
     const V ratio = abs(x) / cap, z = ratio * 2;
-    return {at_most(z, V(limit)), select(z < limit, fma(ratio, V(-cap), abs(x)) / cap * 2, V(0))};
+    return {min(z, V(limit)), select(z < limit, fma(ratio, V(-cap), abs(x)) / cap * 2, V(0))};
   }
 };
 

@@ -1,6 +1,6 @@
 #pragma once
+#include "math/sort.h"
 #include "ops/labels.h"
-#include "ops/sort.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -63,7 +63,7 @@ struct TokenLogprobsEntropy : TokenLogprobs<C> {
   // The mean of first - x under the row's distribution.
   template <class V>
   static PKC_INLINE V mean_distance(const Found<V>& found, const Normaliser<V>& norm) {
-    return norm.times_miss(norm.gap + value_of(found.sum[1]).high / at_least(norm.others, V(1)));
+    return norm.times_miss(norm.gap + value_of(found.sum[1]).high / max(norm.others, V(1)));
   }
 
   template <class V>

@@ -5,8 +5,8 @@
 #include <thread>
 #include <vector>
 
-#include "cpu/interrupt.h"
-#include "cpu/pool.h"
+#include "cpu/runtime/interrupt.h"
+#include "cpu/runtime/pool.h"
 
 namespace {
 

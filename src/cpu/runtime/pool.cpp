@@ -1,0 +1,183 @@
+#include "cpu/runtime/pool.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <cstdlib>
+#include <deque>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "core/environment.h"
+#include "cpu/runtime/cores.h"
+#include "cpu/runtime/interrupt.h"
+
+namespace pkc::cpu {
+namespace {
+
+struct Job {
+  const void* context;
+  void (*task)(const void*, int64_t);
+  int64_t count;
+  int helpers;
+  Watch* watch = Watch::current();
+  std::atomic<int64_t> next{0};
+  std::atomic<bool> failed{false};
+  std::exception_ptr failure{};  // the first, which the caller throws once every thread has left
+
+  void work() {
+    const Watch::Scope scope(watch);
+    try {
+      for (int64_t i; !failed && (i = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
+        throw_if_interrupted();
+        task(context, i);
+      }
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+  }
+};
+
+// Spins for about as long as a sleep and a wake would take, so as not to hold a core that another library wants.
+template <class Done>
+bool spin_until(Done done) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
+  while (!done())
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  return true;
+}
+
+// Where one thread waits.
+class Sleeper {
+ public:
+  template <class Done>
+  void wait(Done done) {
+    sleep(done, [&](auto& lock) { wake_.wait(lock, done); });
+  }
+
+  template <class Done>
+  void wait_for(std::chrono::milliseconds longest, Done done) {
+    sleep(done, [&](auto& lock) { wake_.wait_for(lock, longest, done); });
+  }
+
+  void wake() {
+    if (!sleeps_) return;
+    // Taking the lock orders this after the sleeper's last look at its condition.
+    {
+      std::lock_guard lock(mutex_);
+    }
+    wake_.notify_one();
+  }
+
+ private:
+  template <class Done, class Wait>
+  void sleep(Done done, Wait wait) {
+    if (spin_until(done)) return;
+    std::unique_lock lock(mutex_);
+    sleeps_ = true;
+    wait(lock);
+    sleeps_ = false;
+  }
+
+  std::atomic<bool> sleeps_{false};
+  std::mutex mutex_;
+  std::condition_variable wake_;
+};
+
+// Tasks go to whoever asks first, so the caller never waits for a worker that has not started. Each worker is called
+// by itself, so those that a job has no use for stay asleep.
+class Pool {
+ public:
+  bool try_run(Job& job) {
+    if (busy_.exchange(true)) return false;
+    grow(job.helpers);
+    job_ = &job;
+    for (size_t i = 0; i < std::min(size_t(job.helpers), workers_.size()); ++i) {
+      workers_[i].called = true;
+      workers_[i].sleeper.wake();
+    }
+    job.work();
+    job_ = nullptr;
+    const auto all_left = [this] { return inside_ == 0; };
+    while (!all_left()) {
+      caller_.wait_for(Watch::kPeriod, all_left);
+      // Only this thread can learn of an interrupt, so it goes on asking for the others.
+      if (job.watch) job.watch->stopped();
+    }
+    busy_ = false;
+    return true;
+  }
+
+ private:
+  struct Worker {
+    std::atomic<bool> called{false};
+    Sleeper sleeper;
+  };
+
+  void grow(int helpers) {
+    while (int(workers_.size()) < helpers) {
+      Worker* worker = &workers_.emplace_back();
+      try {
+        std::thread([this, worker, index = int(workers_.size()) - 1] { serve(*worker, index); }).detach();
+      } catch (const std::system_error&) {
+        // The system has no more threads to give. Those that exist do the work, with the same result.
+        return workers_.pop_back();
+      }
+    }
+  }
+
+  void serve(Worker& self, int index) {
+    const DefaultFloatingPoint environment;
+    for (;;) {
+      self.sleeper.wait([&] { return self.called.load(); });
+      self.called = false;
+      ++inside_;
+      Job* job = job_;  // which, for a worker that woke late, may be a later one
+      if (job && index < job->helpers) job->work();
+      if (--inside_ == 0) caller_.wake();
+    }
+  }
+
+  std::atomic<bool> busy_{false};
+  std::atomic<Job*> job_{nullptr};
+  std::atomic<int> inside_{0};
+  std::deque<Worker> workers_;
+  Sleeper caller_;
+};
+
+// Never destroyed: its threads outlive main, and a child of fork has none of them and may find its lock held.
+Pool* pool = (pthread_atfork(nullptr, nullptr, [] { pool = new Pool; }), new Pool);
+
+int from_environment(const char* name) {
+  const char* text = std::getenv(name);
+  return text ? int(std::clamp<long>(std::strtol(text, nullptr, 10), 0, kMostThreads)) : 0;
+}
+
+std::atomic<int> chosen_count{0};
+
+}  // namespace
+
+int thread_count() {
+  int count = chosen_count.load(std::memory_order_relaxed);
+  if (count) return count;
+  if (!(count = from_environment("PKC_NUM_THREADS")) && !(count = from_environment("OMP_NUM_THREADS")))
+    count = int(std::clamp<long>(cores_allowed(), 1, kMostThreads));
+  return chosen_count = count;
+}
+
+void set_thread_count(int count) { chosen_count = count; }
+
+void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t)) {
+  Job job{context, task, count, int(std::min<int64_t>(count, thread_count())) - 1};
+  if (job.helpers <= 0 || !pool->try_run(job)) job.work();
+  if (job.failure) std::rethrow_exception(job.failure);
+  // An interrupt that came after the last check must still reach the caller.
+  throw_if_interrupted();
+}
+
+}  // namespace pkc::cpu

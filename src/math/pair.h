@@ -1,0 +1,109 @@
+// Two vectors that act as one. An op's steps then alternate between them, which hides each step's latency.
+#pragma once
+#include "core/element.h"
+
+namespace pkc::PKC_TARGET {
+
+template <class H>
+struct Pair;
+template <class H>
+struct Lanes<Pair<H>> {
+  using Scalar = typename Lanes<H>::Scalar;
+};
+
+template <class H>
+PKC_INLINE Pair<H> pair_of(H a, H b) {
+  return {a, b};
+}
+
+#define PKC_UNARY(name) \
+  friend PKC_INLINE auto name(Pair x) { return pair_of(name(x.a), name(x.b)); }
+#define PKC_BINARY(name) \
+  friend PKC_INLINE auto name(Pair x, Pair y) { return pair_of(name(x.a, y.a), name(x.b, y.b)); }
+#define PKC_TERNARY(name) \
+  friend PKC_INLINE auto name(Pair x, Pair y, Pair z) { return pair_of(name(x.a, y.a, z.a), name(x.b, y.b, z.b)); }
+#define PKC_OPERATOR(symbol) \
+  friend PKC_INLINE auto operator symbol(Pair x, Pair y) { return pair_of(x.a symbol y.a, x.b symbol y.b); }
+
+template <class H>
+struct Pair {
+  H a, b;
+
+  Pair() = default;
+  PKC_INLINE Pair(H a, H b) : a(a), b(b) {}
+  template <class U, class = std::enable_if_t<std::is_convertible_v<U, H>>>
+  PKC_INLINE Pair(U both) : a(both), b(both) {}
+
+  PKC_OPERATOR(+)
+  PKC_OPERATOR(-)
+  PKC_OPERATOR(*)
+  PKC_OPERATOR(/)
+  PKC_OPERATOR(<)
+  PKC_OPERATOR(==)
+  PKC_UNARY(abs)
+  PKC_UNARY(bits)
+  PKC_UNARY(from_bits)
+  PKC_UNARY(round_to_bfloat16)
+  PKC_UNARY(round_to_float16)
+  PKC_BINARY(max)
+  PKC_BINARY(min)
+  PKC_BINARY(either_nan)
+  PKC_TERNARY(fma)
+  PKC_TERNARY(fma_saturated)
+  friend PKC_INLINE Pair operator-(Pair x) { return {-x.a, -x.b}; }
+  friend PKC_INLINE Pair operator|(Pair x, Pair y) { return {H(x.a | y.a), H(x.b | y.b)}; }
+  friend PKC_INLINE Pair operator<<(Pair x, int n) { return {x.a << n, x.b << n}; }
+  template <class M>
+  friend PKC_INLINE Pair select(Pair<M> choice, Pair yes, Pair no) {
+    return {select(choice.a, yes.a, no.a), select(choice.b, yes.b, no.b)};
+  }
+};
+
+#undef PKC_UNARY
+#undef PKC_BINARY
+#undef PKC_TERNARY
+#undef PKC_OPERATOR
+
+template <class V, int N>
+struct Repeat {
+  using Type = Pair<typename Repeat<V, N / 2>::Type>;
+};
+template <class V>
+struct Repeat<V, 1> {
+  using Type = V;
+};
+
+template <class W>
+constexpr int kVectors = 1;
+template <class H>
+constexpr int kVectors<Pair<H>> = 2 * kVectors<H>;
+
+// Builds W from make(0), make(1), ... in that order.
+template <class W, class Make>
+PKC_INLINE W assemble(Make make, int first = 0) {
+  if constexpr (kVectors<W> == 1) {
+    return make(first);
+  } else {
+    using H = decltype(W::a);
+    return {assemble<H>(make, first), assemble<H>(make, first + kVectors<H>)};
+  }
+}
+
+template <class W, class Use>
+PKC_INLINE void each_vector(W value, Use use, int first = 0) {
+  if constexpr (kVectors<W> == 1)
+    use(value, first);
+  else
+    each_vector(value.a, use, first), each_vector(value.b, use, first + kVectors<W> / 2);
+}
+
+// Joins the vectors of W into one, as a tree.
+template <class W, class Join>
+PKC_INLINE auto fold(W value, Join join) {
+  if constexpr (kVectors<W> == 1)
+    return value;
+  else
+    return join(fold(value.a, join), fold(value.b, join));
+}
+
+}  // namespace pkc::PKC_TARGET
