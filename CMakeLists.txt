@@ -2,11 +2,12 @@ cmake_minimum_required(VERSION 3.24)
 project(pkc LANGUAGES CXX)
 
 set(PKC_CUDA AUTO CACHE STRING "Build libpkc_cuda.so: AUTO (where nvcc is found), ON or OFF")
-set(PKC_CUDA_ARCHITECTURES "75-virtual;80-real;89-real;90" CACHE STRING "GPUs to build for, as CMake lists them")
+set(PKC_CUDA_ARCHITECTURES "" CACHE STRING "GPUs to build for, as CMake lists them; by default those present")
 set(PKC_SANITIZE "" CACHE STRING "Sanitizers for the host code, such as address,undefined")
 
-set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # -O3 would copy each loop for every element type, at twice the build time and no gain.
@@ -17,16 +18,20 @@ if(PKC_SANITIZE)
 endif()
 find_package(Threads REQUIRED)
 
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+include(cmake/op_list.cmake)
+
 # Every flag that bears on the result bits. Both compilers would otherwise fuse a multiply and an add on their own.
 add_library(pkc_arithmetic INTERFACE)
-target_include_directories(pkc_arithmetic INTERFACE src)
+target_include_directories(pkc_arithmetic INTERFACE src ${generated})
 target_compile_options(pkc_arithmetic INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math;-ffp-contract=off;-fno-math-errno;-fno-trapping-math>"
-  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-ftz=false;-prec-div=true;-Xcompiler=-ffp-contract=off>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:-fmad=false;-ftz=false;-prec-div=true;-prec-sqrt=true;-Xcompiler=-ffp-contract=off>")
 
 # GCC would undo the interleaving of pair.h, gather the fields of small structs into vectors that then stall on
 # reloading, and move a few bytes with `rep stos` or a library call, which take tens of cycles to start.
 add_library(pkc_tuning INTERFACE)
+target_compile_options(pkc_tuning INTERFACE -fopenmp-simd -falign-loops=32 $<$<NOT:$<CXX_COMPILER_ID:GNU>>:-Wno-pass-failed>)
 string(REGEX MATCH "x86_64|AMD64" x86 ${CMAKE_SYSTEM_PROCESSOR})
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(by_size "vector_loop:512:noalign$<COMMA>libcall:-1:noalign")
@@ -35,25 +40,31 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     "$<$<BOOL:${x86}>:-mmemset-strategy=${by_size};-mmemcpy-strategy=${by_size}>")
 endif()
 
-# ---- CPU: kernels.cpp once for each lane type, and the rest for the baseline processor
+# ---- CPU: the loops and each family once for each lane type, and the rest for the baseline processor
 
 set(pool_sources src/cpu/runtime/pool.cpp src/cpu/runtime/cores.cpp src/cpu/runtime/interrupt.cpp)
-add_library(pkc_cpu STATIC src/cpu/runtime/dispatch.cpp src/cpu/loops/fast_copy.cpp src/cpu/runtime/off_stack.cpp ${pool_sources})
+add_library(pkc_cpu STATIC src/cpu/runtime/dispatch.cpp src/cpu/runtime/off_stack.cpp ${pool_sources})
 target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
 target_compile_options(pkc_cpu PRIVATE -O3)
 target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)
 
+list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cpp" OUTPUT_VARIABLE family_sources)
+set(loop_sources src/cpu/io/port.cpp src/cpu/loops/map.cpp src/cpu/loops/column.cpp src/cpu/loops/fast_copy.cpp)
 function(pkc_kernels name lanes header)
-  add_library(${name} OBJECT src/cpu/kernels.cpp)
+  add_library(${name} OBJECT ${family_sources} ${loop_sources})
   target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/simd/${header}")
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE pkc_arithmetic pkc_tuning)
+  target_precompile_headers(${name} PRIVATE src/cpu/kernel.h)
   target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
 pkc_kernels(plain_float float scalar.h)
 pkc_kernels(plain_double double scalar.h)
 if(x86)
+  # Only processors with no FMA run these two, and spend their time in libm's. So they are built quickly.
+  target_compile_options(plain_float PRIVATE -O1)
+  target_compile_options(plain_double PRIVATE -O1)
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
   pkc_kernels(fma_float float scalar.h -mfma)
@@ -64,48 +75,16 @@ if(x86)
   pkc_kernels(avx512_double Doubles doubles.h ${avx512})
 endif()
 
+list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cu" OUTPUT_VARIABLE cuda_sources)
+list(APPEND cuda_sources ${PROJECT_SOURCE_DIR}/src/cuda/kernels/copy.cu ${PROJECT_SOURCE_DIR}/src/cuda/runtime/interface.cpp)
+
 # Outside a Python build, only the C++ checks are built.
 if(NOT SKBUILD)
   add_subdirectory(tests/native)
   return()
 endif()
 
-# ---- CUDA
-
-if(PKC_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
-  if(NOT CMAKE_CUDA_COMPILER AND NOT PKC_CUDA STREQUAL "AUTO")
-    message(FATAL_ERROR "PKC_CUDA=${PKC_CUDA}, but no working nvcc was found")
-  endif()
-endif()
-
-set(built_architectures "")
-if(PKC_CUDA AND CMAKE_CUDA_COMPILER)
-  set(CMAKE_CUDA_ARCHITECTURES ${PKC_CUDA_ARCHITECTURES})
-  set(CMAKE_CUDA_STANDARD 17)
-  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
-  enable_language(CUDA)
-  find_package(CUDAToolkit REQUIRED)
-  string(REPLACE ";" ", " built_architectures "${PKC_CUDA_ARCHITECTURES}")
-  set(cuda_kernels src/cuda/rows.cu src/cuda/elementwise.cu)
-
-  add_library(pkc_cuda SHARED ${cuda_kernels} src/cuda/runtime/interface.cpp)
-  target_compile_options(pkc_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--threads=0;-Xfatbin=-compress-all>")
-  target_link_libraries(pkc_cuda PRIVATE CUDA::cudart_static ${CMAKE_DL_LIBS})
-  target_link_options(pkc_cuda PRIVATE LINKER:--exclude-libs,ALL)
-  install(TARGETS pkc_cuda LIBRARY DESTINATION pkc)
-
-  # For pkc.ptx. The oldest architecture, so that ptxas can assemble it for any.
-  add_library(pkc_ptx OBJECT ${cuda_kernels})
-  set_target_properties(pkc_ptx PROPERTIES CUDA_PTX_COMPILATION ON CUDA_ARCHITECTURES 75-virtual)
-  install(FILES $<TARGET_OBJECTS:pkc_ptx> DESTINATION pkc/ptx_modules)
-
-  foreach(target pkc_cuda pkc_ptx)
-    target_compile_definitions(${target} PRIVATE PKC_TARGET=gpu)
-    target_link_libraries(${target} PRIVATE pkc_arithmetic)
-  endforeach()
-endif()
+include(cmake/cuda.cmake)
 
 # ---- The Python module
 
@@ -113,16 +92,19 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 file(GLOB cython_sources CONFIGURE_DEPENDS pyx/*.pyx pyx/*/*.pxi)
 add_custom_command(
   OUTPUT _kernels.cpp
-  COMMAND Python::Interpreter -m cython --cplus --module-name pkc._kernels -o ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp pyx/_kernels.pyx
+  COMMAND Python::Interpreter -m cython --cplus --module-name pkc._kernels -I pyx -I ${generated}
+    -o ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp pyx/_kernels.pyx
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  DEPENDS ${cython_sources})
+  DEPENDS ${cython_sources} ${generated}/op_list.pxi ${generated}/families.pxi)
 Python_add_library(_kernels MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp)
 target_include_directories(_kernels PRIVATE pyx)
 target_compile_definitions(_kernels PRIVATE
+  PKC_TARGET=baseline
   NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION
   CYTHON_CLINE_IN_TRACEBACK=0
   PKC_VERSION="${SKBUILD_PROJECT_VERSION_FULL}"
   PKC_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   PKC_CUDA_ARCHITECTURES="${built_architectures}")
+target_compile_options(_kernels PRIVATE -O3 -fno-plt)  # a small call spends most of its time here
 target_link_libraries(_kernels PRIVATE pkc_cpu Python::NumPy ${CMAKE_DL_LIBS})
 install(TARGETS _kernels LIBRARY DESTINATION pkc)

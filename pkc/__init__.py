@@ -1,102 +1,15 @@
 """Neural-network kernels with the same bits on every backend, within a stated error, at memory speed."""
 
 import pkgutil
+import typing
 
 # In the root of a checkout, this folder hides the installed one, which holds the compiled parts.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
-from pkc import testing
-from pkc._kernels import (
-    BackendUnavailableError,
-    Shard,
-    __version__,
-    backends,
-    bias_add,
-    bias_add_backward,
-    bias_add_inplace,
-    bias_dropout_add,
-    bias_dropout_add_backward,
-    bias_silu,
-    bias_silu_backward,
-    cross_entropy,
-    cross_entropy_backward,
-    cross_entropy_with_grad,
-    dropout,
-    dropout_backward,
-    dropout_eval,
-    dropout_train,
-    get_num_threads,
-    log_softmax,
-    log_softmax_backward,
-    logprob_shard,
-    logsumexp,
-    logsumexp_backward,
-    loss_shard,
-    merge_leaders,
-    set_num_threads,
-    shard_backward,
-    shard_finish,
-    shard_leaders,
-    shard_peaks,
-    shard_sums,
-    sigmoid,
-    sigmoid_backward,
-    silu,
-    silu_backward,
-    silu_mul,
-    silu_mul_backward,
-    softcap,
-    softmax,
-    softmax_backward,
-    token_logprobs,
-    token_logprobs_backward,
-)
-from pkc._ptx import ptx
+from pkc import _kernels
+from pkc import testing as testing
+from pkc._kernels import *  # noqa: F403
+from pkc._kernels import __version__ as __version__
 
-__all__ = [
-    "BackendUnavailableError",
-    "Shard",
-    "__version__",
-    "backends",
-    "bias_add",
-    "bias_add_backward",
-    "bias_add_inplace",
-    "bias_dropout_add",
-    "bias_dropout_add_backward",
-    "bias_silu",
-    "bias_silu_backward",
-    "cross_entropy",
-    "cross_entropy_backward",
-    "cross_entropy_with_grad",
-    "dropout",
-    "dropout_backward",
-    "dropout_eval",
-    "dropout_train",
-    "get_num_threads",
-    "log_softmax",
-    "log_softmax_backward",
-    "logprob_shard",
-    "logsumexp",
-    "logsumexp_backward",
-    "loss_shard",
-    "merge_leaders",
-    "ptx",
-    "set_num_threads",
-    "shard_backward",
-    "shard_finish",
-    "shard_leaders",
-    "shard_peaks",
-    "shard_sums",
-    "sigmoid",
-    "sigmoid_backward",
-    "silu",
-    "silu_backward",
-    "silu_mul",
-    "silu_mul_backward",
-    "softcap",
-    "softmax",
-    "softmax_backward",
-    "testing",
-    "token_logprobs",
-    "token_logprobs_backward",
-]
+if not typing.TYPE_CHECKING:  # a type checker cannot read this list, and takes the stub's names
+    __all__ = sorted([*_kernels.__all__, "testing"])

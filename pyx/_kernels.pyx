@@ -6,7 +6,6 @@ cimport cython
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_AsDouble
-from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_Destructor, PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
@@ -20,6 +19,7 @@ from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlerror, dlopen, dlsym
 
 import math
 import os
+import re
 import sys
 import threading
 
@@ -27,6 +27,7 @@ import numpy as np
 
 cnp.import_array()
 
+include "op_list.pxi"  # like families.pxi, made from src/core/op_list.txt
 include "call/native.pxi"
 include "call/arguments.pxi"
 include "call/missing_arguments.pxi"
@@ -42,16 +43,14 @@ include "arrays/frameworks.pxi"
 
 include "call/job.pxi"
 include "call/row_job.pxi"
+include "call/ptx.pxi"
 
-include "ops/activations.pxi"
-include "ops/bias.pxi"
-include "ops/dropout.pxi"
-include "ops/softmax.pxi"
-include "ops/cross_entropy.pxi"
-include "ops/token_logprobs.pxi"
-include "ops/shards.pxi"
-include "call/fast_copy.pxi"
+include "ops/common/labelled.pxi"
+include "families.pxi"
 
 name_missing_arguments(sigmoid)
 
+_FAMILIES = list(dict.fromkeys([family for family, _ in STRUCTS.values()]))
 __version__ = PKC_VERSION.decode()
+__all__ = ["BackendUnavailableError", "Shard", "__version__"]
+__all__ += [name for name, value in globals().items() if type(value) is type(sigmoid) and not name.startswith("_")]

@@ -104,7 +104,7 @@ REFUSED = [
     ),
     (IndexError, "index", lambda out: pkc.token_logprobs(X, [[0, 1], [2, -1]])),
     (ValueError, "n", lambda out: pkc.set_num_threads(0)),
-    (ValueError, "op", lambda out: pkc.ptx("tanh")),
+    (ValueError, "op", lambda out: pkc.ptx("no_such_op")),
 ]
 
 

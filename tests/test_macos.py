@@ -9,14 +9,16 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).parent.parent
-BASELINE = ["-DPKC_TARGET=baseline"]
-UNITS = {path.name: (path, BASELINE) for path in sorted(ROOT.glob("src/cpu/*/*.cpp"))} | {
-    f"kernels.cpp in {lanes}": (
-        ROOT / "src/cpu/kernels.cpp",
-        [f"-DPKC_TARGET=plain_{lanes}", f"-DPKC_LANES={lanes}", '-DPKC_LANES_HEADER="cpu/simd/scalar.h"'],
-    )
-    for lanes in ("float", "double")
-}
+# These are built like the families, for each lane type.
+SHARED = {"port.cpp", "map.cpp", "column.cpp", "fast_copy.cpp"}
+SOURCES = {path.name: path for path in sorted(ROOT.glob("src/cpu/*/*.cpp"))}
+
+
+@pytest.fixture(scope="module")
+def generated(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("generated")
+    python("cmake", f"-Dgenerated={folder}", "-P", "cmake/op_list.cmake")
+    return folder
 
 
 def python(*arguments):
@@ -25,21 +27,33 @@ def python(*arguments):
 
 
 def assert_compiles(source, flags, folder):
-    target = ["-target", "aarch64-macos.11.0", "-std=c++17", "-O0", "-g0", "-fno-sanitize=undefined"]
+    target = ["-target", "aarch64-macos.11.0", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined"]
     python("ziglang", "c++", *target, "-Isrc", *flags, "-c", source, "-o", folder / "unit.o")
     assert (folder / "unit.o").read_bytes().startswith(bytes.fromhex("cffaedfe"))  # Mach-O
 
 
-@pytest.mark.parametrize("unit", UNITS)
-def test_the_kernels_compile(unit, tmp_path):
-    assert_compiles(*UNITS[unit], tmp_path)
+@pytest.mark.parametrize("name", sorted(SOURCES.keys() - SHARED))
+def test_the_runtime_compiles(name, generated, tmp_path):
+    assert_compiles(SOURCES[name], [f"-I{generated}", "-DPKC_TARGET=baseline"], tmp_path)
 
 
-def test_the_bindings_compile(tmp_path):
+@pytest.mark.parametrize("lanes", ["float", "double"])
+def test_the_kernels_compile(lanes, generated, tmp_path):
+    sources = [*generated.glob("*.cpp"), *(SOURCES[name] for name in SHARED)]
+    (tmp_path / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
+    flags = [f"-DPKC_TARGET=plain_{lanes}", f"-DPKC_LANES={lanes}", '-DPKC_LANES_HEADER="cpu/simd/scalar.h"']
+    assert_compiles(tmp_path / "all.cpp", flags, tmp_path)
+
+
+def test_the_bindings_compile(generated, tmp_path):
     source = tmp_path / "_kernels.cpp"
-    python("cython", "--cplus", "--module-name", "pkc._kernels", "-o", source, "pyx/_kernels.pyx")
+    python(
+        "cython", "--cplus", "--module-name=pkc._kernels", "-Ipyx", f"-I{generated}", "-o", source, "pyx/_kernels.pyx"
+    )
     # This Python's and NumPy's headers stand in for a Mac's. They were configured to find Linux's endian.h.
     (tmp_path / "endian.h").write_text("#include <machine/endian.h>")
-    folders = [f"-I{folder}" for folder in ("pyx", tmp_path, sysconfig.get_path("include"), np.get_include())]
+    folders = [
+        f"-I{folder}" for folder in ("pyx", generated, tmp_path, sysconfig.get_path("include"), np.get_include())
+    ]
     names = [f'-DPKC_{name}=""' for name in ("VERSION", "COMPILER", "CUDA_ARCHITECTURES")]
-    assert_compiles(source, folders + names, tmp_path)
+    assert_compiles(source, [*folders, *names, "-DPKC_TARGET=baseline"], tmp_path)

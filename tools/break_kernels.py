@@ -3,7 +3,7 @@
 A hash would catch any change, and so show nothing about the contracts. Here the hashes are off.
 
 Run it where `python` has the test extra, with scikit-build-core, Cython and Ninja. Only the widest CPU backend is
-rebuilt for a break, and only the ops that it is aimed at, so that each takes seconds.
+rebuilt for a break, and only the family that it is aimed at, so that each takes seconds.
 """
 
 import argparse
@@ -49,8 +49,10 @@ class Copy:
     def run(self, command: str) -> None:
         subprocess.run(command, shell=True, cwd=self.build, check=True)
 
-    def link(self) -> None:
-        self.run(f"{self.command('ar qc')} && {self.command(' -shared ')} && cp _kernels*.so {self.root}/pkc")
+    def link(self, first: str = "") -> None:
+        """An object that comes first takes the place of the library's own."""
+        self.run(replace_once(self.command(" -shared "), " -shared ", f" -shared {first} "))
+        self.run(f"cp _kernels*.so {self.root}/pkc")
 
     def failing_test(self, expression: str) -> str | None:
         command = [
@@ -74,36 +76,24 @@ class Copy:
         )
 
     def caught_by(self, change: Break) -> str | None:
-        target = "dispatch.cpp.o " if change.file == "cpu/runtime/dispatch.cpp" else f"-o CMakeFiles/{self.backend}_float"
-        compile = self.command(target)
-        built = self.build / re.findall(r"-o (\S+)", compile)[0]
-        kernels, broken = self.root / "src/cpu/kernels.cpp", self.root / "src" / change.file
-        saved = {path: path.read_bytes() for path in (kernels, built, broken) if path.exists()}
+        target = "pkc_cpu" if change.unit == "dispatch" else f"{self.backend}_float"
+        # The precompiled header would hide the break.
+        compile = re.sub(r"-include \S+", "", self.command(rf"-o CMakeFiles/{target}\.dir/\S*/{change.unit}\.cpp"))
+        compile = re.sub(r"-o \S+", "-o broken.o", compile)
+        broken = self.root / "src" / change.file
+        saved = {} if change.file == "flags" else {broken: broken.read_text()}
         try:
-            text = compile if change.file == "flags" else broken.read_text()
             if change.file == "flags":
-                compile = replace_once(text, change.old, change.new)
+                compile = replace_once(compile, change.old, change.new)
             else:
-                broken.write_text(replace_once(text, change.old, change.new))
-            if not change.file.startswith("cuda/"):  # the test builds those itself
-                kernels.write_text(only_these_ops(kernels.read_text(), change.ops.split()))
-                self.run(compile)
-            self.link()
+                broken.write_text(replace_once(saved[broken], change.old, change.new))
+            self.run(compile)
+            self.link("broken.o")
             op = change.name.partition(":")[0]
             return self.failing_test(change.tests or f"test_bound_invariants_and_hash[{op}-")
         finally:
-            for path, content in saved.items():
-                path.write_bytes(content)
-
-
-def only_these_ops(kernels: str, ops: list[str]) -> str:
-    """The other ops go to the unbroken scalar kernels, which give the same bits."""
-    calls = (ROOT / "src/core/call.h").read_text()
-    for shape, listed in re.findall(r"#define (PKC_\w+_OPS)\(X\)((?:.*\\\n)*.*)", calls):
-        cases = " ".join(rf"\1({op})" for op in ops if f"X({op})" in listed)
-        kernels = re.sub(rf"{shape}\((\w+)\)", cases, kernels)
-    declared = "namespace pkc { struct Call; namespace fma_float { void run(const Call&); } }\n"
-    return declared + kernels.replace("__builtin_unreachable()", "return fma_float::run(call)")
+            for path, text in saved.items():
+                path.write_text(text)
 
 
 def main() -> None:

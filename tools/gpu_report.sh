@@ -4,7 +4,7 @@
 # liger-kernel adds a peer; CuPy, JAX and transformers add tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-PKC_CUDA=ON PKC_CUDA_ARCHITECTURES=${PKC_CUDA_ARCHITECTURES:-native} python -m pip install --no-build-isolation --no-deps .
+PKC_CUDA=ON python -m pip install --no-build-isolation --no-deps .
 python -m pkc verify --backends cuda
 python -m pytest --quiet -k "gpu or cuda or test_shards" tests/test_{values,layouts,shards,contracts}.py \
   tests/pytorch/test_{gpu,functions,autograd,distributed}.py

@@ -2,7 +2,8 @@
 
 cdef View view_of(source, str name, Job job):
     if cnp.PyArray_Check(source):
-        refuse_masked(source, name)
+        if not cnp.PyArray_CheckExact(source):
+            refuse_masked(source, name)
         if not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>source):
             source = in_native_order(np.asarray(source))
         return view_of_numpy(<cnp.ndarray>source, name)

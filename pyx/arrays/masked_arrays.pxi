@@ -14,7 +14,7 @@ cdef int refuse_masked(source, str name) except -1:
     elif is_masked_array(source) and np.ma.is_masked(source):
         raise ValueError(
             f"{name} has masked elements, which this op cannot carry over: fill them first, with .filled(value)"
-            + "; -np.inf leaves a logit out" * (name in ("x", "logits"))
+            + "; in a softmax or a loss, -np.inf leaves a logit out" * (name in ("x", "logits"))
         )
     return 0
 

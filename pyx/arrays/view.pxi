@@ -20,10 +20,7 @@ cdef class View:
     cdef object owner  # what else keeps the memory alive
     cdef View stands_for  # an output that kernels cannot write, which gets a copy of this one at the end
     cdef int64_t inline_axes[2 * INLINE_AXES]
-
-    def __dealloc__(self):
-        if self.array.ndim > INLINE_AXES:
-            PyMem_Free(self.array.shape)
+    cdef bytearray more_axes
 
     cdef tuple shape(self):
         return tuple([self.array.shape[axis] for axis in range(self.array.ndim)])
@@ -36,9 +33,8 @@ cdef inline View new_view(Kind kind, source, int ndim):
     cdef View view = View.__new__(View)
     view.array.shape = view.inline_axes
     if ndim > INLINE_AXES:
-        view.array.shape = <int64_t*>PyMem_Malloc(2 * ndim * sizeof(int64_t))
-        if view.array.shape == NULL:
-            raise MemoryError
+        view.more_axes = bytearray(2 * ndim * sizeof(int64_t))
+        view.array.shape = <int64_t*><char*>view.more_axes
     view.array.ndim = ndim
     view.array.strides = view.array.shape + ndim
     view.kind, view.source, view.device = kind, source, HOST
@@ -50,6 +46,17 @@ cdef View reshaped(View base, int ndim):
     cdef View view = new_view(base.kind, base.source, ndim)
     view.array.data, view.array.type = base.array.data, base.array.type
     view.device, view.writable, view.fresh, view.owner = base.device, base.writable, base.fresh, base
+    return view
+
+
+cdef View sliced(View base, int64_t first, int64_t count):
+    """Along the last axis."""
+    cdef int last = base.array.ndim - 1
+    cdef View view = reshaped(base, base.array.ndim)
+    memcpy(view.array.shape, base.array.shape, base.array.ndim * sizeof(int64_t))
+    memcpy(view.array.strides, base.array.strides, base.array.ndim * sizeof(int64_t))
+    view.array.data += first * base.array.strides[last]
+    view.array.shape[last] = count
     return view
 
 

@@ -19,7 +19,7 @@ cdef double real(value, str name) except? -1:
         raise TypeError(f"{name} must be a real number, got {kind_of(value)}") from None
 
 
-cdef object whole(value, str name):
+cdef inline object whole(value, str name):
     if type(value) is int:
         return value
     try:
@@ -66,8 +66,10 @@ cdef double finite(value, str name, bint in_double) except? -1:
 
 cdef int choice(value, str name, tuple names) except -1:
     """The index of the name, in any letter case."""
-    if value is names[0]:
-        return 0
+    cdef int index
+    for index in range(len(names)):
+        if value is names[index]:  # as a literal usually is
+            return index
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, got {kind_of(value)}")
     try:

@@ -116,3 +116,13 @@ def set_num_threads(n):
     if not 1 <= count <= kMostThreads:
         raise ValueError(f"n must be from 1 to {kMostThreads}, got {count}")
     set_thread_count(count)
+
+
+def _fast_copy(cnp.ndarray out not None, cnp.ndarray x not None, int streams, bint past_cache):
+    """The benchmark's ceiling."""
+    cdef int64_t size = cnp.PyArray_NBYTES(x)
+    if not (cnp.PyArray_ISCARRAY(out) and cnp.PyArray_ISCARRAY_RO(x) and cnp.PyArray_NBYTES(out) == size):
+        raise ValueError("out and x must be contiguous and of one size")
+    if (<uintptr_t>cnp.PyArray_BYTES(out) | <uintptr_t>cnp.PyArray_BYTES(x)) % 64:
+        raise ValueError("out and x must start on a cache line")
+    fast_copy(cnp.PyArray_BYTES(out), cnp.PyArray_BYTES(x), size, max(streams, 1), past_cache)

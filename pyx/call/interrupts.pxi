@@ -19,12 +19,12 @@ cdef cbool handler_raised() noexcept with gil:
 
 cdef inline double elements_of(const Call* call) noexcept:
     """A double, since broadcast arrays can have more than an integer holds."""
-    return <double>call.rows * (call.width + call.options.picks)
+    return <double>call.rows * (call.width + call.row_values)
 
 
 cdef inline ShouldStop watch_for(const Call* call) except? NULL:
     """Handlers run on the main thread alone, so no other has a reason to take the GIL."""
-    if elements_of(call) < ELEMENTS_THAT_ARE_NOT_WATCHED:
+    if elements_of(call) < <int>ELEMENTS_THAT_ARE_NOT_WATCHED:
         return NULL
     if threading.get_ident() != threading.main_thread().ident:
         return NULL

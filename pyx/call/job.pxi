@@ -9,15 +9,12 @@ cdef class Job:
     cdef str data_name
     cdef int backend, axis
     cdef void* stream
-    cdef bint in_double, random, keeps_masks
-    cdef uint64_t row_stride
+    cdef bint in_double, keeps_masks
     cdef Type result_type
-    cdef Options options
     cdef list held  # on a GPU, the arrays that their frameworks could free too early
     cdef list masked_inputs
 
-    @cython.final
-    cdef int open(self, data, str name, backend) except -1:
+    cdef inline int open(self, data, str name, backend) except -1:
         self.backend = choice(backend, "backend", BACKEND_NAMES)
         self.origin = self.data = view_of(self.unmasked(data), name, None)
         self.data_name = name
@@ -32,23 +29,19 @@ cdef class Job:
         require_backend(self.backend)
         self.result_type = self.data.array.type if is_float(self.data.array.type) else Type.Float64
         self.in_double = self.result_type == Type.Float64
-        self.options.divisor.value = self.options.upstream.value = 1
         self.axis = max(self.data.array.ndim - 1, 0)
         if self.data.device != HOST:
             self.data = self.admit(self.data)
         return 0
 
-    @cython.final
     cdef inline Type statistic_type(self) noexcept:
         return Type.Float64 if self.in_double else Type.Float32
 
-    @cython.final
     cdef inline int64_t width(self) noexcept:
         return self.data.array.shape[self.axis] if self.data.array.ndim else 1
 
     # ---- Inputs
 
-    @cython.final
     cdef inline object unmasked(self, source):
         """A masked array's values, if the op will give its mask to the results."""
         if not (self.keeps_masks and is_masked_array(source)):
@@ -56,8 +49,7 @@ cdef class Job:
         self.masked_inputs = [*(self.masked_inputs or ()), source]
         return source.data
 
-    @cython.final
-    cdef View admit(self, View view, bint is_output=False):
+    cdef inline View admit(self, View view, bint is_output=False):
         """A GPU cannot reach an element that is not aligned to its size, so such an array is copied."""
         if view.kind == OTHER or view.kind != self.origin.kind:
             self.held = self.held or []
@@ -66,55 +58,58 @@ cdef class Job:
             return view
         return self.twin_of(view) if is_output else self.copy_of(view)
 
-    @cython.final
-    cdef View beside_data(self, View view, str name, bint is_output=False):
+    cdef inline View beside_data(self, View view, str name, bint is_output=False):
         if view.device != self.data.device:
             raise ValueError(f"{name} is on {view.place()}, but {self.data_name} is on {self.data.place()}")
         return view if view.device == HOST else self.admit(view, is_output)
 
-    @cython.final
-    cdef View input(self, source, str name):
+    cdef inline View input(self, source, str name):
         return self.beside_data(view_of(self.unmasked(source), name, self), name)
 
-    @cython.final
-    cdef int require_data_shape(self, View view, str name) except -1:
+    cdef inline int require_data_shape(self, View view, str name) except -1:
         if not same_shape(view.array, self.data.array):
             raise ValueError(f"{name} must have the shape of {self.data_name}, {self.data.shape()}, got {view.shape()}")
         return 0
 
-    @cython.final
-    cdef View elementwise_input(self, source, str name):
+    cdef inline View elementwise_input(self, source, str name):
         cdef View view = self.input(source, name)
         self.require_data_shape(view, name)
         return view
 
-    @cython.final
-    cdef View vector_input(self, source, str name, int64_t length):
+    cdef inline View vector_input(self, source, str name, int64_t length):
         cdef View view = self.input(source, name)
         if view.array.ndim != 1 or view.array.shape[0] != length:
             raise ValueError(f"{name} must have shape ({length},), got {view.shape()}")
         return view
 
-    @cython.final
-    cdef inline View apart(self, View view, bint may_be_out=False):
-        """The input, or a copy of it if writing the output could change it before it is read."""
-        if view is None or self.out is None or self.out.fresh or not may_overlap(view.array, self.out.array):
-            return view
-        return view if may_be_out and same_elements(view.array, self.out.array) else self.copy_of(view)
+    cdef inline View column_input(self, source, str name):
+        """One value for each index of the data's last axis."""
+        self.require_last_axis(name)
+        return self.vector_input(source, name, self.width())
+
+    cdef inline int require_last_axis(self, str name) except -1:
+        if self.data.array.ndim == 0:
+            raise ValueError(f"{self.data_name} must have an axis for the {name} to run along, got a 0-d array")
+        return 0
+
+    cdef inline View apart(self, View view):
+        """An input that is read after the output is written: a copy of it, if the two may overlap."""
+        return view if self.out.fresh or not may_overlap(view.array, self.out.array) else self.copy_of(view)
 
     # ---- Outputs
 
-    @cython.final
-    cdef View new(self, Type element, int ndim, const int64_t* shape, bint like_data=False):
+    cdef inline View new(self, Type element, int ndim, const int64_t* shape, bint like_data=False):
         cdef View view = new_array(self, element, ndim, shape, like_data)
         return view if view.device == HOST else self.admit(view)
 
-    @cython.final
-    cdef View new_like_data(self, Type element):
+    cdef inline View new_like_data(self, Type element):
         return self.new(element, self.data.array.ndim, self.data.array.shape, True)
 
-    @cython.final
-    cdef View scratch(self, Type element, int ndim, const int64_t* shape):
+    cdef inline View new_column_sums(self):
+        cdef int64_t width = self.width()
+        return self.new(self.statistic_type(), 1, &width)
+
+    cdef inline View scratch(self, Type element, int ndim, const int64_t* shape):
         cdef View view
         if self.data.device != HOST:
             return self.new(element, ndim, shape)
@@ -122,20 +117,17 @@ cdef class Job:
         view.array.type, view.fresh = element, True
         return view
 
-    @cython.final
-    cdef View twin_of(self, View view):
+    cdef inline View twin_of(self, View view):
         cdef View twin = self.scratch(view.array.type, view.array.ndim, view.array.shape)
         twin.stands_for = view
         return twin
 
-    @cython.final
-    cdef View copy_of(self, View view):
+    cdef inline View copy_of(self, View view):
         cdef View copy = self.scratch(view.array.type, view.array.ndim, view.array.shape)
         self.copy(view, copy)
         return copy
 
-    @cython.final
-    cdef int output(self, out, str name="out") except -1:
+    cdef inline int output(self, out, str name="out") except -1:
         """Sets the result of the data's shape."""
         if out is None:
             self.out = self.new_like_data(self.result_type)
@@ -155,8 +147,7 @@ cdef class Job:
         self.out = self.twin_of(view) if is_numpy and not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>out) else view
         return 0
 
-    @cython.final
-    cdef object result(self, View view):
+    cdef inline object result(self, View view):
         cdef View destination = view.stands_for
         if destination is not None:
             self.copy(view, destination)
@@ -169,21 +160,76 @@ cdef class Job:
 
     # ---- Launches
 
-    @cython.final
-    cdef int describe(self, Plan* plan, Op op, Layout layout) except -1:
-        if not plan.finish(layout):
-            raise ValueError(f"{self.data_name} has more than {kMaxRank} axes that cannot be merged: make it contiguous")
-        plan.call.op, plan.call.in_double, plan.call.options = op, self.in_double, self.options
-        plan.call.options.fresh_out = self.out is not None and self.out.fresh
-        return 0
+    cdef inline int run(self, Op op, tuple operands, const void* params=NULL) except -1:
+        """`operands` are Views in the order of the op's `Operands`. None is absent, and so are any left off the end.
 
-    @cython.final
-    cdef int launch(self, Plan* plan, Op op, Layout layout) except -1:
-        self.describe(plan, op, layout)
+        For an Index they hold the step from one row to the next, or None for the width.
+        """
+        cdef const Declaration* declared = declaration_of(<int>op)
+        cdef Plan plan
+        cdef View out
+        cdef int slot
+        assert len(operands) <= declared.operands and declared.has_params == (params != NULL)
+        plan.call.fresh_out = False
+        for slot in range(declared.inputs, min(declared.inputs + declared.outputs, len(operands))):
+            out = <View>operands[slot]
+            if out is not None and not out.fresh:
+                operands = self.apart_from(out, operands, declared)
+            elif slot == declared.inputs:
+                plan.call.fresh_out = True
+        if not self.describe(&plan, declared, operands):
+            return 0
+        plan.call.op = <int>op
+        plan.call.params = params
+        plan.call.in_double = self.in_double
+        return self.launch(&plan)
+
+    cdef inline object map(self, Op op, tuple operands, const void* params=NULL):
+        """Runs an op, and returns the result that `output` set."""
+        self.run(op, operands, params)
+        return self.result(self.out)
+
+    cdef inline int copy(self, View source, View destination) except -1:
+        return self.run(Op.Copy, (source, destination))
+
+    cdef inline tuple apart_from(self, View out, tuple operands, const Declaration* declared):
+        """With a copy in place of each input that writing `out` could change before it is read."""
+        cdef View view
+        cdef int slot
+        for slot in range(len(operands)):
+            if operands[slot] is None or is_written(declared.role[slot]) or declared.role[slot] == Role.Index:
+                continue
+            view = <View>operands[slot]
+            if declared.role[slot] in (Role.Input, Role.MaskInput) and same_elements(view.array, out.array):
+                continue
+            if may_overlap(view.array, out.array):
+                operands = (*operands[:slot], self.copy_of(view), *operands[slot + 1 :])
+        return operands
+
+    cdef inline bint describe(self, Plan* plan, const Declaration* declared, tuple operands) except -1:
+        """False if there is nothing to do."""
+        cdef int slot
+        cdef bint is_given
+        plan.start(declared, (<View>operands[0]).array, self.axis)
+        for slot in range(declared.operands):
+            is_given = slot < len(operands) and operands[slot] is not None
+            if declared.role[slot] == Role.Index:
+                plan.bind_index(slot, unsigned_integer(operands[slot], "row_stride") if is_given else <uint64_t>self.width())
+            elif is_given:
+                plan.bind(slot, (<View>operands[slot]).array)
+            else:
+                plan.leave_absent(slot)
+        if plan.is_empty():
+            return False
+        if not plan.finish():
+            raise ValueError(f"{self.data_name} has more than {kMaxRank} axes that cannot be merged: make it contiguous")
+        return True
+
+    cdef inline int launch(self, Plan* plan) except -1:
         if self.backend == CUDA:
             return self.launch_on_gpu(&plan.call)
         cdef Backend backend = <Backend><int>(self.backend - SCALAR)
-        if elements_of(&plan.call) < ELEMENTS_THAT_KEEP_THE_GIL:
+        if elements_of(&plan.call) < <int>ELEMENTS_THAT_KEEP_THE_GIL:
             run_on_cpu(backend, plan.call, NULL)
             return 0
         cdef ShouldStop watch = watch_for(&plan.call)
@@ -195,8 +241,7 @@ cdef class Job:
             raise_interruption()
         return 0
 
-    @cython.final
-    cdef int launch_on_gpu(self, Call* call) except -1:
+    cdef inline int launch_on_gpu(self, Call* call) except -1:
         cdef int code, device = self.data.device
         cdef int64_t size
         cdef View workspace
@@ -207,62 +252,11 @@ cdef class Job:
         size = (cuda.workspace_bytes(call) + 7) // 8
         if size:
             workspace = self.scratch(Type.Float64, 1, &size)
-            call.options.workspace = workspace.array.data
+            call.workspace = workspace.array.data
         with nogil:  # a full queue blocks
             code = cuda.run(call, device, self.stream)
         check_cuda(code)
         return keep_until_done(self) if self.held else 0
-
-    @cython.final
-    cdef int copy(self, View source, View destination) except -1:
-        cdef Plan plan
-        if source.array.size() == 0:
-            return 0
-        plan.start(source.array, 0)
-        plan.bind(kData, source.array, False)
-        plan.bind(kOut, destination.array, True)
-        return self.launch(&plan, Op.Copy, Layout.AnyOrder)
-
-    @cython.final
-    cdef int bind_elements(self, Plan* plan, View second, View third) except -1:
-        """Starts a plan with the operands that have a value for each element."""
-        self.data = self.apart(self.data, True)
-        plan.start(self.data.array, self.axis)
-        plan.bind(kData, self.data.array, False)
-        if second is not None:
-            plan.bind(kSecond, second.array, False)
-        if third is not None:
-            plan.bind(kThird, third.array, False)
-        if self.out is not None:
-            plan.bind(kOut, self.out.array, True)
-        if self.random:
-            plan.bind_counter(self.row_stride)
-        return 0
-
-    @cython.final
-    cdef object map(self, Op op, View second=None, View third=None, View second_out=None):
-        """Runs an elementwise op, and returns its first result."""
-        cdef Plan plan
-        if self.data.array.size():
-            second, third = self.apart(second, True), self.apart(third, True)
-            self.bind_elements(&plan, second, third)
-            if second_out is not None:
-                plan.bind(kSecondOut, second_out.array, True)
-            self.launch(&plan, op, Layout.AnyOrder)
-        return self.result(self.out)
-
-    @cython.final
-    cdef object sum_columns(self, Op op, View second=None, View third=None):
-        """Runs a column op, and returns its sums."""
-        cdef Plan plan
-        cdef int64_t width = self.width()
-        cdef View sums = self.new(self.statistic_type(), 1, &width)
-        if width:
-            second, third = self.apart(second, True), self.apart(third, True)
-            self.bind_elements(&plan, second, third)
-            plan.bind(kSecondOut, sums.array, True)
-            self.launch(&plan, op, Layout.RowsInOrder)
-        return self.result(sums)
 
 
 cdef inline Job begin_map(data, str name, backend):

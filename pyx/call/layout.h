@@ -77,108 +77,143 @@ inline bool same_elements(const Array& a, const Array& b) {
 // Arrays that interleave with one period, such as the two halves of each row, do not overlap.
 inline bool may_overlap(const Array& a, const Array& b) {
   const int64_t apart = int64_t(uintptr_t(b.data) - uintptr_t(a.data));
-  const Array::Span whole_a = a.span(), whole_b = b.span();
+  const Array::Span whole_a = a.span();
+  const Array::Span whole_b = b.span();
   if (apart + whole_b.low >= whole_a.high || apart + whole_b.high <= whole_a.low || !a.size() || !b.size())
     return false;
   for (int axis = 0; axis < a.ndim; ++axis) {
     const int64_t period = std::abs(a.strides[axis]);
     if (a.shape[axis] == 1 || period == 0 || !a.repeats_every(period) || !b.repeats_every(period)) continue;
-    const Array::Span in_a = a.span(period), in_b = b.span(period);
+    const Array::Span in_a = a.span(period);
+    const Array::Span in_b = b.span(period);
     const int64_t start = ((apart + in_b.low - in_a.low) % period + period) % period;
     if (start >= in_a.high - in_a.low && start + in_b.high - in_b.low <= period) return false;
   }
   return true;
 }
 
-enum class Layout : int {
-  AnyOrder,  // every axis may move and merge; the output's memory order decides
-  InOrder,   // every axis may merge, in C order
-  Rows,      // one axis is the columns; the rows follow the data's memory order
-  RowsInOrder
-};
-
+// Makes a Call from an op's arrays. How its axes may move and merge depends on the op's shape:
+//   Map     all of them; the first output's memory order decides
+//   Total   all may merge, in C order
+//   Row     one axis is the columns, and the rows follow the data's memory order
+//   Column  one axis is the columns, and the rows stay in C order
 class Plan {
  public:
   Call call;
 
-  // `axis` is the columns of a layout with rows. A 0-d array is one column.
-  void start(const Array& data, int axis) {
-    ndim_ = std::max(data.ndim, 1), axis_ = axis, bound_ = 0, call.written = 0;
-    totals_ = -1;
+  // `axis` is the columns of a shape with rows. A 0-d array is one column.
+  void start(const Declaration* declared, const Array& data, int axis) {
+    call.declared = declared;
+    call.row_values = 0;
+    ndim_ = std::max(data.ndim, 1);
+    axis_ = axis;
+    bound_ = 0;
     shape_[0] = 1;
     for (int i = 0; i < data.ndim; ++i) shape_[i] = data.shape[i];
-    PKC_UNROLL
-    for (Operand& operand : call.operand)
-      operand.data = nullptr, operand.type = Type::Absent, operand.step = operand.stride[0] = 0;
   }
 
-  // An array with the shape of the data's last axes.
-  void bind(int slot, const Array& array, bool written) {
-    int64_t* strides = add(slot, array, written, -1);
-    for (int axis = 0, own = array.ndim - ndim_; axis < ndim_; ++axis, ++own)
-      strides[axis] = own < 0 ? 0 : array.strides[own];
+  void leave_absent(int slot) {
+    Operand& operand = call.operand[slot];
+    operand.data = nullptr;
+    operand.type = Type::Absent;
+    operand.length = operand.step = operand.stride[0] = 0;
   }
 
-  // One value a column, the same in every row, starting at the array's element `first`.
-  void bind_columns(int slot, const Array& array, int64_t first) {
-    int64_t* strides = add(slot, array, false, -1);
-    std::fill_n(strides, ndim_, 0);
-    strides[axis_] = array.strides[0], call.operand[slot].data += first * array.strides[0];
+  // The array has the shape that its role asks for. One for each row may also be a scalar, or have one more axis.
+  void bind(int slot, const Array& array) {
+    Operand& operand = call.operand[slot];
+    operand.data = array.data;
+    operand.type = array.type;
+    operand.length = kOfTheColumns;
+    slots_[bound_++] = slot;
+    int64_t* strides = strides_[slot];
+    switch (const Role role = call.declared->role[slot]) {
+      case Role::ColumnInput:
+      case Role::ColumnSums:
+        for (int axis = 0; axis < ndim_; ++axis) strides[axis] = axis == axis_ ? array.strides[0] : 0;
+        break;
+      case Role::Constant:
+      case Role::Total:
+        std::fill_n(strides, ndim_, 0);
+        set_values(operand, array, array.ndim > 0);
+        break;
+      case Role::RepeatedInput:
+      case Role::RowInput:
+      case Role::RowOutput:
+      case Role::RowResult:
+        for (int axis = 0; axis < ndim_; ++axis)
+          strides[axis] = axis == axis_ || !array.ndim ? 0 : array.strides[axis - (axis > axis_)];
+        if (role != Role::RepeatedInput) set_values(operand, array, array.ndim == ndim_);
+        if (role == Role::RowInput) call.row_values = std::max(call.row_values, operand.length);
+        break;
+      default:
+        for (int axis = 0; axis < ndim_; ++axis) strides[axis] = array.ndim ? array.strides[axis] : 0;
+    }
   }
 
-  // A scalar, or an array with the data's shape less its columns, and perhaps one more axis of a few values a row.
-  void bind_rows(int slot, const Array& array, bool written) {
-    const bool several = array.ndim == ndim_;
-    int64_t* strides = add(slot, array, written, several ? array.shape[ndim_ - 1] : 1);
+  // An element's index is row * row_stride + column modulo 2^64, where the rows are the leading axes in C order.
+  void bind_index(int slot, uint64_t row_stride) {
+    leave_absent(slot);
+    call.operand[slot].length = kOfTheColumns;
+    slots_[bound_++] = slot;
+    strides_[slot][ndim_ - 1] = 1;
+    for (int axis = ndim_ - 2; axis >= 0; --axis) {
+      strides_[slot][axis] = int64_t(row_stride);
+      row_stride *= uint64_t(shape_[axis]);
+    }
+  }
+
+  // Whether the call has no result to write.
+  bool is_empty() const {
+    const Shape shape = call.declared->shape;
     for (int axis = 0; axis < ndim_; ++axis)
-      strides[axis] = axis == axis_ || !array.ndim ? 0 : array.strides[axis - (axis > axis_)];
-    if (several) strides[axis_] = array.strides[ndim_ - 1];
-  }
-
-  // A scalar or a short contiguous vector that is written once for all the data.
-  void bind_totals(int slot, const Array& array) {
-    std::fill_n(add(slot, array, true, array.size()), ndim_, 0);
-    totals_ = slot;
-  }
-
-  // Dropout's index, as an operand with no data.
-  void bind_counter(uint64_t row_stride) {
-    int64_t* strides = add(kCounter, Array{}, false, -1);
-    strides[ndim_ - 1] = 1;
-    for (int axis = ndim_ - 2; axis >= 0; row_stride *= uint64_t(shape_[axis--])) strides[axis] = int64_t(row_stride);
+      if (shape_[axis] == 0 && (shape == Shape::Map || shape == (axis == axis_ ? Shape::Column : Shape::Row)))
+        return true;
+    return false;
   }
 
   // False if too many axes remain.
-  bool finish(Layout layout) {
-    const bool has_rows = layout == Layout::Rows || layout == Layout::RowsInOrder;
-    int order[kMaxAxes], count = 0;
+  bool finish() {
+    const Shape shape = call.declared->shape;
+    const bool has_rows = shape == Shape::Row || shape == Shape::Column;
+    int order[kMaxAxes];
+    int count = 0;
     for (int axis = 0; axis < ndim_; ++axis)
       if (shape_[axis] != 1 && !(has_rows && axis == axis_)) order[count++] = axis;
-    if (layout == Layout::AnyOrder || layout == Layout::Rows) sort(order, count, strides_[has_rows ? kData : kOut]);
+    if (shape == Shape::Map || shape == Shape::Row) sort(order, count, strides_[has_rows ? 0 : call.declared->inputs]);
     count = merge(order, count);
     const int columns = has_rows ? axis_ : count ? order[--count] : ndim_ - 1;
     if (count > kMaxRank) return false;
 
-    call.rank = std::max(count, 1), call.width = shape_[columns], call.rows = call.shape[0] = 1;
-    for (int i = 0; i < count; ++i) call.rows *= call.shape[i] = shape_[order[i]];
-    if (count > 1)
-      for (Operand& operand : call.operand) std::fill_n(operand.stride, count, 0);
+    call.rank = std::max(count, 1);
+    call.width = shape_[columns];
+    call.rows = call.shape[0] = 1;
+    for (int i = 0; i < count; ++i) {
+      call.shape[i] = shape_[order[i]];
+      call.rows *= call.shape[i];
+    }
+    for (int slot = 0; count > 1 && slot < call.declared->operands; ++slot)
+      std::fill_n(call.operand[slot].stride, count, 0);
     for (int b = 0; b < bound_; ++b) {
       Operand& operand = call.operand[slots_[b]];
       const int64_t* strides = strides_[slots_[b]];
-      if (operand.length < 0) operand.length = call.width;
-      operand.step = operand.length == 1 || slots_[b] == totals_ ? size_of(operand.type) : strides[columns];
+      if (operand.length == kOfTheColumns) {
+        operand.length = call.width;
+        operand.step = call.width == 1 ? size_of(operand.type) : strides[columns];
+      }
+      operand.stride[0] = 0;
       for (int i = 0; i < count; ++i) operand.stride[i] = strides[order[i]];
     }
     return true;
   }
 
  private:
-  int64_t* add(int slot, const Array& array, bool written, int64_t length) {
-    Operand& operand = call.operand[slot];
-    operand.data = array.data, operand.type = array.type, operand.length = length;
-    call.written |= unsigned(written) << slot, slots_[bound_++] = slot;
-    return strides_[slot];
+  static constexpr int64_t kOfTheColumns = -1;
+
+  // An operand that has one value, or several along the array's last axis.
+  static void set_values(Operand& operand, const Array& array, bool several) {
+    operand.length = several ? array.shape[array.ndim - 1] : 1;
+    operand.step = operand.length == 1 ? size_of(array.type) : array.strides[array.ndim - 1];
   }
 
   static void sort(int* order, int count, const int64_t* strides) {
@@ -191,18 +226,22 @@ class Plan {
   int merge(int* order, int count) {
     int kept = 0;
     for (int i = 0; i < count; ++i) {
-      const int inner = order[i], outer = kept ? order[kept - 1] : -1;
+      const int inner = order[i];
+      const int outer = kept ? order[kept - 1] : -1;
       const auto continues = [&](int slot) {
         return uint64_t(strides_[slot][outer]) == uint64_t(strides_[slot][inner]) * uint64_t(shape_[inner]);
       };
-      if (kept && std::all_of(slots_, slots_ + bound_, continues)) shape_[inner] *= shape_[outer], --kept;
+      if (kept && std::all_of(slots_, slots_ + bound_, continues)) {
+        shape_[inner] *= shape_[outer];
+        --kept;
+      }
       order[kept++] = inner;
     }
     return kept;
   }
 
-  int ndim_, axis_, bound_, totals_, slots_[kSlotCount];
-  int64_t shape_[kMaxAxes], strides_[kSlotCount][kMaxAxes];
+  int ndim_, axis_, bound_, slots_[kMaxOperands];
+  int64_t shape_[kMaxAxes], strides_[kMaxOperands][kMaxAxes];
 };
 
 }  // namespace pkc

@@ -1,48 +1,29 @@
 # The C and C++ that the bindings call.
 
 cdef extern from "core/call.h" namespace "pkc" nogil:
-    cdef enum class Op:
-        Sigmoid, SigmoidBackward, Silu, SiluBackward, SiluMul, SiluMulBackward, BiasAdd, BiasSilu
-        DropoutTrain, Dropout, BiasDropoutAdd, Softcap, MergeLeaders
-        BiasAddBackward, BiasSiluBackward, BiasDropoutAddBackward
-        LogSoftmax, LogSoftmaxBackward, Softmax, SoftmaxBackward, Logsumexp, LogsumexpBackward
-        TokenLogprobs, TokenLogprobsEntropy, TokenLogprobsBackward, IndexLoss, SmoothedLoss, SoftLoss
-        LossTotal, WeightTotal, Copy
-
     cdef enum class Type:
         Absent, Float32, BFloat16, Float16, Float64, Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64
 
-    cdef enum class Step:
-        Whole, Leaders, Peaks, Sums, Finish
+    cdef enum class Role:
+        Input, MaskInput, Index
 
     enum:
-        kData, kSecond, kThird, kOut, kSecondOut, kLabels, kUpstream, kEntropy, kEntropyUpstream
-        kLeaders, kPeaks, kSums, kSortedPicks, kMaxRank
+        kMaxRank
 
     int size_of(Type)
+    bint is_written(Role)
 
-    struct Number:
-        const char* data
-        Type type
-        double value
+    struct Declaration:
+        int operands, inputs, outputs
+        Role* role
+        bint has_params
 
-    struct Options:
-        Step step
-        bint fresh_out
-        double p, smoothing, z_loss, softcap, temperature
-        uint64_t seed, offset
-        const char* seed_data
-        Number upstream, divisor, shrunk_divisor
-        int64_t ignore_index, picks, first_class, classes, weights_step
-        const char* weights
-        Type weights_type
+    ctypedef struct Call:
+        int op
+        const void* params
         char* workspace
-
-    struct Call:
-        Op op
-        bint in_double
-        int64_t rows, width
-        Options options
+        bint in_double, fresh_out
+        int64_t rows, width, row_values
 
 cdef extern from "call/layout.h" namespace "pkc" nogil:
     enum:
@@ -66,32 +47,31 @@ cdef extern from "call/layout.h" namespace "pkc" nogil:
     bint same_elements(const Array&, const Array&)
     bint may_overlap(const Array&, const Array&)
 
-    cdef enum class Layout:
-        AnyOrder, InOrder, Rows, RowsInOrder
-
     cdef cppclass Plan:
         Call call
-        void start(const Array& data, int axis)
-        void bind(int slot, const Array&, bint written)
-        void bind_columns(int slot, const Array&, int64_t first)
-        void bind_rows(int slot, const Array&, bint written)
-        void bind_totals(int slot, const Array&)
-        void bind_counter(uint64_t row_stride)
-        bint finish(Layout)
+        void start(const Declaration*, const Array& data, int axis)
+        void leave_absent(int slot)
+        void bind(int slot, const Array&)
+        void bind_index(int slot, uint64_t row_stride)
+        bint is_empty()
+        bint finish()
 
 cdef extern from "cpu/runtime/dispatch.h" namespace "pkc::cpu" nogil:
     cdef enum class Backend:
         Scalar, Avx2, Avx512
 
-    struct LabelCheck:
-        int64_t counted
+    struct IndexCheck:
+        int64_t end, ignored, counted
         const char* refused
 
     ctypedef cbool (*ShouldStop)() noexcept nogil
 
+    const Declaration kOfIndexCheck
+    const Declaration* declaration_of(int op)
     const char* missing_feature(Backend)
     bint run_on_cpu "pkc::cpu::run"(Backend, const Call&, ShouldStop) except +
-    bint check_labels(const Call&, ShouldStop, LabelCheck&)
+    bint check_indices(const Call&, ShouldStop, IndexCheck&)
+    void fast_copy(char* to, const char* source, int64_t size, int streams, bint past_cache) except +
     double read_number(const char* at, Type)
     bint stays_finite(double value, bint in_double)
     bint stays_positive(double value, bint in_double)
@@ -102,8 +82,6 @@ cdef extern from "cpu/runtime/pool.h" namespace "pkc::cpu" nogil:
         kMostThreads
     int thread_count()
     void set_thread_count(int)
-
-cdef extern from "cpu/runtime/cores.h" namespace "pkc::cpu" nogil:
     long cores_in_quota(const char* root) except +
 
 cdef extern from "cuda/runtime/interface.h" nogil:

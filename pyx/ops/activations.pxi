@@ -3,14 +3,14 @@
 cdef object unary(Op op, x, out, backend):
     cdef Job job = begin_map(x, "x", backend)
     job.output(out)
-    return job.map(op)
+    return job.map(op, (job.data, job.out))
 
 
 cdef object binary(Op op, data, str data_name, other, str other_name, out, backend):
     cdef Job job = begin_map(data, data_name, backend)
-    cdef View second = job.elementwise_input(other, other_name)
+    cdef View view = job.elementwise_input(other, other_name)
     job.output(out)
-    return job.map(op, second)
+    return job.map(op, (job.data, view, job.out))
 
 
 def sigmoid(x, *, out=None, backend="auto"):
@@ -66,10 +66,11 @@ def silu_mul_backward(dy, gate, up, *, out=None, backend="auto"):
     (array([2.]), array([0.]))
     """
     cdef Job job = begin_map(gate, "gate", backend)
-    cdef View second = job.elementwise_input(up, "up"), third = job.elementwise_input(dy, "dy")
+    cdef View up_view = job.elementwise_input(up, "up")
+    cdef View dy_view = job.elementwise_input(dy, "dy")
     job.output(out)
     cdef View dup = job.new_like_data(job.result_type)
-    return job.map(Op.SiluMulBackward, second, third, dup), job.result(dup)
+    return job.map(Op.SiluMulBackward, (job.data, up_view, dy_view, job.out, dup)), job.result(dup)
 
 
 def softcap(x, cap, *, out=None, backend="auto"):
@@ -79,6 +80,6 @@ def softcap(x, cap, *, out=None, backend="auto"):
     array([-inf,   0.,  30.])
     """
     cdef Job job = begin_map(x, "x", backend)
-    job.options.softcap = positive(cap, "cap", job.in_double)
+    cdef double limit = positive(cap, "cap", job.in_double)
     job.output(out)
-    return job.map(Op.Softcap)
+    return job.map(Op.Softcap, (job.data, job.out), &limit)

@@ -1,21 +1,10 @@
 # Adding a bias along the last axis.
 
-cdef int require_last_axis(Job job) except -1:
-    if job.data.array.ndim == 0:
-        raise ValueError(f"{job.data_name} must have an axis for the bias to run along, got a 0-d array")
-    return 0
-
-
-cdef View bias_for(Job job, bias):
-    require_last_axis(job)
-    return job.vector_input(bias, "bias", job.width())
-
-
 cdef object with_bias(Op op, x, bias, out, backend):
     cdef Job job = begin_map(x, "x", backend)
-    cdef View second = bias_for(job, bias)
+    cdef View bias_view = job.column_input(bias, "bias")
     job.output(out)
-    return job.map(op, second)
+    return job.map(op, (job.data, bias_view, job.out))
 
 
 def bias_add(x, bias, *, out=None, backend="auto"):
@@ -36,9 +25,9 @@ def bias_add_inplace(x, bias, *, backend="auto"):
     True
     """
     cdef Job job = begin_map(x, "x", backend)
-    cdef View second = bias_for(job, bias)
+    cdef View bias_view = job.column_input(bias, "bias")
     job.output(x, "x")
-    return job.map(Op.BiasAdd, second)
+    return job.map(Op.BiasAdd, (job.data, bias_view, job.out))
 
 
 def bias_add_backward(dy, *, backend="auto"):
@@ -48,8 +37,10 @@ def bias_add_backward(dy, *, backend="auto"):
     array([3000., 3000.], dtype=float32)
     """
     cdef Job job = begin(dy, "dy", backend)
-    require_last_axis(job)
-    return job.sum_columns(Op.BiasAddBackward)
+    job.require_last_axis("bias")
+    cdef View dbias = job.new_column_sums()
+    job.run(Op.BiasAddBackward, (job.data, dbias))
+    return job.result(dbias)
 
 
 def bias_silu(x, bias, *, out=None, backend="auto"):
@@ -68,7 +59,8 @@ def bias_silu_backward(dy, x, bias, *, out=None, backend="auto"):
     array([2.])
     """
     cdef Job job = begin(x, "x", backend)
-    cdef View second = bias_for(job, bias), third = job.elementwise_input(dy, "dy")
+    cdef View bias_view = job.column_input(bias, "bias")
+    cdef View dy_view = job.elementwise_input(dy, "dy")
     job.output(out)
-    dbias = job.sum_columns(Op.BiasSiluBackward, second, third)
-    return job.result(job.out), dbias
+    cdef View dbias = job.new_column_sums()
+    return job.map(Op.BiasSiluBackward, (job.data, bias_view, dy_view, job.out, dbias)), job.result(dbias)

@@ -1,5 +1,10 @@
 # The cross-entropy loss and its gradient.
 
+cdef extern from "ops/cross_entropy.h" namespace "pkc::baseline":
+    struct LossParams:
+        Classes classes
+        double smoothing, z_loss, softcap, dloss, divisor
+
 cdef tuple REDUCTIONS = ("mean", "sum", "none")
 
 cdef enum:
@@ -8,19 +13,22 @@ cdef enum:
 
 @cython.final
 @cython.no_gc
-cdef class LossJob(RowJob):
+cdef class LossJob(LabelledJob):
+    cdef LossParams params
     cdef int reduction
     cdef object denominator
-    cdef View divisor  # where a GPU reads it
+    cdef View distribution, weights, dloss
+    cdef View divisor  # where it is on a GPU, or is a sum of weights
 
     cdef int set_targets(self, targets) except -1:
         cdef View view = self.input(targets, "targets")
         cdef Type element = view.array.type
         # An empty list has no type of its own.
         if self.has_rows(view) and (is_integer(element) or view.array.size() == 0):
-            self.labels, self.labels_name, self.options.picks = view, "targets", 1
+            self.labels = view
+            self.labels_name = "targets"
         elif is_float(element) and same_shape(view.array, self.data.array):
-            self.second = view
+            self.distribution = view
         else:
             error = TypeError if element == Type.Bool or self.has_rows(view) else ValueError
             raise error(
@@ -30,82 +38,79 @@ cdef class LossJob(RowJob):
         return 0
 
     cdef int set_options(self, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator) except -1:
-        self.reduction, self.denominator = choice(reduction, "reduction", REDUCTIONS), denominator
-        self.options.ignore_index = integer(ignore_index, "ignore_index")
-        self.options.smoothing = real(label_smoothing, "label_smoothing")
-        if not 0 <= self.options.smoothing <= 1:
-            raise ValueError(f"label_smoothing must be in [0, 1], got {self.options.smoothing}")
-        self.options.z_loss = finite(z_loss, "z_loss", self.in_double)
+        self.reduction = choice(reduction, "reduction", REDUCTIONS)
+        self.denominator = denominator
+        self.classes.ignored = integer(ignore_index, "ignore_index")
+        self.params = LossParams(self.classes, real(label_smoothing, "label_smoothing"), 0, 0, 1, 1)
+        if not 0 <= self.params.smoothing <= 1:
+            raise ValueError(f"label_smoothing must be in [0, 1], got {self.params.smoothing}")
+        self.params.z_loss = finite(z_loss, "z_loss", self.in_double)
         if softcap is not None:
-            self.options.softcap = positive(softcap, "softcap", self.in_double)
+            self.params.softcap = positive(softcap, "softcap", self.in_double)
         if weight is not None:
-            self.set_weights(self.vector_input(weight, "weight", self.options.classes))
-        if self.second is not None or (self.options.smoothing and weight is not None):
+            self.weights = self.vector_input(weight, "weight", self.classes.count)
+        if self.distribution is not None or (self.params.smoothing and weight is not None):
             self.op = Op.SoftLoss
-        elif self.options.smoothing:
-            self.op = Op.SmoothedLoss
+        else:
+            self.op = Op.SmoothedLoss if self.params.smoothing else Op.IndexLoss
         return 0
-
-    cdef int total(self, Op op, View terms, View result) except -1:
-        cdef Plan plan
-        plan.start(terms.array, 0)
-        plan.bind(kData, terms.array, False)
-        plan.bind_totals(kSecondOut, result.array)
-        return self.launch(&plan, op, Layout.InOrder)
 
     cdef int set_denominator(self, denominator) except -1:
-        cdef Number given = Number(NULL, Type.Absent, 1)
-        self.divisor = self.number(denominator, "denominator", &given)
-        if not isfinite(given.value):
-            raise ValueError(f"denominator must be finite, got {given.value}")
+        cdef double number = 1
+        cdef View view = self.number(denominator, "denominator", &number)
+        if not isfinite(number):
+            raise ValueError(f"denominator must be finite, got {number}")
         if self.reduction == MEAN:
-            self.options.divisor = given
-        return 0
-
-    cdef int sum_weights(self) except -1:
-        cdef int64_t fields = 2
-        self.divisor = self.scratch(Type.Float64, 1, &fields)
-        self.total(Op.WeightTotal, self.labels, self.divisor)
-        cdef const double* sums = <double*>self.divisor.array.data
-        if self.data.device == HOST:
-            self.options.divisor = Number(NULL, Type.Float64, sums[0])
-            self.options.shrunk_divisor = Number(NULL, Type.Float64, sums[1])
-        else:
-            self.options.divisor = Number(<const char*>sums, Type.Float64, 0)
-            self.options.shrunk_divisor = Number(<const char*>(sums + 1), Type.Float64, 0)
+            self.params.divisor = number
+            self.divisor = view
         return 0
 
     cdef int find_divisor(self) except -1:
-        """Also checks the labels, where they are on the host."""
-        cdef bint on_host = self.data.device == HOST
-        cdef int64_t counted = self.count_labels() if self.labels is not None and on_host else 0
+        """Also checks the labels."""
+        cdef int64_t counted = self.check_labels()
+        cdef int64_t fields = 2
         if self.denominator is not None:
             self.set_denominator(self.denominator)
         elif self.reduction != MEAN:
             pass
         elif self.labels is None:
-            self.options.divisor.value = math.prod(self.rows())
-        elif on_host and self.weights is None:
-            self.options.divisor.value = counted
+            self.params.divisor = self.row_count()
+        elif self.data.device == HOST and self.weights is None:
+            self.params.divisor = counted
         else:
-            self.sum_weights()
+            self.divisor = self.scratch(Type.Float64, 1, &fields)
+            self.run(Op.WeightTotal, (self.labels, self.divisor, self.weights), &self.classes)
         return 0
+
+    cdef int run_rows(self, View losses) except -1:
+        cdef tuple operands
+        if self.op == Op.SoftLoss:
+            own_weights = None if self.weights is None else sliced(self.weights, self.classes.first, self.width())
+            operands = (
+                self.data, self.distribution, own_weights,
+                self.out, losses, self.labels, self.dloss, self.weights, self.divisor,
+            )
+        else:
+            operands = (self.data, self.out, losses, self.labels, self.dloss, self.weights, self.divisor)
+        return self.run(self.op, operands if self.exchanged is None else operands + self.exchanged, &self.params)
+
+    cdef object total(self, View losses, View result):
+        self.run(Op.LossTotal, (losses, result, self.divisor), &self.params.divisor)
+        return self.statistic(result)
 
     cdef object loss(self):
         """Also writes the gradient, if an output is set."""
-        self.values = self.new_rows(self.statistic_type(), -1, self.reduction != NONE)
-        cdef View result = self.values if self.reduction == NONE else self.new(self.statistic_type(), 0, NULL)
+        cdef View losses = self.new_rows(self.statistic_type(), fields=-1, is_scratch=self.reduction != NONE)
+        cdef View result = None if self.reduction == NONE else self.new(self.statistic_type(), 0, NULL)
         self.find_divisor()
-        self.run()
-        if self.reduction != NONE:
-            self.total(Op.LossTotal, self.values, result)
-        return self.statistic(result)
+        self.run_rows(losses)
+        return self.statistic(losses) if result is None else self.total(losses, result)
 
     cdef object gradient(self, dloss, out):
-        self.set_upstream(dloss, "dloss")
+        self.dloss = self.number_a_row(dloss, "dloss", &self.params.dloss)
         self.output(out)
         self.find_divisor()
-        self.run()
+        self.run_rows(None)
         return self.result(self.out)
 
 
@@ -114,7 +119,7 @@ cdef LossJob begin_loss(
     start=None, classes=None,
 ):
     cdef LossJob job = LossJob.__new__(LossJob)
-    job.open_rows(Op.IndexLoss, logits, "logits", axis, backend, start, classes)
+    job.open_logits(logits, axis, backend, start, classes)
     job.set_targets(targets)
     job.set_options(reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator)
     return job
@@ -182,10 +187,10 @@ def _loss_terms(
     )
     if out is not None:
         job.output(out)
-    job.values = job.new_rows(job.statistic_type())
+    cdef View losses = job.new_rows(job.statistic_type())
     job.find_divisor()
-    job.run()
-    return job.result(job.values)
+    job.run_rows(losses)
+    return job.result(losses)
 
 
 def _loss_total(terms, denominator):
@@ -193,6 +198,4 @@ def _loss_total(terms, denominator):
     cdef LossJob job = LossJob.__new__(LossJob)
     job.open(terms, "terms", "auto")
     job.set_denominator(denominator)
-    cdef View result = job.new(job.statistic_type(), 0, NULL)
-    job.total(Op.LossTotal, job.data, result)
-    return job.statistic(result)
+    return job.total(job.data, job.new(job.statistic_type(), 0, NULL))

@@ -1,31 +1,35 @@
 # Dropout, with a given mask or a seed.
 
-cdef int set_probability(Job job, p) except -1:
-    job.options.p = real(p, "p")
-    if not 0 <= job.options.p < 1:
-        raise ValueError(f"p must be in [0, 1), got {job.options.p}")
-    return 0
+cdef extern from "ops/dropout.h" namespace "pkc::baseline":
+    struct DropoutParams:
+        double p
+        uint64_t seed, offset
 
 
-cdef View set_stream(Job job, p, seed, offset, row_stride):
-    """Call this once the output is set. Returns the seed's array where a GPU will read it."""
-    set_probability(job, p)
-    job.random = True
-    job.options.offset = unsigned_integer(offset, "offset")
-    job.row_stride = <uint64_t>job.width() if row_stride is None else unsigned_integer(row_stride, "row_stride")
+cdef double probability(p) except -1:
+    cdef double number = real(p, "p")
+    if not 0 <= number < 1:
+        raise ValueError(f"p must be in [0, 1), got {number}")
+    return number
+
+
+cdef View read_stream(Job job, p, seed, offset, DropoutParams* params):
+    """Returns the seed's array where a GPU will read it."""
+    params.p = probability(p)
+    params.offset = unsigned_integer(offset, "offset")
+    params.seed = 0
     if isinstance(seed, int) or isinstance(seed, np.generic) or not hasattr(seed, "__dlpack__"):
-        job.options.seed = unsigned_integer(seed, "seed")
+        params.seed = unsigned_integer(seed, "seed")
         return None
-    cdef View view = job.apart(job.beside_data(view_of(seed, "seed", job), "seed"))
+    cdef View view = job.beside_data(view_of(seed, "seed", job), "seed")
     if view.array.type not in (Type.Int64, Type.UInt64):
         raise TypeError(f"seed must be an integer or an array of 64-bit integers, got {name_of(view.array.type)}")
     if view.array.size() != 1:
         raise ValueError(f"seed must have one element, got shape {view.shape()}")
-    if view.device == HOST:
-        memcpy(&job.options.seed, view.array.data, sizeof(uint64_t))
-    else:
-        job.options.seed_data = view.array.data
-    return view
+    if view.device != HOST:
+        return view
+    memcpy(&params.seed, view.array.data, sizeof(uint64_t))
+    return None
 
 
 def dropout_train(x, mask, p, *, out=None, backend="auto"):
@@ -35,10 +39,10 @@ def dropout_train(x, mask, p, *, out=None, backend="auto"):
     array([2., 4., 0.], dtype=float32)
     """
     cdef Job job = begin_map(x, "x", backend)
-    cdef View second = job.elementwise_input(mask, "mask")
-    set_probability(job, p)
+    cdef View mask_view = job.elementwise_input(mask, "mask")
+    cdef double rate = probability(p)
     job.output(out)
-    return job.map(Op.DropoutTrain, second)
+    return job.map(Op.DropoutTrain, (job.data, mask_view, job.out), &rate)
 
 
 def dropout_eval(x, *, out=None, backend="auto"):
@@ -49,18 +53,21 @@ def dropout_eval(x, *, out=None, backend="auto"):
     """
     cdef Job job = begin_map(x, "x", backend)
     job.output(out)
+    if job.result_type == job.data.array.type:
+        return job.map(Op.Copy, (job.data, job.out))
     # Integer data must become float64, which dropping nothing does.
-    return job.map(Op.Copy if job.result_type == job.data.array.type else Op.Dropout)
+    cdef DropoutParams nothing = DropoutParams(0, 0, 0)
+    return job.map(Op.Dropout, (job.data, job.out), &nothing)
 
 
 cdef object seeded(data, str name, p, seed, offset, row_stride, bint return_mask, out, backend):
     cdef Job job = begin_map(data, name, backend)
     job.output(out)
-    _seed_array = set_stream(job, p, seed, offset, row_stride)
-    if not return_mask:
-        return job.map(Op.Dropout)
-    cdef View mask = job.new_like_data(Type.Bool)
-    return job.map(Op.Dropout, None, None, mask), job.result(mask)
+    cdef DropoutParams params
+    cdef View seed_view = read_stream(job, p, seed, offset, &params)
+    cdef View mask = job.new_like_data(Type.Bool) if return_mask else None
+    y = job.map(Op.Dropout, (job.data, job.out, mask, row_stride, seed_view), &params)
+    return (y, job.result(mask)) if return_mask else y
 
 
 def dropout(x, p, seed, *, offset=0, row_stride=None, return_mask=False, out=None, backend="auto"):
@@ -94,10 +101,12 @@ def bias_dropout_add(x, bias, residual, p, seed, *, offset=0, row_stride=None, o
     array([[111., 222.]])
     """
     cdef Job job = begin_map(x, "x", backend)
-    cdef View second = bias_for(job, bias), third = job.elementwise_input(residual, "residual")
+    cdef View bias_view = job.column_input(bias, "bias")
+    cdef View residual_view = job.elementwise_input(residual, "residual")
     job.output(out)
-    _seed_array = set_stream(job, p, seed, offset, row_stride)
-    return job.map(Op.BiasDropoutAdd, second, third)
+    cdef DropoutParams params
+    cdef View seed_view = read_stream(job, p, seed, offset, &params)
+    return job.map(Op.BiasDropoutAdd, (job.data, bias_view, residual_view, job.out, row_stride, seed_view), &params)
 
 
 def bias_dropout_add_backward(dy, p, seed, *, offset=0, row_stride=None, out=None, backend="auto"):
@@ -107,8 +116,10 @@ def bias_dropout_add_backward(dy, p, seed, *, offset=0, row_stride=None, out=Non
     array([3., 3.])
     """
     cdef Job job = begin(dy, "dy", backend)
-    require_last_axis(job)
+    job.require_last_axis("bias")
     job.output(out)
-    _seed_array = set_stream(job, p, seed, offset, row_stride)
-    dbias = job.sum_columns(Op.BiasDropoutAddBackward)
-    return job.result(job.out), dbias
+    cdef DropoutParams params
+    cdef View seed_view = read_stream(job, p, seed, offset, &params)
+    cdef View dbias = job.new_column_sums()
+    dx = job.map(Op.BiasDropoutAddBackward, (job.data, job.out, dbias, row_stride, seed_view), &params)
+    return dx, job.result(dbias)

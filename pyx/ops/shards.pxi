@@ -1,7 +1,9 @@
 # The steps of a row's reduction, for logits that are split by columns.
 
 cdef enum:
-    LEADER_FIELDS = 3
+    LEADERS, PEAKS, SUMS, FINISH  # the steps
+
+cdef enum:
     PEAK_FIELDS = 2
     LIMBS = 3
 
@@ -22,17 +24,18 @@ cdef class Shard:
 
 cdef Shard new_shard(begin):
     """Each step begins anew, on the stream that is current then. Bad arguments are refused here, before any exchange."""
-    cdef RowJob job = begin()
+    cdef LabelledJob job = begin()
     if isinstance(job, LossJob) and job.data.device == HOST:
         (<LossJob>job).find_divisor()
-    elif job.data.device == HOST:
-        job.count_labels()
+    else:
+        job.check_labels()
     cdef Shard shard = Shard.__new__(Shard)
-    shard.begin, shard.needs_peaks = begin, job.op == Op.SoftLoss
+    shard.begin = begin
+    shard.needs_peaks = job.op == Op.SoftLoss
     return shard
 
 
-cdef int64_t sum_fields(RowJob job) noexcept:
+cdef int64_t sum_fields(LabelledJob job) noexcept:
     return LIMBS * (3 if job.op == Op.SoftLoss else 2 if job.op in (Op.SmoothedLoss, Op.TokenLogprobsEntropy) else 1)
 
 
@@ -48,20 +51,28 @@ cdef View exchanged(RowJob job, source, str name, int64_t fields, bint integers=
     return view
 
 
-cdef RowJob begin_step(shard, Step step, leaders=None, peaks=None, sums=None):
+cdef LabelledJob begin_step(shard, int step, leaders=None, peaks=None, sums=None):
     if not isinstance(shard, Shard) or (<Shard>shard).begin is None:
         raise TypeError(f"shard must come from loss_shard or logprob_shard, got {kind_of(shard)}")
-    cdef RowJob job = (<Shard>shard).begin()
-    job.options.step = step
-    if job.op == Op.SoftLoss and step != Step.Finish:
+    cdef LabelledJob job = (<Shard>shard).begin()
+    if job.op == Op.SoftLoss and step != FINISH:
         (<LossJob>job).find_divisor()  # whose scale the mass carries in every step
-    if <int>step > <int>Step.Leaders:
-        job.leaders = exchanged(job, leaders, "leaders", LEADER_FIELDS + job.options.picks)
-    if <int>step > <int>Step.Peaks and job.op == Op.SoftLoss:
-        job.peaks = exchanged(job, peaks, "peaks", PEAK_FIELDS)
-    if step == Step.Finish:
-        job.sums = exchanged(job, sums, "sums", sum_fields(job), True)
+    merged = []
+    if step > LEADERS:
+        merged.append(exchanged(job, leaders, "leaders", kLeaderFields + job.picks()))
+    if step > PEAKS and job.op == Op.SoftLoss:
+        merged.append(exchanged(job, peaks, "peaks", PEAK_FIELDS))
+    if step > SUMS:
+        merged.append(exchanged(job, sums, "sums", sum_fields(job), True))
+    job.exchanged = (*merged, None, None, None, None)[:4]
     return job
+
+
+cdef object share_pass(LabelledJob job, Type element, int64_t fields):
+    cdef View shared = job.new_rows(element, fields)
+    job.exchanged = (*job.exchanged[:3], shared)
+    job.run_rows(None)
+    return job.result(shared)
 
 
 def loss_shard(
@@ -102,10 +113,8 @@ def shard_leaders(shard):
     >>> pkc.shard_leaders(pkc.loss_shard([[1, 5, 3]], [0], 0, 9))
     array([[5., 3., 0., 1.]])
     """
-    cdef RowJob job = begin_step(shard, Step.Leaders)
-    job.leaders = job.new_rows(job.statistic_type(), LEADER_FIELDS + job.options.picks)
-    job.run()
-    return job.result(job.leaders)
+    cdef LabelledJob job = begin_step(shard, LEADERS)
+    return share_pass(job, job.statistic_type(), kLeaderFields + job.picks())
 
 
 def shard_peaks(shard, leaders):
@@ -115,10 +124,13 @@ def shard_peaks(shard, leaders):
     >>> pkc.shard_peaks(shard, pkc.shard_leaders(shard))
     array([[2., 0.]])
     """
-    cdef RowJob job = begin_step(shard, Step.Peaks, leaders)
-    job.peaks = job.new_rows(job.statistic_type(), PEAK_FIELDS)
-    job.run()
-    return job.result(job.peaks)
+    cdef LabelledJob job = begin_step(shard, PEAKS, leaders)
+    if job.op == Op.SoftLoss:
+        return share_pass(job, job.statistic_type(), PEAK_FIELDS)
+    # With no such pass they are 0, which an absent mask gives on any device.
+    cdef double rate = 0
+    job.out = job.new_rows(job.statistic_type(), PEAK_FIELDS)
+    return job.map(Op.DropoutTrain, (sliced(job.exchanged[0], 0, PEAK_FIELDS), None, job.out), &rate)
 
 
 def shard_sums(shard, leaders, peaks=None):
@@ -128,10 +140,8 @@ def shard_sums(shard, leaders, peaks=None):
     >>> pkc.shard_sums(shard, pkc.shard_leaders(shard))
     array([[     0, 524288,      0]])
     """
-    cdef RowJob job = begin_step(shard, Step.Sums, leaders, peaks)
-    job.sums = job.new_rows(Type.Int64, sum_fields(job))
-    job.run()
-    return job.result(job.sums)
+    cdef LabelledJob job = begin_step(shard, SUMS, leaders, peaks)
+    return share_pass(job, Type.Int64, sum_fields(job))
 
 
 def shard_finish(shard, leaders, sums, peaks=None):
@@ -142,7 +152,7 @@ def shard_finish(shard, leaders, sums, peaks=None):
     >>> pkc.shard_finish(shard, leaders, pkc.shard_sums(shard, leaders))
     array([0.])
     """
-    cdef RowJob job = begin_step(shard, Step.Finish, leaders, peaks, sums)
+    cdef LabelledJob job = begin_step(shard, FINISH, leaders, peaks, sums)
     return (<LossJob>job).loss() if isinstance(job, LossJob) else (<LogprobJob>job).logprobs()
 
 
@@ -154,26 +164,10 @@ def shard_backward(dloss, shard, leaders, sums, peaks=None, *, out=None):
     >>> pkc.shard_backward(1.0, shard, leaders, pkc.shard_sums(shard, leaders))
     array([[-0.5,  0.5]])
     """
-    cdef RowJob job = begin_step(shard, Step.Finish, leaders, peaks, sums)
+    cdef LabelledJob job = begin_step(shard, FINISH, leaders, peaks, sums)
     if not isinstance(job, LossJob):
         raise TypeError("shard must come from loss_shard, got one from logprob_shard")
     return (<LossJob>job).gradient(dloss, out)
-
-
-cdef View field_of(View view, int index):
-    cdef int ndim = view.array.ndim - 1
-    cdef View field = reshaped(view, ndim)
-    memcpy(field.array.shape, view.array.shape, ndim * sizeof(int64_t))
-    memcpy(field.array.strides, view.array.strides, ndim * sizeof(int64_t))
-    field.array.data += index * view.array.strides[ndim]
-    return field
-
-
-cdef int max_of_min(Job job, View a, View b, View c, View result) except -1:
-    cdef Plan plan
-    job.data, job.out = a, result
-    job.bind_elements(&plan, b, c)
-    return job.launch(&plan, Op.MergeLeaders, Layout.AnyOrder)
 
 
 def merge_leaders(parts, *, backend="auto"):
@@ -192,15 +186,16 @@ def merge_leaders(parts, *, backend="auto"):
     cdef list views = [job.elementwise_input(part, f"parts[{i}]") for i, part in enumerate(parts)]
     cdef View merged = views[0], part, both
     for part in views:
-        if part.array.type != job.statistic_type() or job.data.array.ndim == 0 or job.width() < LEADER_FIELDS:
+        if part.array.type != job.statistic_type() or job.data.array.ndim == 0 or job.width() < kLeaderFields:
             raise ValueError(f"parts must come from shard_leaders, got {name_of(part.array.type)} of shape {part.shape()}")
     cdef View result = job.new_like_data(job.result_type)
     if result.array.size() == 0:
         return job.result(result)
     for part in views[1:]:
         both = job.scratch(job.result_type, merged.array.ndim, merged.array.shape)
-        max_of_min(job, merged, merged, part, both)
-        max_of_min(job, field_of(merged, 0), field_of(part, 0), field_of(both, 1), field_of(both, 1))
+        # Each field is merged as if it were a leader, and then the two that are.
+        job.run(Op.MergeLeaders, (merged, None, part, None, both, result))
+        job.run(Op.MergeLeaders, tuple([sliced(each, k, 1) for each in (merged, part, both) for k in (0, 1)]))
         merged = both
     job.copy(merged, result)
     return job.result(result)

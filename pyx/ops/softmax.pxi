@@ -1,21 +1,19 @@
 # Softmax, its logarithm, and logsumexp.
 
 cdef object normalised(Op op, x, axis, dtype, out, backend):
-    cdef RowJob job = begin_rows(op, x, "x", axis, backend)
+    cdef RowJob job = begin_rows(x, "x", axis, backend)
     if dtype is not None:
         job.result_type = float_type(dtype)
         job.in_double = job.in_double or job.result_type == Type.Float64
     job.output(out)
-    job.run()
-    return job.result(job.out)
+    return job.map(op, (job.data, job.out))
 
 
 cdef object normalised_backward(Op op, dy, x, axis, out, backend):
-    cdef RowJob job = begin_rows(op, x, "x", axis, backend)
-    job.second = job.elementwise_input(dy, "dy")
+    cdef RowJob job = begin_rows(x, "x", axis, backend)
+    cdef View dy_view = job.elementwise_input(dy, "dy")
     job.output(out)
-    job.run()
-    return job.result(job.out)
+    return job.map(op, (job.data, dy_view, job.out))
 
 
 def log_softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
@@ -62,18 +60,18 @@ def logsumexp(x, axis=-1, *, keepdims=False, backend="auto"):
     >>> pkc.logsumexp([[1000, 1000], [-np.inf, -np.inf]])
     array([1000.69314718,          -inf])
     """
-    cdef RowJob job = begin_rows(Op.Logsumexp, x, "x", axis, backend)
+    cdef RowJob job = begin_rows(x, "x", axis, backend)
     cdef int64_t shape[kMaxAxes]
     cdef int ndim = job.data.array.ndim
-    cdef View result
+    cdef View result, values
     if flag(keepdims, "keepdims") and ndim:
         memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
         shape[job.axis] = 1
         result = job.new(job.statistic_type(), ndim, shape)
-        job.values = job.without_class_axis(result)
+        values = job.without_class_axis(result)
     else:
-        result = job.values = job.new_rows(job.statistic_type())
-    job.run()
+        result = values = job.new_rows(job.statistic_type())
+    job.run(Op.Logsumexp, (job.data, values))
     return job.statistic(result)
 
 
@@ -83,8 +81,8 @@ def logsumexp_backward(dy, x, axis=-1, *, out=None, backend="auto"):
     >>> pkc.logsumexp_backward([4], [[0, 0]])
     array([[2., 2.]])
     """
-    cdef RowJob job = begin_rows(Op.LogsumexpBackward, x, "x", axis, backend)
-    job.set_upstream(dy, "dy")
+    cdef RowJob job = begin_rows(x, "x", axis, backend)
+    cdef double every_dy = 0
+    cdef View dy_view = job.number_a_row(dy, "dy", &every_dy)
     job.output(out)
-    job.run()
-    return job.result(job.out)
+    return job.map(Op.LogsumexpBackward, (job.data, job.out, dy_view), &every_dy)

@@ -1,36 +1,48 @@
 # The log-probabilities of chosen tokens.
 
+cdef extern from "ops/token_logprobs.h" namespace "pkc::baseline":
+    struct LogprobParams:
+        Classes classes
+        double temperature
+
+
 @cython.final
 @cython.no_gc
-cdef class LogprobJob(RowJob):
-    cdef int check_index(self) except -1:
-        if self.data.device == HOST:
-            self.count_labels()
-        return 0
+cdef class LogprobJob(LabelledJob):
+    cdef LogprobParams params
+    cdef View entropy
+
+    cdef int run_rows(self, View logprobs) except -1:
+        cdef tuple operands = (self.data, self.labels, logprobs)
+        if self.exchanged is not None or self.entropy is not None:
+            operands += self.exchanged or (None,) * 4
+            operands += () if self.entropy is None else (self.entropy,)
+        return self.run(self.op, operands, &self.params)
 
     cdef object logprobs(self):
-        self.values = self.new(self.statistic_type(), self.labels.array.ndim, self.labels.array.shape)
+        cdef View logprobs = self.new(self.statistic_type(), self.labels.array.ndim, self.labels.array.shape)
         if self.op == Op.TokenLogprobsEntropy:
             self.entropy = self.new_rows(self.statistic_type())
-        self.check_index()
-        self.run()
-        values = self.statistic(self.values)
+        self.check_labels()
+        self.run_rows(logprobs)
+        values = self.statistic(logprobs)
         return values if self.entropy is None else (values, self.statistic(self.entropy))
 
 
 cdef LogprobJob begin_logprobs(logits, index, temperature, return_entropy, backend, start=None, classes=None):
     cdef LogprobJob job = LogprobJob.__new__(LogprobJob)
-    cdef Op op = Op.TokenLogprobsEntropy if flag(return_entropy, "return_entropy") else Op.TokenLogprobs
-    job.open_rows(op, logits, "logits", -1, backend, start, classes)
+    job.op = Op.TokenLogprobsEntropy if flag(return_entropy, "return_entropy") else Op.TokenLogprobs
+    job.open_logits(logits, -1, backend, start, classes)
     cdef View labels = job.input(index, "index")
     if not is_integer(labels.array.type) and labels.array.size():
         raise TypeError(f"index must hold integers, got {name_of(labels.array.type)}")
     if not job.has_rows(labels) and not job.has_rows(labels, 1):
         raise ValueError(f"index must have shape {job.rows()}, or that and one more axis, got {labels.shape()}")
-    job.labels, job.labels_name, job.options.ignore_index = labels, "index", -100
-    job.options.picks = 1 if job.has_rows(labels) else labels.array.shape[labels.array.ndim - 1]
+    job.labels = labels
+    job.labels_name = "index"
+    job.classes.ignored = -100
     cdef double divisor = positive(temperature, "temperature", job.in_double)
-    job.options.temperature = 0 if divisor == 1 else divisor
+    job.params = LogprobParams(job.classes, 0 if divisor == 1 else divisor)
     return job
 
 
@@ -53,17 +65,14 @@ def token_logprobs_backward(dlogprobs, logits, index, *, temperature=1.0, dentro
     array([[ 0.5, -0.5]])
     """
     cdef LogprobJob job = begin_logprobs(logits, index, temperature, False, backend)
-    job.op, job.upstream = Op.TokenLogprobsBackward, job.input(dlogprobs, "dlogprobs")
-    if not same_shape(job.upstream.array, job.labels.array):
-        raise ValueError(f"dlogprobs must have the shape of index, {job.labels.shape()}, got {job.upstream.shape()}")
-    if dentropy is not None:
-        job.entropy_upstream = job.input(dentropy, "dentropy")
-        if not job.has_rows(job.entropy_upstream):
-            raise ValueError(f"dentropy must have shape {job.rows()}, got {job.entropy_upstream.shape()}")
+    cdef View g = job.input(dlogprobs, "dlogprobs")
+    if not same_shape(g.array, job.labels.array):
+        raise ValueError(f"dlogprobs must have the shape of index, {job.labels.shape()}, got {g.shape()}")
+    cdef View h = None if dentropy is None else job.input(dentropy, "dentropy")
+    if h is not None and not job.has_rows(h):
+        raise ValueError(f"dentropy must have shape {job.rows()}, got {h.shape()}")
     job.output(out)
-    job.check_index()
-    if job.options.picks > 1:
-        job.sorted_picks = job.new_rows(Type.Int64, job.options.picks, True)
-    job.data = job.apart(job.data)  # the picked logits are read again after their row is written
-    job.run()
-    return job.result(job.out)
+    job.check_labels()
+    cdef View keys = job.new_rows(Type.Int64, job.picks(), is_scratch=True) if job.picks() > 1 else None
+    # The picked logits are read again after their row is written.
+    return job.map(Op.TokenLogprobsBackward, (job.apart(job.data), job.out, job.labels, g, h, keys), &job.params)

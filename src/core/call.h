@@ -2,150 +2,105 @@
 #pragma once
 #include <cstdint>
 
-#ifdef __CUDACC__
-#define PKC_INLINE __host__ __device__ __forceinline__
-#define PKC_OUTLINE __host__ __device__ __noinline__ inline
-#define PKC_UNROLL _Pragma("unroll")
-#define PKC_NO_UNROLL _Pragma("unroll 1")
-#else
-#define PKC_INLINE inline __attribute__((always_inline))
-#define PKC_OUTLINE __attribute__((noinline)) inline
-#define PKC_UNROLL _Pragma("GCC unroll 16")
-#define PKC_NO_UNROLL
-#endif
-#define PKC_PURE __attribute__((pure))
-#define PKC_LAMBDA __attribute__((always_inline))
-
-// Every op, by loop shape. A backend expands these lists and names no op itself.
-// clang-format off
-#define PKC_MAP_OPS(X) \
-  X(Sigmoid) X(SigmoidBackward) X(Silu) X(SiluBackward) X(SiluMul) X(SiluMulBackward) X(BiasAdd) X(BiasSilu) \
-  X(DropoutTrain) X(Dropout) X(BiasDropoutAdd) X(Softcap) X(MergeLeaders)
-#define PKC_COLUMN_OPS(X) X(BiasAddBackward) X(BiasSiluBackward) X(BiasDropoutAddBackward)
-#define PKC_ROW_OPS(X) \
-  X(LogSoftmax) X(LogSoftmaxBackward) X(Softmax) X(SoftmaxBackward) X(Logsumexp) X(LogsumexpBackward) X(TokenLogprobs) \
-  X(TokenLogprobsEntropy) X(TokenLogprobsBackward) X(IndexLoss) X(SmoothedLoss) X(SoftLoss)
-#define PKC_TOTAL_OPS(X) X(LossTotal) X(WeightTotal)
-// clang-format on
+#include "core/compiler.h"
 
 namespace pkc {
 
-#define PKC_NAME(name) name,
-enum class Op : int {
-  Copy,
-  PKC_MAP_OPS(PKC_NAME) PKC_COLUMN_OPS(PKC_NAME) PKC_ROW_OPS(PKC_NAME) PKC_TOTAL_OPS(PKC_NAME)
-};
-
+// clang-format off
 enum class Type : int {
-  Absent,
-  Float32,
-  BFloat16,
-  Float16,
-  Float64,
-  Bool,
-  Int8,
-  Int16,
-  Int32,
-  Int64,
-  UInt8,
-  UInt16,
-  UInt32,
-  UInt64
+  Absent, Float32, BFloat16, Float16, Float64, Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64
 };
+// clang-format on
 
 // One hexadecimal digit a type, from the right.
 PKC_INLINE constexpr int size_of(Type type) { return int(0x84218421182240ULL >> (4 * int(type))) & 15; }
 
-// What an operand is for. A row op's per-row operands use `step` to walk their few values.
-enum Slot : int {
-  kData,
-  kSecond,
-  kThird,
-  kOut,
-  kSecondOut,            // a map's other result, a column sum, or a row op's values for each row
-  kLabels,               // class indices
-  kCounter = kLabels,    // or, for dropout, the strides of its stream
-  kUpstream,             // the gradient of each row's value
-  kEntropy = kUpstream,  // or each row's entropy
-  kLeaders,              // what shards exchange
-  kPeaks,
-  kEntropyUpstream = kPeaks,
-  kSums,
-  kSortedPicks = kSums,  // or scratch memory, with a word for each class index
-  kSlotCount
+enum class Shape : int { Map, Column, Row, Total };
+
+// What an operand is to its op. The loops move the first six, and hand the others to the op as they are.
+enum class Role : int {
+  Input,          // a value for each element; if it is absent, they are 0
+  MaskInput,      // the same, with a fast path for booleans
+  ColumnInput,    // a value for each column, the same in every row
+  RepeatedInput,  // a value for each row, the same in every column
+  Output,         // a result for each element
+  MaskOutput,     // the same, of booleans; it may be absent
+  ColumnSums,     // a result for each column
+  RowResult,      // one result for each row, which the op's `results` gives; it may be absent
+  RowOutput,      // a few values for each row, which the op writes itself
+  Total,          // a few values for the whole call, likewise
+  RowInput,       // a few values for each row, which the op reads itself
+  Constant,       // a few values for the whole call, likewise
+  Index,          // no values: its strides give each element's index in the random stream
 };
 
-constexpr int kMaxRank = 24;  // axes that remain after all that can merge have merged
+PKC_INLINE constexpr bool is_input(Role role) { return role <= Role::RepeatedInput; }
+PKC_INLINE constexpr bool is_output(Role role) { return role == Role::Output || role == Role::MaskOutput; }
+PKC_INLINE constexpr bool is_written(Role role) { return Role::Output <= role && role <= Role::Total; }
+
+constexpr int kMaxRank = 24;      // axes that remain after all that can merge have merged
+constexpr int kMaxOperands = 16;  // which fill the 4 KB that a GPU's kernel may take as parameters
+
+// An op's operands: its inputs, of which the first is the data, then its outputs, then any others.
+struct Declaration {
+  Shape shape;
+  int operands, inputs, outputs;
+  Role role[kMaxOperands];
+  bool has_params;
+
+  // Of the first operand in this role, or -1.
+  PKC_INLINE constexpr int slot_of(Role wanted) const {
+    for (int slot = 0; slot < operands; ++slot)
+      if (role[slot] == wanted) return slot;
+    return -1;
+  }
+};
 
 struct Operand {
   char* data;
   Type type;
-  int64_t length;            // columns
-  int64_t step;              // bytes from one column to the next
+  int64_t length;            // values in a row
+  int64_t step;              // bytes from one to the next
   int64_t stride[kMaxRank];  // bytes along each axis that counts rows
 };
 
-// A number given by value, or, where `data` is set, one that only the device can read.
-struct Number {
-  const char* data;
-  Type type;
-  double value;
-};
+constexpr int kCopy = -1;  // the one op that the core has itself
 
-// Which part of a row op runs: all of it, or one step on a shard of the columns.
-enum class Step : int { Whole, Leaders, Peaks, Sums, Finish };
-
-struct Options {
-  Step step;
-  bool fresh_out;  // the result's pages are new, so the system has just pulled them through the cache
-  double p;
-  uint64_t seed, offset;
-  const char* seed_data;                           // replaces `seed` where set
-  double smoothing, z_loss, softcap, temperature;  // each 0 where unused
-  Number upstream, divisor;
-  Number shrunk_divisor;  // see math/divisor.h; its type is Absent unless the divisor is a sum of weights
-  int64_t ignore_index;
-  int64_t picks;                 // class indices a row
-  int64_t first_class, classes;  // where these columns start, and how many the whole row has
-  const char* weights;           // one for each of `classes`
-  Type weights_type;
-  int64_t weights_step;
-  char* workspace;
-};
-
-struct Call {
-  Op op;
-  bool in_double;    // the computing type
-  int rank;          // at least 1
-  unsigned written;  // a bit for each slot that holds a result
+template <int Operands>
+struct CallWith {
+  int op;                       // its place in core/op_list.txt, or kCopy
+  const Declaration* declared;  // in host memory, like the next
+  const void* params;           // the op's `Params`
+  char* workspace;              // scratch memory, for a GPU
+  bool in_double;               // the computing type
+  bool fresh_out;  // the first output's pages are new, so the system has just pulled them through the cache
+  int rank;        // at least 1
   int64_t rows, width;
-  Options options;
+  int64_t row_values;  // in the longest RowInput
   int64_t shape[kMaxRank];
-  Operand operand[kSlotCount];
+  Operand operand[Operands];
 
   PKC_INLINE bool has(int slot) const { return operand[slot].type != Type::Absent; }
 
-  // Unsigned, because dropout's index wraps around.
+  // Unsigned, because an Index wraps around.
   PKC_INLINE int64_t row_offset(int slot, int64_t row) const {
     return int64_t(rank == 1 ? uint64_t(row) * uint64_t(operand[slot].stride[0]) : offset_over_axes(slot, row));
   }
 
   PKC_INLINE char* row_start(int slot, int64_t row) const { return operand[slot].data + row_offset(slot, row); }
 
-  // A GPU's 64-bit division is too long to repeat at each use. On a CPU, an outlined copy would be shared between
-  // instruction sets.
-#ifdef __CUDACC__
-  PKC_OUTLINE
-#else
-  PKC_INLINE
-#endif
-  uint64_t offset_over_axes(int slot, int64_t row) const {
+  // A GPU's 64-bit division is too long to repeat at each use.
+  PKC_PURE PKC_OUTLINE_ON_GPU uint64_t offset_over_axes(int slot, int64_t row) const {
     uint64_t offset = 0;
     PKC_NO_UNROLL
-    for (int axis = rank - 1; axis > 0; row /= shape[axis--])
+    for (int axis = rank - 1; axis > 0; --axis) {
       offset += uint64_t(row % shape[axis]) * uint64_t(operand[slot].stride[axis]);
+      row /= shape[axis];
+    }
     return offset + uint64_t(row) * uint64_t(operand[slot].stride[0]);
   }
 };
+
+using Call = CallWith<kMaxOperands>;
 
 }  // namespace pkc

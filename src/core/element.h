@@ -25,12 +25,14 @@ PKC_INLINE uint16_t to_float16(float value) {
 }
 #else
 PKC_INLINE float from_float16(uint16_t stored) {
-  const uint32_t sign = uint32_t(stored & 0x8000) << 16, size = stored & 0x7fff;
+  const uint32_t sign = uint32_t(stored & 0x8000) << 16;
+  const uint32_t size = stored & 0x7fff;
   if (size >= 0x7c00) return from_bits(sign | 0x7f800000 | size << 13);
   return from_bits(sign | (size < 0x400 ? bits(float(size) * 0x1p-24f) : (size << 13) + (112 << 23)));
 }
 PKC_INLINE uint16_t to_float16(float value) {
-  const uint32_t sign = bits(value) >> 16 & 0x8000, size = bits(abs(value));
+  const uint32_t sign = bits(value) >> 16 & 0x8000;
+  const uint32_t size = bits(abs(value));
   if (size >= bits(65520.f)) return uint16_t(sign | (value != value ? 0x7e00 : 0x7c00));
   if (size < bits(0x1p-14f)) return uint16_t(sign | (bits(abs(value) + 0.5f) & 0x7ff));  // 0.5 has float16's last place
   return uint16_t(sign | (size - (112 << 23) + 0xfff + (size >> 13 & 1)) >> 13);
@@ -51,24 +53,21 @@ PKC_INLINE V round_to(Type type, V value) {
 }
 
 // On a GPU elements are aligned to their size: the Cython layer copies those that are not.
+#ifdef __CUDACC__
 template <class T>
 PKC_INLINE T fetch(const char* at) {
-#ifdef __CUDACC__
   return *reinterpret_cast<const T*>(at);
+}
+PKC_INLINE void put(char* at, auto value) { *reinterpret_cast<decltype(value)*>(at) = value; }
 #else
+template <class T>
+PKC_INLINE T fetch(const char* at) {
   T value;
   memcpy(&value, at, sizeof value);
   return value;
-#endif
 }
-template <class T>
-PKC_INLINE void put(char* at, T value) {
-#ifdef __CUDACC__
-  *reinterpret_cast<T*>(at) = value;
-#else
-  memcpy(at, &value, sizeof value);
+PKC_INLINE void put(char* at, auto value) { memcpy(at, &value, sizeof value); }
 #endif
-}
 
 // An unsigned value past the signed range saturates, so that it cannot pass for a negative ignore_index.
 PKC_PURE PKC_OUTLINE int64_t read_other_integer(const char* at, Type type) {
@@ -106,13 +105,8 @@ template <class C>
 PKC_INLINE C read(const char* at, Type type) {
   return type == kTypeOf<C> ? fetch<C>(at) : read_other<C>(at, type);
 }
-template <class C>
-PKC_INLINE C read(const Number& number) {
-  return number.data ? read<C>(number.data, number.type) : C(number.value);
-}
 
-template <class C>
-PKC_OUTLINE void write_other(char* at, Type type, C value) {
+PKC_OUTLINE void write_other(char* at, Type type, auto value) {
   switch (type) {
     case Type::Float32: return put(at, float(value));
     case Type::BFloat16: return put(at, to_bfloat16(float(value)));

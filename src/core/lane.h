@@ -1,9 +1,7 @@
 // The operations that ops are written in, for a single float or double. Each vector type defines the same set.
 // All are IEEE 754 operations or integer work, so equal inputs give equal bits anywhere.
 #pragma once
-#include <math.h>
-#include <string.h>
-
+#include <cstring>
 #include <type_traits>
 
 #include "core/call.h"
@@ -16,14 +14,10 @@ struct Lanes {
   using Scalar = typename V::Scalar;
   static constexpr int kCount = V::kCount;
 };
-template <>
-struct Lanes<float> {
-  using Scalar = float;
-  static constexpr int kCount = 1;
-};
-template <>
-struct Lanes<double> {
-  using Scalar = double;
+template <class C>
+  requires std::is_floating_point_v<C>
+struct Lanes<C> {
+  using Scalar = C;
   static constexpr int kCount = 1;
 };
 
@@ -64,47 +58,56 @@ PKC_INLINE T max(T a, T b) {
 }
 PKC_INLINE int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
-template <class To, class From>
-PKC_INLINE To bit_cast(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(&to, &from, sizeof to);
-  return to;
-}
+// The host compiler's own, since <cmath> would take longer to parse than most families take to compile.
+#ifdef __CUDACC__
+#define PKC_BUILTIN(name) ::name
+#else
+#define PKC_BUILTIN(name) __builtin_##name
+#endif
 
-// `fma_saturated` holds its result to [0, 1], and turns a NaN into 0.
 #define PKC_ONE_LANE(C, Word, Signed, suffix)                                        \
-  PKC_INLINE Word bits(C a) { return bit_cast<Word>(a); }                            \
-  PKC_INLINE C from_bits(Word a) { return bit_cast<C>(a); }                          \
+  PKC_INLINE Word bits(C a) { return __builtin_bit_cast(Word, a); }                  \
+  PKC_INLINE C from_bits(Word a) { return __builtin_bit_cast(C, a); }                \
   PKC_INLINE C from_integer(Word a) { return C(Signed(a)); }                         \
   PKC_INLINE Word shift_right_signed(Word a, int n) { return Word(Signed(a) >> n); } \
-  PKC_INLINE C fma(C a, C b, C c) { return ::fma##suffix(a, b, c); }                 \
-  PKC_INLINE C abs(C a) { return ::fabs##suffix(a); }                                \
+  PKC_INLINE C fma(C a, C b, C c) { return PKC_BUILTIN(fma##suffix)(a, b, c); }      \
+  PKC_INLINE C sqrt(C a) { return PKC_BUILTIN(sqrt##suffix)(a); }                    \
+  PKC_INLINE C abs(C a) { return PKC_BUILTIN(fabs##suffix)(a); }                     \
   PKC_INLINE C select(bool choice, C yes, C no) { return choice ? yes : no; }        \
-  PKC_INLINE bool either_nan(C a, C b) { return (a != a) | (b != b); }               \
-  PKC_INLINE C max_magnitude(C a, C b) { return bits(a) > bits(b) ? a : b; }  // of two values without a sign
+  PKC_INLINE bool either_nan(C a, C b) { return (a != a) | (b != b); }
 PKC_ONE_LANE(float, uint32_t, int32_t, f)
 PKC_ONE_LANE(double, uint64_t, int64_t, )
 #undef PKC_ONE_LANE
 
-PKC_INLINE double max_or_nan(double a, double b) { return b != b ? b : max(a, b); }
-PKC_INLINE double fma_saturated(double a, double b, double c) { return min(max(0., fma(a, b, c)), 1.); }
-
+// Each of these is one instruction from sm_80 on.
 #if __CUDA_ARCH__ >= 800
-PKC_INLINE float max(float a, float low) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(low));
+PKC_INLINE float max(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-PKC_INLINE float min(float a, float high) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(high));
+PKC_INLINE float min(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
 PKC_INLINE float max_or_nan(float a, float b) { return max(a, b); }
+PKC_INLINE float max_magnitude(float a, float b) { return max(a, b); }
 PKC_INLINE float fma_saturated(float a, float b, float c) { return __saturatef(fma(a, b, c)); }
-#else
-PKC_INLINE float max_or_nan(float a, float b) { return b != b ? b : max(a, b); }
-PKC_INLINE float fma_saturated(float a, float b, float c) { return min(max(0.f, fma(a, b, c)), 1.f); }
 #endif
+
+template <class V>
+PKC_INLINE V max_or_nan(V a, V b) {
+  return select(either_nan(b, b), b, max(a, b));
+}
+// The same for two values without a sign, whose bits are in the same order as they are.
+template <class C>
+PKC_INLINE C max_magnitude(C a, C b) {
+  return from_bits(max(bits(a), bits(b)));
+}
+// Held to [0, 1], with 0 for a NaN.
+template <class V>
+PKC_INLINE V fma_saturated(V a, V b, V c) {
+  return min(max(V(0), fma(a, b, c)), V(1));
+}
 
 template <class V>
 using Bits = decltype(bits(V()));
@@ -116,24 +119,22 @@ PKC_INLINE Mask<V> is_finite(V a) {
   return abs(a) < Format<V>::kInfinity;
 }
 
+template <class V>
+PKC_INLINE V nan_unless_finite(V checked, V value) {
+  return select(is_finite(checked), value, V(Format<V>::kNan));
+}
+
 // Unit * q(Unit * r), where q has these coefficients. Unit is a power of two or its negative, so scaling is exact.
-template <int Unit, class V, class... Higher>
-PKC_INLINE V horner_scaled(Scalar<V> scale, V r, Scalar<V> lowest, Higher... higher) {
+template <int Unit, class V>
+PKC_INLINE V horner_scaled(Scalar<V> scale, V r, Scalar<V> lowest, auto... higher) {
   if constexpr (sizeof...(higher) == 0)
     return V(lowest * scale);
   else
     return fma(horner_scaled<Unit>(scale * Unit, r, higher...), r, V(lowest * scale));
 }
-template <int Unit, class V, class... Coefficients>
-PKC_INLINE V horner(V r, Coefficients... coefficients) {
+template <int Unit, class V>
+PKC_INLINE V horner(V r, auto... coefficients) {
   return horner_scaled<Unit>(Unit, r, coefficients...);
 }
-
-// The elements that an op sees at one position.
-template <class V>
-struct Inputs {
-  V x, second, third;
-  Mask<V> keep;  // dropout's draw
-};
 
 }  // namespace pkc::PKC_TARGET

@@ -18,7 +18,8 @@ PKC_INLINE Compensated<V> fast_two_sum(V a, V b) {
 
 template <class V>
 PKC_INLINE Compensated<V> two_sum(V a, V b) {
-  const V high = a + b, part = high - a;
+  const V high = a + b;
+  const V part = high - a;
   return {high, (a - (high - part)) + (b - part)};
 }
 

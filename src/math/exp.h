@@ -83,9 +83,12 @@ struct PairedExponential {
 };
 template <class V>
 PKC_INLINE PairedExponential<V> exp_of_pair(Compensated<V> x) {
-  const V rounded = fma(x.high, V(Ln2<V>::kInverse), V(kExponentRounder<V>)), n = rounded - kExponentRounder<V>;
-  const V r = fma(n, V(-Ln2<V>::kHigh), x.high), r_low = fma(n, V(-Ln2<V>::kLow), x.low);
-  const V half = r * Scalar<V>(0.5), half_square = half * r;
+  const V rounded = fma(x.high, V(Ln2<V>::kInverse), V(kExponentRounder<V>));
+  const V n = rounded - kExponentRounder<V>;
+  const V r = fma(n, V(-Ln2<V>::kHigh), x.high);
+  const V r_low = fma(n, V(-Ln2<V>::kLow), x.low);
+  const V half = r * Scalar<V>(0.5);
+  const V half_square = half * r;
   const auto leading = fast_two_sum(r, half_square);
   const V higher = fma(r * r * r, exp_paired(r), fma(half, r, -half_square));
   const V small = (leading.low + higher) + fma(r_low, leading.high + higher, r_low);

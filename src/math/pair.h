@@ -41,6 +41,7 @@ struct Pair {
   PKC_OPERATOR(<)
   PKC_OPERATOR(==)
   PKC_UNARY(abs)
+  PKC_UNARY(sqrt)
   PKC_UNARY(bits)
   PKC_UNARY(from_bits)
   PKC_UNARY(round_to_bfloat16)
@@ -49,7 +50,6 @@ struct Pair {
   PKC_BINARY(min)
   PKC_BINARY(either_nan)
   PKC_TERNARY(fma)
-  PKC_TERNARY(fma_saturated)
   friend PKC_INLINE Pair operator-(Pair x) { return {-x.a, -x.b}; }
   friend PKC_INLINE Pair operator|(Pair x, Pair y) { return {H(x.a | y.a), H(x.b | y.b)}; }
   friend PKC_INLINE Pair operator<<(Pair x, int n) { return {x.a << n, x.b << n}; }
@@ -79,8 +79,8 @@ template <class H>
 constexpr int kVectors<Pair<H>> = 2 * kVectors<H>;
 
 // Builds W from make(0), make(1), ... in that order.
-template <class W, class Make>
-PKC_INLINE W assemble(Make make, int first = 0) {
+template <class W>
+PKC_INLINE W assemble(auto make, int first = 0) {
   if constexpr (kVectors<W> == 1) {
     return make(first);
   } else {
@@ -89,17 +89,19 @@ PKC_INLINE W assemble(Make make, int first = 0) {
   }
 }
 
-template <class W, class Use>
-PKC_INLINE void each_vector(W value, Use use, int first = 0) {
-  if constexpr (kVectors<W> == 1)
+template <class W>
+PKC_INLINE void each_vector(W value, auto use, int first = 0) {
+  if constexpr (kVectors<W> == 1) {
     use(value, first);
-  else
-    each_vector(value.a, use, first), each_vector(value.b, use, first + kVectors<W> / 2);
+  } else {
+    each_vector(value.a, use, first);
+    each_vector(value.b, use, first + kVectors<W> / 2);
+  }
 }
 
 // Joins the vectors of W into one, as a tree.
-template <class W, class Join>
-PKC_INLINE auto fold(W value, Join join) {
+template <class W>
+PKC_INLINE auto fold(W value, auto join) {
   if constexpr (kVectors<W> == 1)
     return value;
   else

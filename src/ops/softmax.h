@@ -1,68 +1,174 @@
+// Softmax, its logarithm, and logsumexp.
 #pragma once
-#include "shapes/row.h"
+#include "ops/common/exp_sum.h"
 
 namespace pkc::PKC_TARGET {
 
-template <class C>
-struct Softmax : RowOp<C> {
-  using RowOp<C>::RowOp;
-  static constexpr bool kMaps = true;
+struct NormalisingOp : RowOp {
+  struct Operands {
+    Input x;
+    Output y;
+  };
+  template <class V>
+  using Passes = SoftmaxPasses<V>;
+};
+
+struct NormalisingBackward : RowOp {
+  struct Operands {
+    Input x, dy;
+    Output dx;
+  };
 
   template <class V>
-  PKC_INLINE Finish<V> finish(const Found<V>& found, Given<V>) const {
-    Finish<V> row;
-    row.anchor = found.anchors().first_in_units, row.factor = kPowerOfTwo<V, -kLift<V>> / Normaliser<V>(found).sum;
-    return row;
+  struct Sizes : RowPass<2, TopTwo<V>, MaxAbs<V>> {
+    PKC_INLINE auto operator()(auto x, auto dy) const { return tuple(x, dy); }
+  };
+};
+
+template <class C>
+struct LogSoftmax : NormalisingOp {
+  template <class V>
+  PKC_INLINE LogProbability<V> finish(Leaders<V> top, Limbs<V> exponentials) const {
+    return {top.first, Normaliser<V>(top, exponentials).log_sum};
+  }
+
+  PKC_INLINE auto map(const auto& log_p, auto x) const { return log_p(x); }
+};
+
+// dy - softmax(x) * sum(dy)
+template <class C>
+struct LogSoftmaxBackward : NormalisingBackward {
+  template <class V>
+  struct Sums : RowPass<2, IntegerSum<V>, IntegerSum<V>> {
+    Exponentials<V> exponential;
+    TermScale<V> scale;
+
+    PKC_INLINE Sums(Leaders<V> top, V largest_dy) : exponential(top), scale(largest_dy) {}
+
+    PKC_INLINE auto operator()(auto x, auto dy) const { return tuple(exponential(x), scale.term(dy)); }
+  };
+  template <class V>
+  using Passes = Tuple<Sizes<V>, Sums<V>>;
+
+  template <class V>
+  PKC_INLINE Surplus<V> finish(Leaders<V> top, V largest_dy, Limbs<V> exponentials, Limbs<V> dys) const {
+    const V total = TermScale<V>(largest_dy).undo(value_of(dys).high);
+    return {Normaliser<V>(top, exponentials), V(-1), nan_unless_finite(largest_dy, total)};
+  }
+
+  PKC_INLINE auto map(const auto& surplus, auto x, auto dy) const { return surplus(x, dy); }
+};
+
+template <class C>
+struct Softmax : NormalisingOp {
+  template <class V>
+  struct PerRow {
+    V anchor, factor;
+  };
+
+  template <class V>
+  PKC_INLINE PerRow<V> finish(Leaders<V> top, Limbs<V> exponentials) const {
+    return {anchor_of(top.first), kPowerOfTwo<V, -kLift<V>> / Normaliser<V>(top, exponentials).sum};
+  }
+
+  PKC_INLINE auto map(const auto& row, auto x) const { return lifted_exp(x, row.anchor) * row.factor; }
+};
+
+// p (dy - sum(p dy)), where p is softmax(x)
+template <class C>
+struct SoftmaxBackward : NormalisingBackward {
+  // The terms exp(x - first) dy, lifted. The exponential's power of two is near enough to size one.
+  template <class V>
+  struct TermSizes : RowPass<2, Extremes<V>> {
+    V anchor, shrink;
+
+    PKC_INLINE TermSizes(Leaders<V> top, V largest_dy)
+        : anchor(anchor_of(top.first)), shrink(Headroom<V>(largest_dy).shrink) {}
+
+    PKC_INLINE auto operator()(auto x, auto dy) const { return lifted_exp_term(x, anchor).power * (dy * shrink); }
+  };
+  template <class V>
+  struct Sums : RowPass<2, IntegerSum<V>, IntegerSum<V>> {
+    Exponentials<V> exponential;
+    TermSizes<V> sized;
+    TermScale<V> scale;
+
+    PKC_INLINE Sums(Leaders<V> top, V largest_dy, Extremes<V> terms)
+        : exponential(top), sized(top, largest_dy), scale(terms.size()) {}
+
+    PKC_INLINE auto operator()(auto x, auto dy) const {
+      return tuple(exponential(x), scale.term(lifted_exp(x, sized.anchor) * (dy * sized.shrink)));
+    }
+  };
+  template <class V>
+  using Passes = Tuple<Sizes<V>, TermSizes<V>, Sums<V>>;
+  template <class V>
+  struct PerRow {
+    V anchor, inverse_sum, shrink, drop;
+    V mean;  // of dy under p, times `shrink`
+  };
+
+  template <class V>
+  PKC_INLINE PerRow<V> finish(Leaders<V> top, V largest_dy, Extremes<V> terms, Limbs<V> exponentials,
+                              Limbs<V> products) const {
+    const V sum = Normaliser<V>(top, exponentials).sum;
+    const V mean = TermScale<V>(terms.size()).undo(value_of(products).high / sum) * kPowerOfTwo<V, -kLift<V>>;
+    const Headroom<V> room(largest_dy);
+    return {anchor_of(top.first), 1 / sum, room.shrink, room.drop, nan_unless_finite(largest_dy, mean)};
   }
 
   template <class V, class W>
-  PKC_INLINE W map(const Finish<V>& row, Inputs<W> in) const {
-    return lifted_exp(in.x, row.anchor) * row.factor;
+  PKC_INLINE W map(const PerRow<V>& row, W x, W dy) const {
+    const W deviation = fma(dy, W(row.shrink), W(-row.mean));
+    return fma(lifted_exp(x, row.anchor) * deviation * row.inverse_sum, W(row.drop), W(0));
   }
 };
 
-// p (dy - sum(p dy)), where p is softmax(x). `second` is dy.
 template <class C>
-struct SoftmaxBackward : RowOp<C> {
-  using RowOp<C>::RowOp;
-  using Reduction = SoftmaxBackward;
-  static constexpr int kInputs = 2, kSums = 2;
-  static constexpr bool kHasMagnitude = true, kHasPeaks = true, kMaps = true;
-
-  template <class W>
-  PKC_INLINE W magnitude(Inputs<W> in) const {
-    return abs(in.second);
-  }
-
-  // The exponential's power of two is near enough to size the term.
-  template <class V, class W>
-  PKC_INLINE W sized_term(const Anchors<V>& anchors, Inputs<W> in) const {
-    const W below = depth<kRange<W>>(in.x, W(anchors.first_in_units));
-    return exp_at_depth<kRange<W>, kLift<W>>(below).power * (in.second * anchors.shrink);
-  }
-
-  template <class V, class W>
-  PKC_INLINE void terms(const Anchors<V>& anchors, Inputs<W> in, Term<W>* out) const {
-    out[0] = anchors.exp_term(in.x);
-    out[1] = anchors.by_terms.term(lifted_exp(in.x, anchors.first_in_units) * (in.second * anchors.shrink));
-  }
+struct Logsumexp : RowOp {
+  struct Operands {
+    Input x;
+    RowResult y;
+  };
+  template <class V>
+  using Passes = SoftmaxPasses<V>;
 
   template <class V>
-  PKC_INLINE Finish<V> finish(const Found<V>& found, Given<V>) const {
-    const Anchors<V> anchors = found.anchors();
-    const V sum = Normaliser<V>(found).sum;
-    const V mean = anchors.by_terms.undo(value_of(found.sum[1]).high / sum) * kPowerOfTwo<V, -kLift<V>>;
-    const auto room = Headroom<V>::for_size(found.leaders.peak);
-    Finish<V> row;
-    row.anchor = anchors.first_in_units, row.factor = 1 / sum, row.shrink = room.shrink, row.drop = room.drop;
-    row.centre = select(is_finite(found.leaders.peak), mean, V(Format<V>::kNan));
-    return row;
+  PKC_INLINE V finish(Leaders<V> top, Limbs<V> exponentials) const {
+    return select(is_finite(top.first), top.first + Normaliser<V>(top, exponentials).log_sum, top.first);
+  }
+
+  PKC_INLINE auto results(auto y) const { return y; }
+};
+
+// dy * softmax(x), with one dy a row
+template <class C>
+struct LogsumexpBackward : RowOp {
+  struct Operands {
+    Input x;
+    Output dx;
+    RowInput dy;
+  };
+  using Params = double;  // dy, where that operand is absent
+  template <class V>
+  using Passes = SoftmaxPasses<V>;
+  template <class V>
+  using Given = V;
+
+  C every_dy;
+
+  explicit LogsumexpBackward(double dy) : every_dy(C(dy)) {}
+
+  PKC_INLINE C given(const Operands& row) const { return row.dy.present() ? read<C>(row.dy) : every_dy; }
+
+  template <class V>
+  PKC_INLINE ScaledProbability<V> finish(V dy, Leaders<V> top, Limbs<V> exponentials) const {
+    return {Normaliser<V>(top, exponentials), dy};
   }
 
   template <class V, class W>
-  PKC_INLINE W map(const Finish<V>& row, Inputs<W> in) const {
-    const W deviation = fma(in.second, W(row.shrink), W(-row.centre));
-    return fma(lifted_exp(in.x, row.anchor) * deviation * row.factor, W(row.drop), W(0));
+  PKC_INLINE W map(const ScaledProbability<V>& scaled, W x) const {
+    return scaled(x, W(0));
   }
 };
 

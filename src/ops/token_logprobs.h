@@ -1,179 +1,211 @@
+// The log-probabilities of chosen tokens, and a row's entropy.
 #pragma once
 #include "math/sort.h"
-#include "ops/labels.h"
+#include "ops/common/labelled.h"
 
 namespace pkc::PKC_TARGET {
 
-template <class C>
-struct TokenLogprobs : LabelledOp<C> {
-  using LabelledOp<C>::LabelledOp;
-  static constexpr bool kHasHead = true, kRecords = true;
-
-  template <class Row>
-  static PKC_INLINE bool all_ignored(const Call& call, const Row& row) {
-    for (int64_t k = 0; k < call.options.picks; ++k)
-      if (LabelledOp<C>::label(call, row, k) != call.options.ignore_index) return false;
-    return true;
-  }
-
-  template <class Row>
-  PKC_INLINE Head<C> head(const Call& call, const Row& row) const {
-    Head<C> head;
-    head.skip = all_ignored(call, row);
-    return head;
-  }
-
-  template <class V>
-  PKC_INLINE Finish<V> finish(const Found<V>& found, Given<V>) const {
-    Finish<V> row;
-    row.first = found.leaders.first, row.log_sum = Normaliser<V>(found).log_sum;
-    return row;
-  }
-
-  template <class Row>
-  PKC_INLINE void record(const Call& call, const Row& row, const Head<C>&, const Finish<C>& done) const {
-    for (int64_t k = 0; k < call.options.picks; ++k) {
-      const int64_t label = this->label(call, row, k);
-      const C picked = this->picked(call, row, k, label, this->raw_logit(call, row, this->column_of(call, label)));
-      write_at<C>(call, row, kSecondOut, k,
-                  label == call.options.ignore_index ? 0 : (picked - done.first) - done.log_sum + 0);
-    }
-  }
+struct LogprobParams {
+  Classes classes;
+  double temperature;  // 0 for 1
 };
 
 // The entropy is log_sum + sum(p * (first - x)). That sum's terms e^-d * d are at most 1 / e, where d is the depth
 // below the runner-up, so they share the exponentials' scale.
+template <class V>
+struct EntropySums : RowPass<1, IntegerSum<V>, IntegerSum<V>> {
+  Exponentials<V> exponential;
+
+  PKC_INLINE explicit EntropySums(Leaders<V> top) : exponential(top) {}
+
+  template <class W>
+  PKC_INLINE auto operator()(W x) const {
+    const Term<W> e = exponential(x);
+    return tuple(e, Term<W>{e.mantissa * (exponential.depth_of(x) * kSumRange), e.power});
+  }
+  static PKC_INLINE int meaningful(Leaders<V> top) { return is_finite(top.first) ? 2 : 0; }
+};
+
+// The mean of first - x under the row's distribution.
+template <class V>
+PKC_INLINE V mean_distance(const Normaliser<V>& norm, Limbs<V> depths) {
+  return norm.times_miss(norm.gap + value_of(depths).high / max(norm.others, V(1)));
+}
+
 template <class C>
-struct TokenLogprobsEntropy : TokenLogprobs<C> {
-  using TokenLogprobs<C>::TokenLogprobs;
-  using Reduction = TokenLogprobsEntropy;
-  static constexpr int kSums = 2;
+struct LogprobOp : LabelledOp<C> {
+  using Params = LogprobParams;
+  struct Arrays {
+    Input logits;
+    RowInput labels;
+    RowOutput logprobs;
+  };
 
-  template <class Row>
-  PKC_INLINE Head<C> head(const Call&, const Row&) const {
-    return {};
+  explicit LogprobOp(Params params) : LabelledOp<C>(params.classes, 0, params.temperature) {}
+
+  PKC_INLINE bool all_ignored(const Values& labels) const {
+    for (int64_t k = 0; k < labels.length; ++k)
+      if (read_integer(labels, k) != this->classes.ignored) return false;
+    return true;
   }
 
-  template <class V, class W>
-  PKC_INLINE void terms(const Anchors<V>& anchors, Inputs<W> in, Term<W>* out) const {
-    out[0] = anchors.exp_term(in.x);
-    out[1] = {out[0].mantissa * (anchors.depth_of(in.x) * kSumRange), out[0].power};
+  PKC_INLINE void write_logprobs(const auto& row, LogProbability<C> log_p) const {
+    for (int64_t k = 0; k < row.labels.length; ++k) {
+      const int64_t label = read_integer(row.labels, k);
+      const C picked = this->picked(row, k, label, this->raw_logit(row.logits, label));
+      write<C>(row.logprobs, k, label == this->classes.ignored ? 0 : log_p(picked) + 0);
+    }
   }
+};
 
-  // The mean of first - x under the row's distribution.
+template <class C>
+struct TokenLogprobs : LogprobOp<C> {
+  using LogprobOp<C>::LogprobOp;
+  struct Operands : LogprobOp<C>::Arrays, ShardOperands {};
   template <class V>
-  static PKC_INLINE V mean_distance(const Found<V>& found, const Normaliser<V>& norm) {
-    return norm.times_miss(norm.gap + value_of(found.sum[1]).high / max(norm.others, V(1)));
-  }
+  using Passes = SoftmaxPasses<V>;
+
+  PKC_INLINE bool skips(const Operands& row) const { return this->all_ignored(row.labels); }
 
   template <class V>
-  PKC_INLINE Finish<V> finish(const Found<V>& found, Given<V>) const {
-    const Normaliser<V> norm(found);
-    Finish<V> row;
-    row.first = found.leaders.first, row.log_sum = norm.log_sum, row.value = norm.log_sum + mean_distance(found, norm);
-    return row;
+  PKC_INLINE LogProbability<V> finish(Leaders<V> top, Limbs<V> exponentials) const {
+    return {top.first, Normaliser<V>(top, exponentials).log_sum};
   }
 
-  template <class Row>
-  PKC_INLINE void record(const Call& call, const Row& row, const Head<C>& head, const Finish<C>& done) const {
-    TokenLogprobs<C>::record(call, row, head, done);
-    write_at(call, row, kEntropy, 0, done.value);
+  PKC_INLINE void amend(const Operands& row, const LogProbability<C>& log_p, int64_t, int64_t) const {
+    this->write_logprobs(row, log_p);
+  }
+};
+
+template <class C>
+struct TokenLogprobsEntropy : LogprobOp<C> {
+  using LogprobOp<C>::LogprobOp;
+  struct Operands : LogprobOp<C>::Arrays, ShardOperands {
+    RowResult entropy;
+  };
+  template <class V>
+  using Passes = Tuple<TwoLargest<V>, EntropySums<V>>;
+  template <class V>
+  struct PerRow {
+    LogProbability<V> log_p;
+    V entropy;
+  };
+
+  template <class V>
+  PKC_INLINE PerRow<V> finish(Leaders<V> top, Limbs<V> exponentials, Limbs<V> depths) const {
+    const Normaliser<V> norm(top, exponentials);
+    return {{top.first, norm.log_sum}, norm.log_sum + mean_distance(norm, depths)};
+  }
+
+  PKC_INLINE auto results(const auto& row) const { return row.entropy; }
+
+  PKC_INLINE void amend(const Operands& row, const PerRow<C>& done, int64_t, int64_t) const {
+    this->write_logprobs(row, done.log_p);
   }
 };
 
 // With g the gradients of a row's log-probabilities and h that of its entropy, a logit's gradient is
 // p * (h * (first - x - mean_distance) - sum(g)), plus the g of each label that names it.
 template <class C>
-struct TokenLogprobsBackward : TokenLogprobsEntropy<C> {
-  using TokenLogprobsEntropy<C>::TokenLogprobsEntropy;
-  static constexpr bool kRecords = false, kMaps = true;
+struct TokenLogprobsBackward : LogprobOp<C> {
+  using LogprobOp<C>::LogprobOp;
+  using LogprobOp<C>::classes;
+  struct Operands {
+    Input logits;
+    Output dlogits;
+    RowInput labels, dlogprobs, dentropy;
+    RowOutput keys;  // scratch memory, with a word for each label where a row has several
+  };
+  template <class V>
+  using Passes = Tuple<TwoLargest<V>, EntropySums<V>>;
+  template <class V>
+  struct Given {
+    V g, h;
+  };
+  template <class V>
+  struct PerRow {
+    V anchor, slope, intercept, drop;  // the factor of a lifted exponential is a line in the logit's depth
+    V leader, at_leader;
+  };
 
-  // The k-th label's g, as a term of a sum.
-  template <class Row>
-  PKC_INLINE Compensated<C> upstream_of(const Call& call, const Row& row, int64_t k) const {
-    return {read_at<C>(call, row, kUpstream, k) * this->transform.lift, 0};
-  }
+  // Autograd passes zeros for an entropy that was not used, or was masked in this row.
+  PKC_INLINE bool skips(const Operands& row) const { return h_of(row) == 0 && this->all_ignored(row.labels); }
 
-  // The sum of g over the labels that are neither ignored nor `left_out`, in their order.
-  template <class Row>
-  PKC_INLINE C upstream_sum(const Call& call, const Row& row, int64_t left_out) const {
-    Compensated<C> sum{0, 0};
-    for (int64_t k = 0; k < call.options.picks; ++k) {
-      const int64_t label = this->label(call, row, k);
-      if (label == call.options.ignore_index || label == left_out) continue;
-      sum = sum + (is_class(call.options, label) ? upstream_of(call, row, k) : Compensated<C>{Format<C>::kNan, 0});
-    }
-    return sum.high;
-  }
-
-  template <class Row>
-  PKC_INLINE Head<C> head(const Call& call, const Row& row) const {
-    Head<C> head;
-    head.given.upstream = upstream_sum(call, row, call.options.ignore_index);
-    if (call.has(kEntropyUpstream))
-      head.given.entropy_upstream = read_at<C>(call, row, kEntropyUpstream) * this->transform.lift;
-    // Autograd passes zeros for an entropy that was not used, or was masked in this row.
-    head.skip = head.given.entropy_upstream == 0 && this->all_ignored(call, row);
-    return head;
-  }
+  PKC_INLINE Given<C> given(const Operands& row) const { return {sum_of_g(row, classes.ignored), h_of(row)}; }
 
   template <class V>
-  PKC_INLINE Finish<V> finish(const Found<V>& found, Given<V> given) const {
-    const Normaliser<V> norm(found);
-    const V h = given.entropy_upstream, shift = -(h * this->mean_distance(found, norm));
-    const auto room = Headroom<V>::for_size(abs(given.upstream) + abs(h));
-    Finish<V> row;
-    row.first = found.leaders.first, row.anchor = found.anchors().first_in_units, row.drop = room.drop;
-    row.factor = h * room.shrink / norm.sum * kRange<V>, row.centre = (shift - given.upstream) * room.shrink / norm.sum;
-    row.leader = select(norm.sum < 2, row.first, V(Format<V>::kNan));
-    row.at_leader = norm.times_miss(given.upstream) + shift / norm.sum;
-    return row;
+  PKC_INLINE PerRow<V> finish(Given<V> given, Leaders<V> top, Limbs<V> exponentials, Limbs<V> depths) const {
+    const Normaliser<V> norm(top, exponentials);
+    const V shift = -(given.h * mean_distance(norm, depths));
+    const Headroom<V> room(abs(given.g) + abs(given.h));
+    const V slope = given.h * room.shrink / norm.sum * kRange<V>;
+    const V intercept = (shift - given.g) * room.shrink / norm.sum;
+    const V at_leader = norm.times_miss(given.g) + shift / norm.sum;
+    return {anchor_of(top.first), slope, intercept, room.drop, norm.clear_leader(), at_leader};
   }
 
   template <class V, class W>
-  PKC_INLINE W map(const Finish<V>& row, Inputs<W> in) const {
-    const W slope = fma(depth<kRange<W>>(in.x, W(row.anchor)), W(row.factor), W(row.centre));
-    return fma(lifted_exp(in.x, row.anchor) * slope, W(row.drop), W(0));
+  PKC_INLINE W map(const PerRow<V>& row, W x) const {
+    const W factor = fma(depth<kRange<W>>(x, W(row.anchor)), W(row.slope), W(row.intercept));
+    return fma(lifted_exp(x, row.anchor) * factor, W(row.drop), W(0));
   }
 
   // Reads the logits after `map` has run, so they must not be the output.
-  template <class Row>
-  PKC_INLINE void amend(const Call& call, const Row& row, const Head<C>&, const Finish<C>& done, int64_t begin,
-                        int64_t end) const {
-    if (call.options.picks == 1) {
-      const int64_t column = this->column_of(call, this->label(call, row, 0));
-      if (begin <= column && column < end) amend_column(call, row, done, column, upstream_of(call, row, 0).high + 0);
+  PKC_INLINE void amend(const Operands& row, const PerRow<C>& done, int64_t begin, int64_t end) const {
+    const auto column_of = [&](int64_t k) { return this->column_of(row.logits, read_integer(row.labels, k)); };
+    const uint64_t picks = uint64_t(row.labels.length);
+    if (picks == 1) {
+      const int64_t column = column_of(0);
+      if (begin <= column && column < end) amend_column(row, done, column, g_of(row, 0).high + 0);
       return;
     }
     // Sorting by column and then by k brings each column's labels together, in their order. Threads that amend other
     // columns of the row use other parts of the scratch memory.
-    const uint64_t picks = uint64_t(call.options.picks);
-    uint64_t* keys = reinterpret_cast<uint64_t*>(row(kSortedPicks));
-    for (uint64_t k = 0; begin > 0 && k < picks; ++k)
-      keys += uint64_t(this->column_of(call, this->label(call, row, k))) < uint64_t(begin);
+    uint64_t* keys = reinterpret_cast<uint64_t*>(row.keys.start);
+    for (uint64_t k = 0; begin > 0 && k < picks; ++k) keys += uint64_t(column_of(k)) < uint64_t(begin);
     int64_t count = 0;
     for (uint64_t k = 0; k < picks; ++k) {
-      const int64_t column = this->column_of(call, this->label(call, row, k));
+      const int64_t column = column_of(k);
       if (begin <= column && column < end) keys[count++] = column * picks + k;
     }
     sort_keys(keys, count);
     for (int64_t i = 0; i < count;) {
-      const uint64_t column = keys[i] / picks, first_key = column * picks;
+      const uint64_t column = keys[i] / picks;
+      const uint64_t first_key = column * picks;
       Compensated<C> sum{0, 0};
-      for (; i < count && keys[i] - first_key < picks; ++i) sum = sum + upstream_of(call, row, keys[i] - first_key);
-      amend_column(call, row, done, column, sum.high);
+      for (; i < count && keys[i] - first_key < picks; ++i) sum = sum + g_of(row, keys[i] - first_key);
+      amend_column(row, done, column, sum.high);
     }
   }
 
  private:
+  PKC_INLINE C h_of(const Operands& row) const {
+    return row.dentropy.present() ? read<C>(row.dentropy) * this->transform.lift : 0;
+  }
+
+  // The k-th label's g, as a term of a sum.
+  PKC_INLINE Compensated<C> g_of(const Operands& row, int64_t k) const {
+    return {read<C>(row.dlogprobs, k) * this->transform.lift, 0};
+  }
+
+  // Over the labels that are neither ignored nor `left_out`, in their order.
+  PKC_INLINE C sum_of_g(const Operands& row, int64_t left_out) const {
+    Compensated<C> sum{0, 0};
+    for (int64_t k = 0; k < row.labels.length; ++k) {
+      const int64_t label = read_integer(row.labels, k);
+      if (label == classes.ignored || label == left_out) continue;
+      sum = sum + (classes.has(label) ? g_of(row, k) : Compensated<C>{Format<C>::kNan, 0});
+    }
+    return sum.high;
+  }
+
   // `own` is the sum of g over the labels that name this column.
-  template <class Row>
-  PKC_INLINE void amend_column(const Call& call, const Row& row, const Finish<C>& done, int64_t column, C own) const {
-    const C raw = this->raw_logit(call, row, column), x = this->logit(raw);
-    // At a leader with p above a half, g - p sum(g) is found as (1 - p) sum(g) less the other labels' g.
-    const C gradient =
-        x == done.leader ? done.at_leader - upstream_sum(call, row, column) : map(done, Inputs<C>{x}) + own;
-    write_at(call, row, kOut, column, this->raw_gradient(gradient, raw));
+  PKC_INLINE void amend_column(const Operands& row, const PerRow<C>& done, int64_t column, C own) const {
+    const C raw = read<C>(row.logits, column);
+    const C x = this->logit(raw);
+    // At a clear leader, g - p sum(g) is found as (1 - p) sum(g) less the other labels' g.
+    const C gradient = x == done.leader ? done.at_leader - sum_of_g(row, column) : map(done, x) + own;
+    write(row.dlogits, column, this->raw_gradient(gradient, raw));
   }
 };
 

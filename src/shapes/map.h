@@ -1,31 +1,26 @@
-// What an elementwise op is: a function from `Inputs` to `Outputs`, for any lane type.
+// What an elementwise op provides, besides its `Operands`:
+//
+//   V operator()(V input...) const
+//
+// It takes one value of each input, in their order, for any lane type V. Several results are a `tuple`.
+// An op with an Index operand also has `Coins coins`, and gets each element's coin as a last argument.
 #pragma once
-#include "core/element.h"
+#include "core/operands.h"
+#include "math/random.h"
 
 namespace pkc::PKC_TARGET {
 
-template <class V>
-struct Outputs {
-  V first, second;
-};
-
-// A column op is a map whose first output, rounded to the data's type, is also summed over the rows.
 struct MapOp {
-  static constexpr int kInputs = 1, kOutputs = 1;
-  static constexpr bool kRandom = false;
+  static constexpr Shape kShape = Shape::Map;
 
-  Type type;  // a fused op rounds to it after each step, and so has the bits of the separate ops
-
-  explicit MapOp(const Call& call) : type(call.operand[kData].type) {}
+  Type type;  // the data's. A fused op rounds to it after each step, and so has the bits of the separate ops.
 };
 
-// A column's sum has one order, fixed by the row index: a balanced tree over each strip of kStripRows rows, with +0
-// for those past the end, then a compensated sum of the strips. The tree's six roundings bound the error.
-constexpr int kGroupRows = 8, kStripRows = kGroupRows * kGroupRows;
+template <class Op>
+constexpr bool kIsRandom = kSlotOf<Op, Role::Index> >= 0;
 
-template <class V>
-PKC_INLINE V sum_of_group(const V (&v)[kGroupRows]) {
-  return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7]));
-}
+// How many values an op gives at each element.
+template <class Op>
+constexpr int kResults = kOutputs<Op> > 0 ? kOutputs<Op> : 1;
 
 }  // namespace pkc::PKC_TARGET

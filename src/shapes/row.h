@@ -1,253 +1,193 @@
-// What a row op is. Every one reads its row in up to four passes:
-//   1. leaders: the two largest logits, and the largest `magnitude` if the op has one;
-//   2. peaks: the extremes of its `sized_term`, if it has one;
-//   3. sums: the integer sums of its `terms`, scaled by what passes 1 and 2 found;
-//   4. after `finish` has run once for the row, `map` writes the row's elements.
-// No pass depends on the order of the columns, so a backend may split each as it likes.
+// What a row op provides, besides its `Operands`. V is any lane type: its lanes may be one row's, or several rows'.
+// W is V, or a Pair of them.
+//
+//   Passes<V>                    a Tuple of its passes over the row, as below
+//   PerRow finish(results...)    once a row, from each reducer's result. PerRow is any struct of nothing but Vs.
+//   W map(PerRow, W input...)    once an element, if it has outputs
+//   V results(PerRow)            its RowResults, if it has any
+//
+// A pass derives from RowPass<how many of the op's inputs it reads, its reducers...>, and has:
+//
+//   Pass([op,] results...)             from the results of the passes before it, and the op if it needs that
+//   operator()(W input...)             an element's term for each reducer
+//
+// Several values are a `tuple`. An op that needs them may also have these, where C is one lane:
+//
+//   Given<C> given(Operands)           what it reads for a row, which `finish` then gets first. Given<V> is all Vs.
+//   bool skips(Operands)               whether a row is ignored: its outputs and results are 0, and it may go unread
+//   amend(Operands, PerRow, begin, end)
+//                                      writes single values: among these columns after `map`, or with no outputs, any
+//   bool is_plain(Operands)            a hint. The steps above are compiled once more for where it is true.
+//   transform                          changes the data as it is read, and carries the first output back
+//   ShardOperands, among its own       lets shards run one pass at a time
 #pragma once
-#include "math/integer_sum.h"
-#include "math/log.h"
-#include "ops/softcap.h"
+#include "shapes/reducers.h"
 
 namespace pkc::PKC_TARGET {
 
-template <class V>
-struct Leaders {
-  V first = -Format<V>::kInfinity;   // NaN if the row holds one
-  V second = -Format<V>::kInfinity;  // the largest once one copy of `first` is set aside
-  V peak = 0;
-};
-
-template <class C>
-PKC_INLINE Leaders<C> join(Leaders<C> a, Leaders<C> b) {
-  return {max_or_nan(a.first, b.first), max(min(a.first, b.first), max(a.second, b.second)),
-          max_magnitude(a.peak, b.peak)};
-}
-
-// Both signs are kept, so that infinite terms can give the sum's sign.
-template <class V>
-struct Peaks {
-  V above = 0, below = 0;
-
-  PKC_INLINE void take(V term) { above = max(above, term), below = max(below, -term); }
-  PKC_INLINE V size() const { return max(above, below); }
-};
-
-template <class V>
-PKC_INLINE Peaks<V> join(Peaks<V> a, Peaks<V> b) {
-  return {max(a.above, b.above), max(a.below, b.below)};
-}
-
-// Probabilities are carried times 2^kLift, which keeps subnormal ones normal and makes the one at kRange exactly 0.
-template <class V>
-constexpr int kRange = kIsFloat<V> ? 128 : 1024;
-template <class V>
-constexpr int kLift = kIsFloat<V> ? 58 : 454;
-constexpr int kSumRange = 64;  // a term this far below the runner-up rounds to 0
-
-// exp(x - first) * 2^kLift, where `anchor` is first / kRange.
-template <class V, class U>
-PKC_INLINE V lifted_exp(V x, U anchor) {
-  const auto e = exp_at_depth<kRange<V>, kLift<V>>(depth<kRange<V>>(x, V(anchor)));
-  return e.mantissa * e.power;
-}
-
-// Lets a lifted probability multiply numbers up to `size` without overflow: they are scaled by `shrink` first, and
-// the product by `drop` last.
-template <class V>
-struct Headroom {
-  V shrink, drop;
-
-  static PKC_INLINE Headroom for_size(V size) {
-    const auto small = abs(size) < kPowerOfTwo<V, kLift<V>>;
-    const V unlift = kPowerOfTwo<V, -kLift<V>>;
-    return {select(small, V(1), unlift), select(small, unlift, V(1))};
-  }
-};
-
-// lifted * factor * 2^-kLift + addend
-template <class V>
-PKC_INLINE V unlift(V lifted, V factor, V addend) {
-  const auto room = Headroom<V>::for_size(factor);
-  return fma(lifted * (factor * room.shrink), room.drop, addend);
-}
-
-// What passes 2 and 3 need from the passes before them.
-template <class V>
-struct Anchors {
-  V first, first_in_units, runner_up_in_units, shrink;
-  TermScale<V> by_peak, by_terms;
-
-  PKC_INLINE Anchors(Leaders<V> leaders, Peaks<V> peaks)
-      : first(leaders.first),
-        first_in_units(leaders.first * (Scalar<V>(1) / kRange<V>)),
-        runner_up_in_units(select(leaders.second == -Format<V>::kInfinity, leaders.first, leaders.second) *
-                           (Scalar<V>(1) / kSumRange)),
-        shrink(Headroom<V>::for_size(leaders.peak).shrink),
-        by_peak(TermScale<V>::for_peak(leaders.peak)),
-        by_terms(TermScale<V>::for_peak(peaks.size())) {}
-
-  // Anchoring on the runner-up keeps full relative accuracy in a confident row. The leader counts as 2^kTermBits.
-  template <class W>
-  PKC_INLINE W depth_of(W x) const {
-    return depth<kSumRange>(x, W(runner_up_in_units));
-  }
-  template <class W>
-  PKC_INLINE Term<W> exp_term(W x) const {
-    return exp_at_depth<kSumRange, kTermBits<W>>(depth_of(x));
-  }
-};
-
-constexpr int kMaxSums = 3;
-
-// All that the passes found.
-template <class V>
-struct Found {
-  Leaders<V> leaders;
-  Peaks<V> peaks;
-  Limbs<V> sum[kMaxSums];
-
-  PKC_INLINE Anchors<V> anchors() const { return {leaders, peaks}; }
-};
-
-// With rest = the sum of exp(x - first) over all but the leader. All are NaN for a row with no finite leader.
-template <class V>
-struct Normaliser {
-  V lifted_rest, sum, log_sum;  // rest * 2^kLift, 1 + rest, and its logarithm
-  V gap, others;                // first - second, and the integer sum without the leader
-
-  PKC_INLINE explicit Normaliser(const Found<V>& found) {
-    const Leaders<V>& leaders = found.leaders;
-    Limbs<V> limbs = found.sum[0];
-    limbs.middle = limbs.middle - kPowerOfTwo<V, kTermBits<V> - kLimbBits<V>>;
-    const auto total = value_of(limbs);
-
-    const auto difference = two_sum(leaders.second, -leaders.first);
-    gap = min(-difference.high, V(kFar<V>));
-    const auto e = exp_of_pair<V>({-gap, select(gap < kFar<V>, difference.low, V(0))});
-    const auto product = fast_two_sum(total.high, total.high * e.excess.high);
-    const V product_low = product.low + fma(total.high, e.excess.low, fma(total.low, e.excess.high, total.low));
-    const auto unscaled = fast_two_sum(product.high, product_low);
-
-    const auto power = split_power(e.rounded);
-    const V valid = select(is_finite(leaders.first), V(kPowerOfTwo<V, kLift<V> - kTermBits<V>>), V(Format<V>::kNan));
-    const V near = power.near * valid, drop = kPowerOfTwo<V, -kLift<V>>;
-    lifted_rest = unscaled.high * near * power.far;
-    const Compensated<V> rest{lifted_rest * drop, unscaled.low * near * power.far * drop};
-    const auto one_more = two_sum(V(1), rest.high);
-    sum = one_more.high;
-    log_sum = log1p(rest, one_more);
-    others = total.high;
-  }
-
-  // factor * (1 - the leader's probability), which must not be found by subtracting.
-  PKC_INLINE V times_miss(V factor) const { return unlift(lifted_rest, factor / sum, V(0)); }
-};
-
-// What an op reads for a row before its passes.
-template <class V>
-struct Given {
-  V picked = 0, weight = 0, upstream = 0, entropy_upstream = 0;
-};
-template <class C>
-struct Head {
-  bool skip = false;    // the row is ignored: it is not read, and its results are 0
-  int64_t target = -1;  // the column that `amend` corrects
-  C raw_picked = 0;
-  Given<C> given;
-};
-
-// What `finish` leaves for `map`, `record` and `amend`. Each op fills in what it uses.
-template <class V>
-struct Finish {
-  V value = 0, first = 0, log_sum = 0;
-  V anchor = 0, factor = 0, shrink = 0, drop = 0;
-  V upstream = 0, centre = 0, leader = 0, at_leader = 0, at_target = 0;
-
-  // Makes `probability_times` multiply by `coefficient`.
-  PKC_INLINE void set_factor(const Found<V>& found, const Normaliser<V>& norm, V coefficient) {
-    const auto room = Headroom<V>::for_size(coefficient);
-    anchor = found.anchors().first_in_units, factor = coefficient * room.shrink / norm.sum, drop = room.drop;
-  }
-  template <class W>
-  PKC_INLINE W probability_times(W x, W addend) const {
-    return fma(lifted_exp(x, anchor) * factor, W(drop), addend);
-  }
-
-  // Prepares `surplus`, the gradient g (k p - q). For a leader with p above a half it is g (k - q) - g k (1 - p).
-  PKC_INLINE void set_surplus(const Found<V>& found, const Normaliser<V>& norm, V g, V k) {
-    set_factor(found, norm, g * k);
-    upstream = g, centre = k, at_leader = norm.times_miss(-(g * k));
-    leader = select(norm.sum < 2, found.leaders.first, V(Format<V>::kNan));
-  }
-  template <class W>
-  PKC_INLINE W surplus(W x, W q) const {
-    return select(x == leader, fma(centre - q, W(upstream), W(at_leader)), probability_times(x, q * -upstream));
-  }
-};
-
-// The plainest reduction, and the defaults of every row op. `Row` gives the address of a row in any slot.
-template <class C>
 struct RowOp {
-  using Reduction = RowOp;  // ops that name the same one share the code of their passes
-  static constexpr int kInputs = 1, kSums = 1;
-  static constexpr bool kHasMagnitude = false, kHasPeaks = false, kTransforms = false;
-  static constexpr bool kHasHead = false, kRecords = false, kMaps = false;  // which of the steps below it has
-  static constexpr bool kRecordsValue = false;  // `record` does no more than write `value`, or 0 for a skipped row
+  static constexpr Shape kShape = Shape::Row;
 
-  explicit RowOp(const Call&) {}
-
-  template <class V, class W>
-  PKC_INLINE void terms(const Anchors<V>& anchors, Inputs<W> in, Term<W>* out) const {
-    out[0] = anchors.exp_term(in.x);
-  }
-
-  // Reads the options that live on the device, once for many rows.
-  PKC_INLINE void prepare(const Call&) {}
-
-  template <class Row>
-  PKC_INLINE Head<C> head(const Call&, const Row&) const {
-    return {};
-  }
-
-  // Writes the row's own few results.
-  template <class Row>
-  PKC_INLINE void record(const Call&, const Row&, const Head<C>&, const Finish<C>&) const {}
-
-  // Corrects single elements that `map` wrote to the columns from `begin` to `end`.
-  template <class Row>
-  PKC_INLINE void amend(const Call&, const Row&, const Head<C>&, const Finish<C>&, int64_t, int64_t) const {}
-
-  // The logit of the row's k-th label, for the other shards.
-  template <class Row>
-  PKC_INLINE C shared_pick(const Call&, const Row&, int64_t) const {
-    return 0;
-  }
+  template <class V>
+  struct Given {};
 };
 
-// Adds one element's terms. `settle` must follow within kTermsBetweenCarries elements.
+template <int Inputs, class... Reducer>
+struct RowPass {
+  static constexpr int kInputs = Inputs;
+  using Reducers = Tuple<Reducer...>;
+};
+
+// The pass that finds the leaders of the data.
+template <class V>
+struct TwoLargest : RowPass<1, TopTwo<V>> {
+  PKC_INLINE auto operator()(auto x) const { return x; }
+};
+
+// A `transform` of single elements, where a copy of it at each use would be most of a kernel.
+PKC_PURE PKC_OUTLINE auto applied(auto transform, auto x) { return transform.apply(x); }
+PKC_PURE PKC_OUTLINE auto carried_back(auto transform, auto dy, auto x) { return transform.backward(dy, x); }
+
+// A pass whose `merged` reducers are given is not run. If `shared` is given, the first pass that is run is the last:
+// its reducers are stored there, and the op's `share(Operands)` may add to them. A pass after the first has a static
+// `meaningful(results...)`, the number of its reducers that mean anything after these results. The others are stored
+// as 0, since what a NaN leaves in them depends on the backend.
+struct ShardOperands {
+  RowInput merged[3];
+  RowOutput shared;
+};
+
 template <class Op, class V>
-PKC_INLINE void add_terms(const Op& op, const Anchors<V>& anchors, Inputs<V> in, Limbs<Bits<V>>* sums) {
-  Term<V> terms[Op::kSums];
-  op.terms(anchors, in, terms);
-  PKC_UNROLL
-  for (int k = 0; k < Op::kSums; ++k) {
-    const Digits<V> digits(terms[k]);
-    sums[k].middle = sums[k].middle + digits.middle, sums[k].low = sums[k].low + digits.low;
+using GivenOf = typename Op::template Given<V>;
+
+template <class Op>
+constexpr bool kTakesShards = std::is_base_of_v<ShardOperands, typename Op::Operands>;
+template <class Op>
+constexpr bool kHasGiven = !std::is_empty_v<GivenOf<Op, float>>;
+template <class Op>
+constexpr bool kSkips = requires(Op op, typename Op::Operands row) { op.skips(row); };
+template <class Op>
+constexpr bool kTransforms = requires(Op op) { op.transform; };
+
+template <class Op>
+constexpr int kPasses = Op::template Passes<float>::kSize;
+template <class Op, int P, class V>
+using PassOf = ItemOf<P, typename Op::template Passes<V>>;
+template <class Op, int P, class V>
+using ReducersOf = typename PassOf<Op, P, V>::Reducers;
+
+template <class... Pass>
+Tuple<typename Pass::Reducers...> reducers_of(Tuple<Pass...>);
+// The reducers of every pass.
+template <class Op, class V>
+using Found = decltype(reducers_of(std::declval<typename Op::template Passes<V>>()));
+
+// Returns use(results...), with those of the first Count passes.
+template <int Count, class AnyFound>
+PKC_INLINE auto with_results(const AnyFound& found, auto use, auto... later) {
+  if constexpr (Count == 0) {
+    return use(later...);
+  } else {
+    const auto& reducers = get<Count - 1>(found);
+    return with_indices<ItemOf<Count - 1, AnyFound>::kSize>([&](auto... i) PKC_LAMBDA {
+      return with_results<Count - 1>(found, use, get<i>(reducers).result()..., later...);
+    });
   }
 }
 
-// How many of its inputs an op needs in the first pass.
-template <class Op>
-constexpr int kLeaderInputs = Op::kHasMagnitude ? Op::kInputs : 1;
-
-template <class C, class Row>
-PKC_INLINE C read_at(const Call& call, const Row& row, int slot, int64_t column = 0) {
-  return read<C>(row(slot) + column * call.operand[slot].step, call.operand[slot].type);
+template <int P, class V, class Op>
+PKC_INLINE PassOf<Op, P, V> make_pass(const Op& op, const Found<Op, V>& found) {
+  using Pass = PassOf<Op, P, V>;
+  return with_results<P>(found, [&](auto... results) PKC_LAMBDA {
+    if constexpr (std::is_constructible_v<Pass, decltype(results)...>)
+      return Pass(results...);
+    else
+      return Pass(op, results...);
+  });
 }
-template <class C, class Row>
-PKC_INLINE void write_at(const Call& call, const Row& row, int slot, int64_t column, C value) {
-  write(row(slot) + column * call.operand[slot].step, call.operand[slot].type, value);
+
+template <class V, class Op>
+PKC_INLINE auto finish_row(const Op& op, const GivenOf<Op, V>& given, const Found<Op, V>& found) {
+  return with_results<kPasses<Op>>(found, [&](auto... results) PKC_LAMBDA {
+    if constexpr (kHasGiven<Op>)
+      return op.finish(given, results...);
+    else
+      return op.finish(results...);
+  });
+}
+
+template <class Op, class V>
+using PerRowOf = decltype(finish_row<V>(std::declval<Op>(), {}, {}));
+template <class Op>
+constexpr bool kAmends = false;
+template <template <class> class Op, class C>
+constexpr bool kAmends<Op<C>> =
+    requires(Op<C> op, typename Op<C>::Operands row, PerRowOf<Op<C>, C> kept) { op.amend(row, kept, 0, 0); };
+
+template <class Reducers>
+PKC_INLINE Reducers load_reducers(const Values& from) {
+  Reducers reducers{};
+  int at = 0;
+  each_index<Reducers::kSize>([&](auto i) PKC_LAMBDA {
+    get<i>(reducers).load(from, at);
+    at += ItemOf<i, Reducers>::kFields;
+  });
+  return reducers;
+}
+
+template <int P, class C, class Op>
+PKC_INLINE void share_pass(const Op& op, const typename Op::Operands& row, const Found<Op, C>& found, bool skipped) {
+  using Reducers = ReducersOf<Op, P, C>;
+  int meaningful = skipped ? 0 : Reducers::kSize;
+  if constexpr (P > 0)
+    if (!skipped) meaningful = with_results<P>(found, [](auto... all) { return PassOf<Op, P, C>::meaningful(all...); });
+  int at = 0;
+  each_index<Reducers::kSize>([&](auto i) PKC_LAMBDA {
+    using Reducer = ItemOf<i, Reducers>;
+    (i < meaningful ? get<i>(get<P>(found)) : Reducer{}).store(row.shared, at);
+    at += Reducer::kFields;
+  });
+  if constexpr (P == 0) op.share(row, at);
+}
+
+// ---- The driver. `rows` is a backend's schedule, which takes each step for some rows, and keeps what it finds.
+
+// False if the call ends with a shard's pass.
+template <class Op, int P>
+PKC_IN_KERNEL bool run_passes(auto& rows) {
+  if constexpr (P == kPasses<Op>) {
+    return true;
+  } else {
+    if constexpr (kTakesShards<Op>) {
+      const auto operands = first_operands<Op>(rows.call);
+      static_assert(P < std::extent_v<decltype(operands.merged)>);
+      if (operands.merged[P].present()) {
+        rows.template receive<P>();
+      } else {
+        rows.template reduce<P>();
+        if (operands.shared.present()) {
+          rows.template share<P>();
+          return false;
+        }
+      }
+    } else {
+      rows.template reduce<P>();
+    }
+    return run_passes<Op, P + 1>(rows);
+  }
+}
+
+template <class Op>
+PKC_IN_KERNEL void run_rows(auto& rows) {
+  rows.begin();
+  if (!run_passes<Op, 0>(rows)) return;
+  rows.finish();
+  if constexpr (kSlotOf<Op, Role::RowResult> >= 0) rows.write_results();
+  if constexpr (kOutputs<Op> > 0) {
+    if (!rows.call.has(kInputs<Op>)) return;
+    rows.map();
+  }
+  if constexpr (kAmends<Op> || kSkips<Op>) rows.amend();  // and clear the outputs of skipped rows
 }
 
 }  // namespace pkc::PKC_TARGET

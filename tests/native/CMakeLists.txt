@@ -1,8 +1,6 @@
 # The CUDA sources, compiled for the host against a stand-in. It is test code, and is never installed.
-set(cuda_kernels ${PROJECT_SOURCE_DIR}/src/cuda/rows.cu ${PROJECT_SOURCE_DIR}/src/cuda/elementwise.cu)
-set_source_files_properties(${cuda_kernels} PROPERTIES LANGUAGE CXX)
-add_library(host_cuda SHARED EXCLUDE_FROM_ALL
-  ${cuda_kernels} ${PROJECT_SOURCE_DIR}/src/cuda/runtime/interface.cpp host_cuda/runtime.cpp host_cuda/threads.cpp)
+set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
+add_library(host_cuda SHARED EXCLUDE_FROM_ALL ${cuda_sources} host_cuda/runtime.cpp host_cuda/threads.cpp)
 target_include_directories(host_cuda PRIVATE host_cuda)
 target_compile_definitions(host_cuda PRIVATE PKC_TARGET=gpu)
 # Fibers have stacks that AddressSanitizer does not know, so it watches the heap alone: global and shared memory.

@@ -1,15 +1,10 @@
-// A run of vectors in memory, and the one loop that every pass over memory uses.
+// A run of vectors in memory, and the loops that every pass over memory uses.
 // The element type is chosen inside the loop. That branch is always predicted, and spares a copy of each loop a type.
 #pragma once
-#include "cpu/simd/scalar.h"
-#include "math/pair.h"
+#include "core/operands.h"
+#include "cpu/simd/vector.h"
 
 namespace pkc::PKC_TARGET {
-
-template <class V>
-constexpr int kLanes = Lanes<V>::kCount;
-template <class V>
-using Unrolled = typename Repeat<V, Memory<V>::kUnroll>::Type;
 
 constexpr int kCacheLine = 64;
 constexpr int64_t kPrefetchBytes = 2048;
@@ -18,131 +13,154 @@ template <Type T>
 using TypeTag = std::integral_constant<Type, T>;
 
 // The types that lanes load and store by themselves.
-template <class V>
 PKC_INLINE bool is_direct(Type type) {
-  return type == kTypeOf<V> || type == Type::Bool || (kIsFloat<V> && (type == Type::BFloat16 || type == Type::Float16));
+  return type == kTypeOf<Real> || type == Type::Bool ||
+         (kIsFloat<Real> && (type == Type::BFloat16 || type == Type::Float16));
 }
 
-template <class V, bool WithBool = true, class Use>
+template <bool WithBool = true, class Use>
 PKC_INLINE auto with_direct_type(Type type, Use use) {
-  if (__builtin_expect(type == kTypeOf<V>, 1)) return use(TypeTag<kTypeOf<V>>{});
   if constexpr (WithBool)
     if (type == Type::Bool) return use(TypeTag<Type::Bool>{});
-  if constexpr (kIsFloat<V>)
-    return type == Type::BFloat16 ? use(TypeTag<Type::BFloat16>{}) : use(TypeTag<Type::Float16>{});
-  else
-    return use(TypeTag<kTypeOf<V>>{});
+  if constexpr (kIsFloat<Real>)
+    if (__builtin_expect(type != Type::Float32, 0))
+      return type == Type::BFloat16 ? use(TypeTag<Type::BFloat16>{}) : use(TypeTag<Type::Float16>{});
+  return use(TypeTag<kTypeOf<Real>>{});
 }
 
-template <class V>
+// A part of a vector, of a type that no masked instruction moves. A copy of these in every loop would be a third of the
+// build's time.
+PKC_PURE Vector load_part(const char* at, Type type, int count);
+void store_part(char* at, Type type, Vector value, int count);
+
 struct Stream {
   char* at;
-  int64_t stride;  // bytes from one vector to the next
-  int64_t ahead;   // bytes from a vector to the one that is prefetched with it
+  int64_t stride;      // bytes from one vector to the next
+  int64_t next_group;  // with a row in each lane: bytes from one vector of rows to the next
+  int64_t ahead;       // bytes from a vector to the one that is prefetched with it
   Type type;
 
-  template <class W, bool WithBool, class Count>
-  PKC_INLINE W load(Count count) {
-    const W value = with_direct_type<V, WithBool>(type, [&](auto tag) PKC_LAMBDA {
-      return assemble<W>([&](int k) PKC_LAMBDA { return Memory<V>::template load<tag()>(at + k * stride, count); });
+  template <class W, bool WithBool = false>
+  PKC_INLINE W load(Full) {
+    const W value = with_direct_type<WithBool>(type, [&](auto tag) PKC_LAMBDA {
+      return assemble<W>([&](int k) PKC_LAMBDA { return Io::load<decltype(tag)::value>(at + k * stride, Full{}); });
     });
-    advance<W>(count);
+    at += kVectors<W> * stride;
     return value;
   }
 
-  template <bool WithBool, class W, class Count>
-  PKC_INLINE void store(W value, Count count, bool past_cache = false) {
-    with_direct_type<V, WithBool>(type, [&](auto tag) PKC_LAMBDA {
+  template <class W, bool WithBool = false>
+  PKC_INLINE W load(int count) {
+    const auto load = [&](auto tag) PKC_LAMBDA { return Io::load<decltype(tag)::value>(at, inline_count(tag, count)); };
+    W value = is_inline(count) ? with_direct_type<WithBool>(type, load) : load_part(at, type, count);
+    advance(count);
+    return value;
+  }
+
+  template <bool WithBool = false, class W>
+  PKC_INLINE void store(W value, Full, bool past_cache = false) {
+    with_direct_type<WithBool>(type, [&](auto tag) PKC_LAMBDA {
       constexpr Type kType = tag();
-      if (std::is_same_v<Count, Full> && past_cache)
-        each_vector(value,
-                    [&](V v, int k) PKC_LAMBDA { Memory<V>::template store_past_cache<kType>(at + k * stride, v); });
-      else
-        each_vector(value, [&](V v, int k) PKC_LAMBDA { Memory<V>::template store<kType>(at + k * stride, v, count); });
+      if constexpr (kLanes > 1 && kIsFloat<Real> && !WithBool)
+        if (past_cache)
+          return each_vector(value,
+                             [&](Vector v, int k) PKC_LAMBDA { Io::store_past_cache<kType>(at + k * stride, v); });
+      each_vector(value, [&](Vector v, int k) PKC_LAMBDA { Io::store<kType>(at + k * stride, v, Full{}); });
     });
-    advance<W>(count);
+    at += kVectors<W> * stride;
+  }
+
+  template <bool WithBool = false>
+  PKC_INLINE void store(Vector value, int count, bool = false) {
+    const auto store = [&](auto tag)
+                           PKC_LAMBDA { Io::store<decltype(tag)::value>(at, value, inline_count(tag, count)); };
+    is_inline(count) ? with_direct_type<WithBool>(type, store) : store_part(at, type, value, count);
+    advance(count);
   }
 
   // Locality 3 fills the first-level cache and 2 the second. The address may lie past the array: it is never read.
   template <class W, int Locality>
   PKC_INLINE void prefetch() const {
-    constexpr int kVectorsInLine = kCacheLine / int(sizeof(V));
+    const uintptr_t first = uintptr_t(at) + uintptr_t(ahead);
     PKC_UNROLL
-    for (int k = 0; k < kVectors<W>; k += kVectorsInLine)
-      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(at) + uintptr_t(ahead + k * stride)), 0, Locality);
+    for (size_t offset = 0; offset < sizeof(W); offset += kCacheLine)
+      __builtin_prefetch(reinterpret_cast<const void*>(first + offset), 0, Locality);
   }
 
-  // How many elements precede the first vector that is aligned to its own size, or -1 if none is.
-  PKC_INLINE int misalignment() const {
+  // Of `count` elements, how many to take first so that the rest are aligned to a vector's size. It is -1 where none
+  // would be, or the run is too short to repay that step.
+  PKC_INLINE int head(int64_t count) const {
     const int size = size_of(type);
-    if (stride != size * kLanes<V> || (uintptr_t(at) & (size - 1))) return -1;
+    if (count < 32 * kLanes || stride != size * kLanes || (uintptr_t(at) & (size - 1))) return -1;
     return int((-uintptr_t(at) & uintptr_t(stride - 1)) >> __builtin_ctz(size));
   }
 
  private:
-  template <class W>
-  PKC_INLINE void advance(Full) {
-    at += kVectors<W> * stride;
+  static constexpr bool masks(Type type) { return Io::kMasksEveryType || type == Type::Float32; }
+
+  PKC_INLINE bool is_inline(int count) const { return __builtin_expect(masks(type) || count == kLanes, 1); }
+
+  template <Type T>
+  static PKC_INLINE auto inline_count(TypeTag<T>, int count) {
+    if constexpr (masks(T))
+      return count;
+    else
+      return Full{};
   }
-  template <class W>
-  PKC_INLINE void advance(int count) {
-    at += count == kLanes<V> || stride == 0 ? stride : count * size_of(type);
-  }
+  PKC_INLINE void advance(int count) { at += count == kLanes || stride == 0 ? stride : count * size_of(type); }
 };
 
-// Calls step(W(), live lanes) over `count` elements: unrolled where it can, and otherwise one vector at a time.
-// The first step takes only `head` elements, if that is positive, so that the others can be aligned.
-template <class V, class Body>
-PKC_INLINE void sweep(int64_t count, int head, Body step) {
-  constexpr int kStep = kLanes<V> * Memory<V>::kUnroll;
-  for (int live = head; count; count -= live, live = 0) {
-    if (live <= 0) {
-      for (; count >= kStep; count -= kStep) step(Unrolled<V>(), Full{});
-      if (!count) break;
-      live = int(min<int64_t>(count, kLanes<V>));
-    }
-    step(V(), live);
-  }
-}
+// The streams of an op's first Count operands.
+template <int Count>
+struct Streams {
+  Stream of[Count];
 
-template <class V, class W>
-PKC_INLINE W where_live(W value, Full, Scalar<V>) {
-  return value;
-}
-template <class V>
-PKC_INLINE V where_live(V value, int count, Scalar<V> otherwise) {
-  return select(Memory<V>::first_lanes(count), value, V(otherwise));
-}
-
-// The streams of one piece of work.
-template <class V>
-struct Piece {
-  Stream<V> in[3], out[2];
-  int64_t count;
-  bool past_cache;
-  bool across;  // each lane is a row of its own
-
-  // The elements to take first so that the rest of `stream` is aligned, or -1. A short run does not repay that step,
-  // and rows that lie across the lanes must stay in their lanes.
-  PKC_INLINE int head_for(const Stream<V>& stream) const {
-    return !across && count >= 32 * kLanes<V> ? stream.misalignment() : -1;
-  }
-
-  template <int Count, class W, class Live>
-  PKC_INLINE Inputs<W> load(Live live) {
-    Inputs<W> inputs{};
-    inputs.x = in[0].template load<W, false>(live);
-    if constexpr (Count > 1) inputs.second = in[1].template load<W, true>(live);
-    if constexpr (Count > 2) inputs.third = in[2].template load<W, false>(live);
-    return inputs;
-  }
-
-  template <int Count, class W, int Locality>
+  template <int Inputs, class W, int Locality>
   PKC_INLINE void prefetch() const {
-    in[0].template prefetch<W, Locality>();
-    if constexpr (Count > 1) in[1].template prefetch<W, Locality>();
-    if constexpr (Count > 2) in[2].template prefetch<W, Locality>();
+    each_index<Inputs>([&](auto i) PKC_LAMBDA { of[i].template prefetch<W, Locality>(); });
+  }
+
+  PKC_INLINE Streams group(int g) const {
+    Streams moved = *this;
+    each_index<Count>([&](auto i) PKC_LAMBDA { moved.of[i].at += g * of[i].next_group; });
+    return moved;
+  }
+
+  // Stores what `map` makes of the inputs. Only the first output is aligned, so only that one may bypass the cache.
+  template <class Op, class W>
+  PKC_INLINE void map(auto live, bool past_cache, auto map) {
+    // Neither is const, which would make GCC 12 copy it through the stack.
+    auto results = with_indices<kInputs<Op>>([&](auto... i) PKC_LAMBDA {
+      W inputs[] = {of[i].template load<W, (kRole<Op, i> == Role::MaskInput)>(live)...};
+      return tuple(map(inputs[i]...));
+    });
+    each_index<Count - kInputs<Op>>([&](auto i) PKC_LAMBDA {
+      constexpr bool kIsMask = kRole<Op, kInputs<Op> + i> == Role::MaskOutput;
+      Stream& out = of[kInputs<Op> + i];
+      if (!kIsMask || out.at) out.store<kIsMask>(get<i>(results), live, i == 0 && past_cache);
+    });
   }
 };
+
+// Calls step(W(), live lanes) over `count` elements that follow each other through the lanes: unrolled where it can,
+// and otherwise one vector at a time. The first step takes only `head` elements, if that is positive.
+PKC_INLINE void sweep(int64_t count, int head, auto step) {
+  constexpr int kStep = kLanes * Io::kUnroll;
+  for (int live = head; count; live = 0) {
+    if (live <= 0) {
+      for (; count >= kStep; count -= kStep) step(typename Repeat<Vector, Io::kUnroll>::Type(), Full{});
+      if (!count) break;
+      live = int(min<int64_t>(count, kLanes));
+    }
+    step(Vector(), live);
+    count -= live;
+  }
+}
+
+// The same over `count` whole vectors, which may be few.
+PKC_INLINE void sweep_vectors(int64_t count, auto step) {
+  for (; count >= 2; count -= 2) step(Pair<Vector>(), Full{});
+  if (count) step(Vector(), Full{});
+}
 
 }  // namespace pkc::PKC_TARGET

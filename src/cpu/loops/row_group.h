@@ -1,86 +1,176 @@
-// One vector of rows, a row in each lane, and the scalar steps that run once for each of its rows.
+// A group is up to kLanes rows. All that is known of each is kept in its lane, so that one `finish` serves them all.
+// These are the steps of shapes/row.h that both schedules take alike: all but `reduce` and `map`.
 #pragma once
-#include "cpu/io/row_ports.h"
+#include "cpu/io/port.h"
+#include "shapes/row.h"
 
 namespace pkc::PKC_TARGET {
 
-template <class Op, class V>
-__attribute__((noinline)) void finish_rows(const Op& op, const Found<V>& found, const Given<V>& given,
-                                           Finish<V>& __restrict result) {
-  result = op.finish(found, given);
-}
+// What a row op spends on a row, in elements. Its finish takes as long as 16.
+PKC_INLINE int64_t row_cost(const Call& call) { return call.width + call.row_values + 16; }
 
-// `__restrict` lets the call's fields stay in registers across the stores of these loops.
-template <class Op, class V>
+// An array whose items a short call does not pay to initialise.
+template <class T, int Count>
+union Uninitialised {
+  T of[Count];
+
+  PKC_INLINE Uninitialised() {}
+  PKC_INLINE operator T*() { return of; }
+  PKC_INLINE operator const T*() const { return of; }
+};
+
+template <class Op>
 struct RowGroup {
-  using C = Scalar<V>;
-
   int64_t first;  // within its run
   int count;
-  bool any_skipped = false;
-  Found<V> found;
-  Limbs<Bits<V>> sums[Op::kSums];
-  Given<V> given;
-  Finish<V> finished;
-  Head<C> heads[kLanes<V>];
+  unsigned skipped;  // a bit for each row
+  GivenOf<Op, Vector> given;
+  Found<Op, Vector> found;
+  PerRowOf<Op, Vector> per_row;
 
-  PKC_INLINE void start(const Op& op, const Call& call, const RowRun& rows, int64_t first_row) {
-    first = first_row, count = int(min<int64_t>(kLanes<V>, rows.rows - first));
-    if constexpr (Op::kHasHead) read_heads(op, call, rows);
+  PKC_INLINE bool skips(int i) const { return kSkips<Op> && skipped >> i & 1; }
+  PKC_INLINE unsigned live() const { return ((1u << count) - 1) & ~(kSkips<Op> ? skipped : 0); }
+};
+
+// Takes one step of a pass, from the inputs' streams to the reducers.
+template <class W, class Pass, class Live>
+PKC_INLINE void take_terms(const Pass& pass, Streams<Pass::kInputs>& in, Live live, typename Pass::Reducers& reducers) {
+  auto terms = with_indices<Pass::kInputs>([&](auto... i)
+                                               PKC_LAMBDA { return tuple(pass(in.of[i].template load<W>(live)...)); });
+  if constexpr (!std::is_same_v<Live, Full>)
+    each_index<Pass::Reducers::kSize>(
+        [&](auto i) PKC_LAMBDA { get<i>(terms) = get<i>(reducers).only(Io::first_lanes(live), get<i>(terms)); });
+  add(reducers, terms);
+}
+
+// So many vectors leave room for a head and a tail before the reducers must settle.
+constexpr int kVectorsPerPiece = kStepsBetweenSettles - 16;
+
+// `__restrict` lets the op's and the call's fields stay in registers across the stores of these loops.
+template <class Op>
+class RowGroups {
+ public:
+  const Call& call;
+
+  PKC_INLINE void begin() {
+    for (int g = 0; g < count_; ++g) progress_.add(groups_[g].count * (row_cost(call) - call.width));
+    if constexpr (kHasGiven<Op> || kSkips<Op>) read_given(op_, call, *rows_, groups_, count_);
   }
 
-  PKC_INLINE void finish(const Op& op) {
-    PKC_UNROLL
-    for (int k = 0; k < Op::kSums; ++k) found.sum[k] = as_floats<V>(sums[k]);
-    finish_rows(op, found, given, finished);
-  }
-
-  __attribute__((noinline)) void record(const Op& __restrict op, const Call& __restrict call,
-                                        const RowRun& __restrict rows) const {
-    if constexpr (Op::kRecordsValue)
-      if (!any_skipped && call.operand[kSecondOut].type == kTypeOf<V> && rows.stride(kSecondOut) == sizeof(C))
-        return Memory<V>::template store<kTypeOf<V>>(rows[first](kSecondOut), finished.value, count);
-    each_row(op, call, rows, call.operand[kSecondOut].type,
-             [&](int i, RowRun::Row row) PKC_LAMBDA { op.record(call, row, heads[i], lane_of(finished, i)); });
-  }
-
-  __attribute__((noinline)) void amend(const Op& __restrict op, const Call& __restrict call,
-                                       const RowRun& __restrict rows) const {
-    each_row(op, call, rows, call.operand[kOut].type, [&](int i, RowRun::Row row) PKC_LAMBDA {
-      if (heads[i].skip)
-        write_zeros(call, row);
-      else
-        op.amend(call, row, heads[i], lane_of(finished, i), 0, call.width);
+  template <int P>
+  __attribute__((noinline)) void receive() {
+    each_row(call, *rows_, groups_, count_, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
+      set_lane(get<P>(group.found), i, load_reducers<ReducersOf<Op, P, Real>>(row.merged[P]));
     });
   }
+
+  template <int P>
+  __attribute__((noinline)) void share() {
+    each_row(call, *rows_, groups_, count_, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
+      share_pass<P, Real>(op_, row, lane_of<Found<Op, Real>>(group.found, i), group.skips(i));
+    });
+  }
+
+  PKC_INLINE void finish() { finish_groups(op_, groups_, count_); }
+  PKC_INLINE void write_results() { write_results(op_, call, *rows_, groups_, count_); }
+  PKC_INLINE void amend() { amend(op_, call, *rows_, groups_, count_); }
+
+ protected:
+  using Group = RowGroup<Op>;
+  using Operands = typename Op::Operands;
+  static constexpr int kMostGroups = 16;
+
+  PKC_INLINE RowGroups(const Call& call, const Op& op) : call(call), op_(op) {}
+
+  // Makes these rows of the run the ones that the steps work on.
+  PKC_INLINE void select_rows(const RowRun& rows, int64_t first, int64_t count) {
+    rows_ = &rows;
+    count_ = int(ceil_div(count, kLanes));
+    for (int g = 0; g < count_; ++g) {
+      groups_[g].first = first + g * kLanes;
+      groups_[g].count = int(min<int64_t>(kLanes, count - g * kLanes));
+    }
+  }
+
+  const Op& op_;
+  const RowRun* rows_;
+  int count_;
+  Uninitialised<Group, kMostGroups> groups_;
 
  private:
-  __attribute__((noinline)) void read_heads(const Op& __restrict op, const Call& __restrict call,
-                                            const RowRun& __restrict rows) {
-    bool skipped = false;
-    each_row(op, call, rows, call.operand[kData].type, [&](int i, RowRun::Row row) PKC_LAMBDA {
-      const Head<C> head = op.head(call, row);
-      heads[i].skip = head.skip, heads[i].target = head.target, heads[i].raw_picked = head.raw_picked;
-      set_lane(given, i, head.given), skipped |= head.skip;
-    });
-    any_skipped = skipped;
+  static PKC_INLINE void each_row(const Call& call, const RowRun& rows, Group* groups, int count, auto use) {
+    for (Group* group = groups; group < groups + count; ++group) {
+      const int64_t first = group->first;
+      for (int i = 0, end = group->count; i < end; ++i) use(*group, i, operands_at<Op>(call, rows[first + i]));
+    }
   }
 
   // The loop is written twice so that the compiler drops, from the first, every branch that a plain call never takes.
-  template <class Use>
-  PKC_INLINE void each_row(const Op& op, const Call& call, const RowRun& rows, Type type, Use use) const {
-    const auto loop = [&]() PKC_LAMBDA {
-      const int64_t start = first;
-      for (int i = 0, end = count; i < end; ++i) use(i, rows[start + i]);
-    };
-    if constexpr (Op::kTransforms) {
-      const Options& options = call.options;
-      if (type == kTypeOf<C> && call.operand[kLabels].type == Type::Int64 && !call.has(kUpstream) && !options.weights &&
-          options.step == Step::Whole && options.first_class == 0 && !op.transform.active())
-        return loop();
-    }
-    loop();
+  // `slot` is the operand whose single elements it touches.
+  static PKC_INLINE void each_row_quickly(const Op& op, const Call& call, const RowRun& rows, Group* groups, int count,
+                                          int slot, auto use) {
+    if constexpr (requires { op.is_plain(first_operands<Op>(call)); })
+      if (call.operand[slot].type == kTypeOf<Real> && op.is_plain(first_operands<Op>(call)))
+        return each_row(call, rows, groups, count, use);
+    each_row(call, rows, groups, count, use);
   }
+
+  static __attribute__((noinline)) void read_given(const Op& __restrict op, const Call& __restrict call,
+                                                   const RowRun& __restrict rows, Group* __restrict groups, int count) {
+    for (int g = 0; g < count; ++g) {
+      groups[g].skipped = 0;
+      groups[g].given = {};
+    }
+    each_row_quickly(op, call, rows, groups, count, 0, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
+      if constexpr (kSkips<Op>) {
+        if (op.skips(row)) {
+          group.skipped |= 1u << i;
+          return;
+        }
+      }
+      if constexpr (kHasGiven<Op>) set_lane(group.given, i, op.given(row));
+    });
+  }
+
+  static __attribute__((noinline)) void finish_groups(const Op& __restrict op, Group* __restrict groups, int count) {
+    for (int g = 0; g < count; ++g) groups[g].per_row = finish_row<Vector>(op, groups[g].given, groups[g].found);
+  }
+
+  static __attribute__((noinline)) void write_results(const Op& __restrict op, const Call& __restrict call,
+                                                      const RowRun& __restrict rows, const Group* groups, int count) {
+    for (const Group* group = groups; group < groups + count; ++group) {
+      const auto results = tuple(op.results(group->per_row));
+      each_index<decltype(results)::kSize>([&](auto k) PKC_LAMBDA {
+        constexpr int kSlot = kSlotOf<Op, Role::RowResult> + k;
+        const Type type = call.operand[kSlot].type;
+        if (type == kTypeOf<Real> && rows.stride(kSlot) == sizeof(Real) && !(kSkips<Op> && group->skipped))
+          return Io::store<kTypeOf<Real>>(rows[group->first](kSlot), get<k>(results), group->count);
+        for (int i = 0; i < group->count && type != Type::Absent; ++i)
+          write<Real>(rows[group->first + i](kSlot), type, group->skips(i) ? 0 : real_of(results, k, i));
+      });
+    }
+  }
+
+  static __attribute__((noinline)) void amend(const Op& __restrict op, const Call& __restrict call,
+                                              const RowRun& __restrict rows, Group* __restrict groups, int count) {
+    constexpr int kTouched = kOutputs<Op> ? kInputs<Op> : 0;
+    each_row_quickly(op, call, rows, groups, count, kTouched, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
+      if (kOutputs<Op> && group.skips(i)) return clear_outputs(call, rows[group.first + i]);
+      if constexpr (kAmends<Op>) op.amend(row, lane_of<PerRowOf<Op, Real>>(group.per_row, i), 0, call.width);
+    });
+  }
+
+  static __attribute__((noinline)) void clear_outputs(const Call& call, RowRun::Row row) {
+    for (int slot = kInputs<Op>; slot < kInputs<Op> + kOutputs<Op>; ++slot) {
+      const Operand& out = call.operand[slot];
+      if (out.step == size_of(out.type))
+        memset(row(slot), 0, size_t(call.width * out.step));
+      else
+        for (int64_t i = 0; i < call.width; ++i) write(row(slot) + i * out.step, out.type, 0.f);
+    }
+  }
+
+  cpu::Progress progress_;
 };
 
 }  // namespace pkc::PKC_TARGET

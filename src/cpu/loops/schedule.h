@@ -1,19 +1,19 @@
 // What the loop shapes share: where rows are, how work is split over threads, and when results bypass the cache.
 #pragma once
-#include "cpu/io/stream.h"
-#include "cpu/runtime/interrupt.h"
+#include "core/lane.h"
 #include "cpu/runtime/off_stack.h"
 #include "cpu/runtime/pool.h"
+#include "cpu/runtime/progress.h"
 
 namespace pkc::PKC_TARGET {
 
 // Consecutive rows along the last axis that counts rows, which lie a fixed stride apart in every operand.
 class RowRun {
  public:
-  PKC_INLINE RowRun(const Call& call, int64_t first, int64_t end, int slots = kSlotCount) {
+  PKC_OUTLINE RowRun(const Call& call, int64_t first, int64_t end) {
     const int last = call.rank - 1;
     rows = last == 0 ? end - first : min(end - first, call.shape[last] - first % call.shape[last]);
-    for (int slot = 0; slot < slots; ++slot) {
+    for (int slot = 0; slot < call.declared->operands; ++slot) {
       const bool present = call.operand[slot].data != nullptr;
       start_[slot] = present ? call.row_start(slot, first) : nullptr;
       stride_[slot] = present ? call.operand[slot].stride[last] : 0;
@@ -32,12 +32,20 @@ class RowRun {
   int64_t rows;
 
  private:
-  char* start_[kSlotCount];
-  int64_t stride_[kSlotCount];
+  char* start_[kMaxOperands];
+  int64_t stride_[kMaxOperands];
 };
 
-// What a row op spends on a row, in elements. Its finish takes as long as 16.
-PKC_INLINE int64_t row_cost(const Call& call) { return call.width + call.options.picks + 16; }
+// Calls use(start, count) for each row of the data in order, or for each piece of a long row.
+PKC_INLINE void each_piece(const Call& call, auto use) {
+  cpu::Progress progress;
+  for (int64_t row = 0; row < call.rows; ++row)
+    for (int64_t column = 0; column < call.width; column += cpu::kElementsBetweenChecks) {
+      const int64_t count = min(cpu::kElementsBetweenChecks, call.width - column);
+      progress.add(count);
+      use(call.row_start(0, row) + column * call.operand[0].step, count);
+    }
+}
 
 // Waking a thread costs some microseconds, which this many of the cheapest elements repay.
 constexpr int64_t kElementsPerTask = 1 << 17;
@@ -49,9 +57,24 @@ PKC_INLINE int64_t task_count(int64_t elements) {
   return threads == 1 ? 1 : min(elements / kElementsPerTask, 8 * threads);
 }
 
+// Refers to a function with its type erased, so that the code around it is compiled once and not for each op.
+template <class... Arguments>
+class Callback {
+ public:
+  template <class Function>
+  PKC_INLINE Callback(const Function& function)
+      : function_(&function),
+        call_([](const void* at, Arguments... arguments) { (*static_cast<const Function*>(at))(arguments...); }) {}
+
+  PKC_INLINE void operator()(Arguments... arguments) const { call_(function_, arguments...); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, Arguments...);
+};
+
 // Calls work(task, begin, end) on at most `tasks` parts of [0, count), cut at multiples of `grain`.
-template <class Work>
-PKC_INLINE void split(int64_t count, int64_t tasks, int64_t grain, Work work) {
+inline void split(int64_t count, int64_t tasks, int64_t grain, Callback<int64_t, int64_t, int64_t> work) {
   if (tasks <= 1) return work(0, 0, count);
   const int64_t share = ceil_div(ceil_div(count, tasks), grain) * grain;
   const auto task = [&](int64_t i) { work(i, i * share, min(count, (i + 1) * share)); };
@@ -59,13 +82,21 @@ PKC_INLINE void split(int64_t count, int64_t tasks, int64_t grain, Work work) {
                     [](const void* task_at, int64_t i) { (*static_cast<decltype(&task)>(task_at))(i); });
 }
 
+// Calls work(first row, end row, first column, end column) on parts of the call: by rows if there are enough.
+inline void split_elements(const Call& call, int64_t tasks, Callback<int64_t, int64_t, int64_t, int64_t> work) {
+  if (call.rows >= tasks)
+    split(call.rows, tasks, 1, [&](int64_t, int64_t first, int64_t end) { work(first, end, 0, call.width); });
+  else
+    split(call.width, tasks, 1024, [&](int64_t, int64_t begin, int64_t end) { work(0, call.rows, begin, end); });
+}
+
 // A result this large would only push itself out of the cache, and writing past the cache saves reading each line
 // first. That saving is lost where the lines were just read (in place) or just zeroed (fresh pages).
 PKC_INLINE bool bypasses_cache(const Call& call) {
   constexpr int64_t kLargeResult = 16 << 20;
-  const Operand& out = call.operand[kOut];
-  return call.rows * call.width * size_of(out.type) >= kLargeResult && !call.options.fresh_out &&
-         out.data != call.operand[kData].data;
+  const Operand& out = call.operand[call.declared->inputs];
+  return call.declared->outputs > 0 && call.rows * call.width * size_of(out.type) >= kLargeResult && !call.fresh_out &&
+         out.data != call.operand[0].data;
 }
 
 }  // namespace pkc::PKC_TARGET

@@ -1,4 +1,5 @@
-#include "cpu/runtime/cores.h"
+// How many cores this process may use.
+#include "cpu/runtime/pool.h"
 
 #include <sched.h>
 

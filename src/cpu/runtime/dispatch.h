@@ -6,21 +6,35 @@ namespace pkc::cpu {
 
 enum class Backend : int { Scalar, Avx2, Avx512 };
 
+// One op on one lane type.
+struct Kernel {
+  void (*run)(const Call&);
+  const Declaration* declared;
+};
+
+const Declaration* declaration_of(int op);
+
 // What this processor or build lacks for the backend, or null if it can run.
 const char* missing_feature(Backend backend);
 
 // Asked now and then, on the calling thread, during a long call. It may be null.
 using ShouldStop = bool (*)();
 
-// Like `check_labels`, it returns false if it was stopped, with only a part of its work done.
+// Like `check_indices`, it returns false if it was stopped, with only a part of its work done.
 bool run(Backend backend, const Call& call, ShouldStop should_stop);
 
-struct LabelCheck {
-  int64_t counted;      // the labels that are not ignored
-  const char* refused;  // the first that is neither ignored nor a class, or null
+// Of the call's data, which must each be in [0, end) or be `ignored`.
+struct IndexCheck {
+  int64_t end, ignored;
+  int64_t counted;      // those that are not ignored
+  const char* refused;  // the first that is neither, or null
 };
-// The labels are the call's data.
-bool check_labels(const Call& call, ShouldStop should_stop, LabelCheck& check);
+inline constexpr Declaration kOfIndexCheck{Shape::Total, 1, 1, 0, {Role::Input}};
+bool check_indices(const Call& call, ShouldStop should_stop, IndexCheck& check);
+
+// For the benchmark. Both arrays start on a cache line. The copy runs on `streams` parts in turn, since some processors
+// fetch ahead further that way, and its stores may bypass the cache.
+void fast_copy(char* to, const char* from, int64_t bytes, int streams, bool past_cache);
 
 double read_number(const char* at, Type type);
 

@@ -1,10 +1,10 @@
-// Lets a long call stop early. Loops count their work, and now and then ask whether the caller wants them to stop.
+// Lets a long call stop early.
 #pragma once
 #include <atomic>
 #include <chrono>
 #include <thread>
 
-#include "core/call.h"
+#include "cpu/runtime/progress.h"
 
 namespace pkc::cpu {
 
@@ -38,26 +38,6 @@ class Watch {
   const std::thread::id owner_ = std::this_thread::get_id();
   std::chrono::steady_clock::time_point asked_ = std::chrono::steady_clock::now();
   std::atomic<bool> stopped_{false};
-};
-
-void throw_if_interrupted();
-
-// The most elements that a loop takes between two calls of `Progress::add`, give or take a row group.
-constexpr int64_t kElementsBetweenChecks = 1 << 20;
-
-class Progress {
- public:
-  PKC_INLINE Progress() {}
-
-  PKC_INLINE void add(int64_t elements) {
-    done_ += elements;
-    if (__builtin_expect(done_ < kElementsBetweenChecks, 1)) return;
-    done_ = 0;
-    throw_if_interrupted();
-  }
-
- private:
-  int64_t done_ = 0;
 };
 
 }  // namespace pkc::cpu

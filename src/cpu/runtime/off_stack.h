@@ -1,14 +1,14 @@
-// A loop's buffers take about 100 KB, and a thread's whole stack may be no larger. So loops live in blocks that each
+// A loop's buffers take over 100 KB, and a thread's whole stack may be no larger. So loops live in blocks that each
 // thread keeps and reuses, which also spares a short call the allocator.
 #pragma once
 #include <cstddef>
 #include <new>
 
-#include "core/call.h"
+#include "core/compiler.h"
 
 namespace pkc::cpu {
 
-constexpr size_t kBlockBytes = 160 << 10, kBlockAlignment = 64;
+constexpr size_t kBlockBytes = 192 << 10, kBlockAlignment = 64;
 
 void* take_block();
 void return_block(void* block);
@@ -18,8 +18,7 @@ class OffStack {
  public:
   static_assert(sizeof(T) <= kBlockBytes && alignof(T) <= kBlockAlignment);
 
-  template <class... Arguments>
-  PKC_INLINE explicit OffStack(const Arguments&... arguments) {
+  PKC_INLINE explicit OffStack(const auto&... arguments) {
     void* block = take_block();
     // Empty parentheses would zero the buffers.
     if constexpr (sizeof...(arguments) == 0)

@@ -14,7 +14,6 @@
 #include <thread>
 
 #include "core/environment.h"
-#include "cpu/runtime/cores.h"
 #include "cpu/runtime/interrupt.h"
 
 namespace pkc::cpu {
@@ -44,8 +43,7 @@ struct Job {
 };
 
 // Spins for about as long as a sleep and a wake would take, so as not to hold a core that another library wants.
-template <class Done>
-bool spin_until(Done done) {
+bool spin_until(auto done) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(50);
   while (!done())
     if (std::chrono::steady_clock::now() > deadline) return false;
@@ -55,13 +53,11 @@ bool spin_until(Done done) {
 // Where one thread waits.
 class Sleeper {
  public:
-  template <class Done>
-  void wait(Done done) {
+  void wait(auto done) {
     sleep(done, [&](auto& lock) { wake_.wait(lock, done); });
   }
 
-  template <class Done>
-  void wait_for(std::chrono::milliseconds longest, Done done) {
+  void wait_for(std::chrono::milliseconds longest, auto done) {
     sleep(done, [&](auto& lock) { wake_.wait_for(lock, longest, done); });
   }
 
@@ -75,8 +71,7 @@ class Sleeper {
   }
 
  private:
-  template <class Done, class Wait>
-  void sleep(Done done, Wait wait) {
+  void sleep(auto done, auto wait) {
     if (spin_until(done)) return;
     std::unique_lock lock(mutex_);
     sleeps_ = true;

@@ -6,6 +6,13 @@ namespace pkc::cpu {
 
 constexpr int kMostThreads = 1024;
 
+// The least CPU quota of the process's cgroup and those above it, in cores rounded up, or 0 if there is none.
+// `root` is the folder that holds proc and sys.
+long cores_in_quota(const char* root);
+
+// The least of the processor's cores, the affinity mask and the quota.
+long cores_allowed();
+
 int thread_count();
 void set_thread_count(int count);
 

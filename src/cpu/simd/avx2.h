@@ -1,6 +1,6 @@
 // Eight floats in AVX2, with FMA and F16C.
 #pragma once
-#include "cpu/io/tails.h"
+#include "cpu/simd/tails.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -10,121 +10,61 @@ struct Flags {
   friend PKC_INLINE Flags operator|(Flags a, Flags b) { return {_mm256_or_ps(a.v, b.v)}; }
 };
 
-struct Ints {
-  __m256i v;
-
-  Ints() = default;
-  PKC_INLINE Ints(__m256i v) : v(v) {}
-  PKC_INLINE explicit Ints(uint32_t a) : v(_mm256_set1_epi32(int(a))) {}
-
-  friend PKC_INLINE Ints operator+(Ints a, Ints b) { return _mm256_add_epi32(a.v, b.v); }
-  friend PKC_INLINE Ints operator-(Ints a, Ints b) { return _mm256_sub_epi32(a.v, b.v); }
-  friend PKC_INLINE Ints operator<<(Ints a, int n) { return _mm256_slli_epi32(a.v, n); }
-  friend PKC_INLINE Ints shift_right_signed(Ints a, int n) { return _mm256_srai_epi32(a.v, n); }
-};
-
-struct Floats {
-  using Scalar = float;
-  static constexpr int kCount = 8;
-  __m256 v;
-
-  Floats() = default;
-  PKC_INLINE Floats(__m256 v) : v(v) {}
-  PKC_INLINE Floats(float a) : v(_mm256_set1_ps(a)) {}
-
-  friend PKC_INLINE Floats operator+(Floats a, Floats b) { return _mm256_add_ps(a.v, b.v); }
-  friend PKC_INLINE Floats operator-(Floats a, Floats b) { return _mm256_sub_ps(a.v, b.v); }
-  friend PKC_INLINE Floats operator*(Floats a, Floats b) { return _mm256_mul_ps(a.v, b.v); }
-  friend PKC_INLINE Floats operator/(Floats a, Floats b) { return _mm256_div_ps(a.v, b.v); }
-  friend PKC_INLINE Floats operator-(Floats a) { return -a.v; }
-  friend PKC_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a.v, b.v, c.v); }
-  friend PKC_INLINE Floats abs(Floats a) { return _mm256_andnot_ps(_mm256_set1_ps(-0.f), a.v); }
-  // These instructions return their second operand if either is a NaN.
-  friend PKC_INLINE Floats max(Floats a, Floats low) { return _mm256_max_ps(low.v, a.v); }
-  friend PKC_INLINE Floats min(Floats a, Floats high) { return _mm256_min_ps(high.v, a.v); }
-  friend PKC_INLINE Floats fma_saturated(Floats a, Floats b, Floats c) { return min(max(0, fma(a, b, c)), 1); }
-  friend PKC_INLINE Flags operator<(Floats a, Floats b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_LT_OQ)}; }
-  friend PKC_INLINE Flags operator==(Floats a, Floats b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_EQ_OQ)}; }
-  friend PKC_INLINE Flags either_nan(Floats a, Floats b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_UNORD_Q)}; }
-  friend PKC_INLINE Floats select(Flags choice, Floats yes, Floats no) {
-    return _mm256_blendv_ps(no.v, yes.v, choice.v);
-  }
-  friend PKC_INLINE Ints bits(Floats a) { return _mm256_castps_si256(a.v); }
-};
-
-PKC_INLINE Floats from_bits(Ints a) { return _mm256_castsi256_ps(a.v); }
-PKC_INLINE Floats from_integer(Ints a) { return _mm256_cvtepi32_ps(a.v); }
-PKC_INLINE Floats max_magnitude(Floats a, Floats b) { return from_bits(_mm256_max_epi32(bits(a).v, bits(b).v)); }
+PKC_INLINE Flags operator<(Floats a, Floats b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_LT_OQ)}; }
+PKC_INLINE Flags operator==(Floats a, Floats b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_EQ_OQ)}; }
+PKC_INLINE Flags either_nan(Floats a, Floats b) { return {_mm256_cmp_ps(a.v, b.v, _CMP_UNORD_Q)}; }
+PKC_INLINE Floats select(Flags choice, Floats yes, Floats no) { return _mm256_blendv_ps(no.v, yes.v, choice.v); }
 
 // The rounded bfloat16 in each lane's upper half.
 PKC_INLINE __m256i bfloat16_in_upper_half(Floats a) {
-  const __m256i word = bits(a).v, odd = _mm256_and_si256(_mm256_srli_epi32(word, 16), _mm256_set1_epi32(1));
+  const __m256i word = bits(a).v;
+  const __m256i odd = _mm256_and_si256(_mm256_srli_epi32(word, 16), _mm256_set1_epi32(1));
   const __m256i nan = _mm256_castps_si256(either_nan(a, a).v);
   return _mm256_add_epi32(word, _mm256_andnot_si256(nan, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff))));
 }
 PKC_INLINE __m128i to_float16(Floats a) { return _mm256_cvtps_ph(a.v, _MM_FROUND_TO_NEAREST_INT); }
 PKC_INLINE Floats round_to_bfloat16(Floats a) {
-  return from_bits(_mm256_and_si256(bfloat16_in_upper_half(a), _mm256_set1_epi32(int(0xffff0000))));
+  return from_bits(Ints(_mm256_and_si256(bfloat16_in_upper_half(a), _mm256_set1_epi32(int(0xffff0000)))));
 }
 PKC_INLINE Floats round_to_float16(Floats a) { return _mm256_cvtph_ps(to_float16(a)); }
 
-// Exchanges each lane with the one Distance away.
-template <int Distance>
-PKC_INLINE Floats swap_lanes(Floats a) {
-  if constexpr (Distance == 4)
-    return _mm256_permute2f128_ps(a.v, a.v, 1);
-  else
-    return _mm256_permute_ps(a.v, Distance == 2 ? 0x4e : 0xb1);
-}
-
 // AVX2 has no 64-bit product. One 32-bit multiply gives both cross terms, and a widening one the lowest term.
-struct Words {
-  __m256i v;
-
-  PKC_INLINE Words(__m256i v) : v(v) {}
-  PKC_INLINE explicit Words(uint64_t a) : v(_mm256_set1_epi64x(int64_t(a))) {}
-
-  friend PKC_INLINE Words operator+(Words a, Words b) { return _mm256_add_epi64(a.v, b.v); }
-  friend PKC_INLINE Words operator^(Words a, Words b) { return _mm256_xor_si256(a.v, b.v); }
-  friend PKC_INLINE Words operator>>(Words a, int n) { return _mm256_srli_epi64(a.v, n); }
-  friend PKC_INLINE Words operator*(Words a, uint64_t b) {
-    const __m256i cross = _mm256_mullo_epi32(a.v, Words(b << 32 | b >> 32).v);
-    const __m256i upper = _mm256_slli_epi64(_mm256_add_epi32(cross, _mm256_srli_epi64(cross, 32)), 32);
-    return _mm256_add_epi32(_mm256_mul_epu32(a.v, Words(b).v), upper);
-  }
-  friend PKC_INLINE Words product_upper_half(Words a, uint64_t b) {
-    const __m256i cross = _mm256_mullo_epi32(a.v, Words(b << 32 | b >> 32).v);
-    return _mm256_add_epi32(_mm256_add_epi32(_mm256_mul_epu32(a.v, Words(b).v), cross), _mm256_slli_epi64(cross, 32));
-  }
-};
+PKC_INLINE Words product_upper_half(Words a, uint64_t b) {
+  const __m256i cross = _mm256_mullo_epi32(a.v, Words(b << 32 | b >> 32).v);
+  return _mm256_add_epi32(_mm256_add_epi32(_mm256_mul_epu32(a.v, Words(b).v), cross), _mm256_slli_epi64(cross, 32));
+}
+PKC_INLINE Words operator*(Words a, uint64_t b) {
+  const __m256i cross = _mm256_mullo_epi32(a.v, Words(b << 32 | b >> 32).v);
+  const __m256i upper = _mm256_slli_epi64(_mm256_add_epi32(cross, _mm256_srli_epi64(cross, 32)), 32);
+  return _mm256_add_epi32(_mm256_mul_epu32(a.v, Words(b).v), upper);
+}
 
 template <>
 struct Memory<Floats> {
   static constexpr int kUnroll = 4;
+  static constexpr bool kMasksEveryType = false;
 
-  template <Type T, class Count>
-  static PKC_INLINE Floats load(const char* at, Count count) {
-    const auto raw = load_vector<8 * size_of(T), size_of(T)>(at, count);
+  template <Type T>
+  static PKC_INLINE Floats load(const char* at, auto count) {
+    const auto raw = load_vector<8 * size_of(T)>(at, live_count<Floats>(count) * size_of(T));
     if constexpr (T == Type::BFloat16)
       return from_bits(Ints(_mm256_cvtepu16_epi32(raw)) << 16);
     else if constexpr (T == Type::Float16)
       return _mm256_cvtph_ps(raw);
     else if constexpr (T == Type::Bool)
-      return from_integer(_mm256_cvtepu8_epi32(_mm_min_epu8(raw, _mm_set1_epi8(1))));
+      return from_integer(Ints(_mm256_cvtepu8_epi32(_mm_min_epu8(raw, _mm_set1_epi8(1)))));
     else
-      return from_bits(raw);
+      return from_bits(Ints(raw));
   }
 
-  template <Type T, class Count>
-  static PKC_INLINE void store(char* at, Floats value, Count count) {
-    store_vector<8 * size_of(T), size_of(T)>(at, to_stored<T>(value), count);
+  template <Type T>
+  static PKC_INLINE void store(char* at, Floats value, auto count) {
+    store_vector(at, to_stored<T>(value), live_count<Floats>(count) * size_of(T));
   }
 
   template <Type T>
   static PKC_INLINE void store_past_cache(char* at, Floats value) {
-    if constexpr (T == Type::Bool)
-      store<T>(at, value, Full{});
-    else if constexpr (T == Type::Float32)
+    if constexpr (T == Type::Float32)
       _mm256_stream_ps(reinterpret_cast<float*>(at), value.v);
     else
       _mm_stream_si128(reinterpret_cast<__m128i*>(at), to_stored<T>(value));
@@ -134,23 +74,25 @@ struct Memory<Floats> {
   static PKC_INLINE Flags first_lanes(int count) {
     return Floats(_mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7)) < float(count);
   }
-  static PKC_INLINE bool any(Flags mask) { return _mm256_movemask_ps(mask.v) != 0; }
 
   static PKC_INLINE void transpose(Floats (&v)[8]) {
     Floats t[8], u[8];
     PKC_UNROLL
-    for (int i = 0; i < 8; i += 2)
-      t[i] = _mm256_unpacklo_ps(v[i].v, v[i + 1].v), t[i + 1] = _mm256_unpackhi_ps(v[i].v, v[i + 1].v);
+    for (int i = 0; i < 8; i += 2) {
+      t[i] = _mm256_unpacklo_ps(v[i].v, v[i + 1].v);
+      t[i + 1] = _mm256_unpackhi_ps(v[i].v, v[i + 1].v);
+    }
     PKC_UNROLL
     for (int i = 0; i < 4; ++i) {
       const int from = i / 2 * 4 + i % 2;
-      u[2 * i] = _mm256_shuffle_ps(t[from].v, t[from + 2].v, 0x44),
-            u[2 * i + 1] = _mm256_shuffle_ps(t[from].v, t[from + 2].v, 0xee);
+      u[2 * i] = _mm256_shuffle_ps(t[from].v, t[from + 2].v, 0x44);
+      u[2 * i + 1] = _mm256_shuffle_ps(t[from].v, t[from + 2].v, 0xee);
     }
     PKC_UNROLL
-    for (int i = 0; i < 4; ++i)
-      v[i] = _mm256_permute2f128_ps(u[i].v, u[i + 4].v, 0x20),
+    for (int i = 0; i < 4; ++i) {
+      v[i] = _mm256_permute2f128_ps(u[i].v, u[i + 4].v, 0x20);
       v[i + 4] = _mm256_permute2f128_ps(u[i].v, u[i + 4].v, 0x31);
+    }
   }
 
   // The lanes are dealt to the two vectors so that one shuffle puts their upper halves in order.
@@ -159,11 +101,14 @@ struct Memory<Floats> {
 
     PKC_INLINE Counters(uint64_t first, uint64_t step)
         : outer(Words(first) + Words(_mm256_setr_epi64x(0, 1, 4, 5)) * step), inner(outer + Words(2 * step)) {}
-    PKC_INLINE void advance(uint64_t amount) { outer = outer + Words(amount), inner = inner + Words(amount); }
-    PKC_INLINE Flags keep(uint64_t seed, uint32_t threshold) const {
-      const Floats top =
-          _mm256_shuffle_ps(from_bits(dropout_hash(outer, seed).v).v, from_bits(dropout_hash(inner, seed).v).v, 0xdd);
-      return {from_bits(_mm256_cmpgt_epi32(_mm256_srli_epi32(bits(top).v, 8), Ints(threshold - 1).v)).v};
+    PKC_INLINE void advance(uint64_t amount) {
+      outer = outer + Words(amount);
+      inner = inner + Words(amount);
+    }
+    PKC_INLINE Flags toss(Coins coins) const {
+      const Floats top = _mm256_shuffle_ps(from_bits(Ints(random_bits(outer, coins.seed).v)).v,
+                                           from_bits(Ints(random_bits(inner, coins.seed).v)).v, 0xdd);
+      return {from_bits(Ints(_mm256_cmpgt_epi32(_mm256_srli_epi32(bits(top).v, 8), Ints(coins.threshold - 1).v))).v};
     }
   };
 

@@ -1,22 +1,29 @@
 // How a lane type meets memory and its own lanes. This is the one-lane form; each vector type has its own.
 #pragma once
 #include "core/element.h"
-#include "ops/dropout.h"
+#include "core/tuple.h"
+#include "math/random.h"
 
 namespace pkc::PKC_TARGET {
 
 // The count of live lanes is an int, or this where all are live.
 struct Full {};
 
-template <int Distance, class V>
-V swap_lanes(V);  // only vectors have lanes to swap
+template <class V>
+PKC_INLINE int live_count(auto count) {
+  if constexpr (std::is_same_v<decltype(count), Full>)
+    return Lanes<V>::kCount;
+  else
+    return count;
+}
 
 template <class V>
 struct Memory {
   static constexpr int kUnroll = 2;
+  static constexpr bool kMasksEveryType = true;  // whether a part of a vector of any type takes one instruction
 
-  template <Type T, class Count>
-  static PKC_INLINE V load(const char* at, Count) {
+  template <Type T>
+  static PKC_INLINE V load(const char* at, auto) {
     if constexpr (T == Type::BFloat16)
       return from_bfloat16(fetch<uint16_t>(at));
     else if constexpr (T == Type::Float16)
@@ -27,8 +34,8 @@ struct Memory {
       return fetch<V>(at);
   }
 
-  template <Type T, class Count>
-  static PKC_INLINE void store(char* at, V value, Count) {
+  template <Type T>
+  static PKC_INLINE void store(char* at, V value, auto) {
     if constexpr (T == Type::BFloat16)
       put(at, to_bfloat16(value));
     else if constexpr (T == Type::Float16)
@@ -47,16 +54,15 @@ struct Memory {
   static PKC_INLINE void fence() {}
 
   static PKC_INLINE bool first_lanes(int) { return true; }
-  static PKC_INLINE bool any(bool mask) { return mask; }
   static PKC_INLINE void transpose(V (&)[1]) {}
 
-  // Dropout's counters for one vector of elements.
+  // The random stream's counters for one vector of elements.
   struct Counters {
     uint64_t counter;
 
     Counters(uint64_t first, uint64_t) : counter(first) {}
     PKC_INLINE void advance(uint64_t amount) { counter += amount; }
-    PKC_INLINE bool keep(uint64_t seed, uint32_t threshold) const { return dropout_keeps(counter, seed, threshold); }
+    PKC_INLINE bool toss(Coins coins) const { return coins.toss(counter); }
   };
 };
 

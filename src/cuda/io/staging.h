@@ -19,14 +19,19 @@ inline DeviceMemory allocate(int64_t bytes) {
 // A dense copy of one operand. An axis that the operand repeats along stays repeated.
 class Staged {
  public:
-  Staged(const Call& call, const Operand& host)
-      : host_(host), device_(host), rank_(call.rank), size_(size_of(host.type)) {
-    device_.step = size_, bytes_ = host.length * size_;
-    dense_ = host.step == size_ || host.length <= 1;
+  Staged(const Call& call, int slot)
+      : host_(call.operand[slot]), device_(host_), rank_(call.rank), size_(size_of(host_.type)) {
+    const Role role = call.declared->role[slot];
+    const bool needs_rows = role != Role::ColumnSums && role != Role::Total && role != Role::Constant;
+    if (host_.step == 0) host_.length = min<int64_t>(host_.length, 1);
+    device_.step = host_.step ? size_ : 0;
+    bytes_ = host_.length * size_;
+    dense_ = host_.step == size_ || host_.length <= 1;
     for (int axis = rank_ - 1; axis >= 0; --axis) {
-      shape_[axis] = host.stride[axis] || !call.shape[axis] ? call.shape[axis] : 1;
-      device_.stride[axis] = host.stride[axis] ? bytes_ : 0, bytes_ *= shape_[axis];
-      dense_ &= shape_[axis] <= 1 || device_.stride[axis] == host.stride[axis];
+      shape_[axis] = host_.stride[axis] || (needs_rows && !call.shape[axis]) ? call.shape[axis] : 1;
+      device_.stride[axis] = host_.stride[axis] ? bytes_ : 0;
+      bytes_ *= shape_[axis];
+      dense_ &= shape_[axis] <= 1 || device_.stride[axis] == host_.stride[axis];
     }
     memory_ = allocate(bytes_);
     device_.data = static_cast<char*>(memory_.get());
@@ -52,7 +57,8 @@ class Staged {
       return;
     }
     for (int64_t i = 0; i < host_.length; ++i) {
-      char *apart = strided + i * host_.step, *together = packed + i * size_;
+      char* apart = strided + i * host_.step;
+      char* together = packed + i * size_;
       std::memcpy(packing ? together : apart, packing ? apart : together, size_t(size_));
     }
   }

@@ -1,7 +1,8 @@
-// The column loop shape, in the order that shapes/map.h fixes. One kernel maps and sums strips; a second adds them up.
+// The column loop shape, in the order that shapes/column.h fixes. One kernel maps and sums strips; a second adds them
+// up.
 #pragma once
 #include "cuda/kernels/map.h"
-#include "math/compensated.h"
+#include "shapes/column.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -11,14 +12,16 @@ struct GroupTree {
   C waiting[3][N] = {};
 
   // After the last row, `values` holds the sums.
-  __device__ __forceinline__ void take(int row, C (&values)[N]) {
+  PKC_IN_KERNEL void take(int row, C (&values)[N]) {
     bool climbing = true;
     PKC_UNROLL
     for (int level = 0; level < 3; ++level) {
       const bool pairs = row >> level & 1;
       PKC_UNROLL
-      for (int k = 0; k < N; ++k)
-        if (climbing) pairs ? values[k] = waiting[level][k] + values[k] : waiting[level][k] = values[k];
+      for (int k = 0; k < N; ++k) {
+        if (climbing && pairs) values[k] = waiting[level][k] + values[k];
+        if (climbing && !pairs) waiting[level][k] = values[k];
+      }
       climbing &= pairs;
     }
   }
@@ -27,11 +30,14 @@ struct GroupTree {
 // A block takes kWarp packs of columns from one strip, and each of its warps takes one group of rows.
 template <class Op, Type T>
 __global__ void __launch_bounds__(kWarp* kGroupRows, 2)
-    column_kernel(const __grid_constant__ Call call, const Op op, unsigned tiles, bool packed) {
+    column_kernel(const __grid_constant__ CallFor<Op> call, const Op op, unsigned tiles, bool packed) {
   using C = Computed<T>;
-  constexpr int N = kPackCount<T>, kColumns = kWarp * N;
-  const int64_t strip = blockIdx.x / tiles, tile_start = int64_t(blockIdx.x % tiles) * kColumns;
-  const int64_t first_row = strip * kStripRows + threadIdx.y * kGroupRows, column = tile_start + threadIdx.x * N;
+  constexpr int N = kPackCount<T>;
+  constexpr int kColumns = kWarp * N;
+  const int64_t strip = blockIdx.x / tiles;
+  const int64_t tile_start = int64_t(blockIdx.x % tiles) * kColumns;
+  const int64_t first_row = strip * kStripRows + threadIdx.y * kGroupRows;
+  const int64_t column = tile_start + threadIdx.x * N;
   C* groups = reinterpret_cast<C*>(pkc_shared_memory);
   C* own = groups + threadIdx.y * kColumns + threadIdx.x * N;
 
@@ -42,7 +48,7 @@ __global__ void __launch_bounds__(kWarp* kGroupRows, 2)
     for (int i = 0; i < kGroupRows; ++i) {
       if (first_row + i < call.rows) map(MappedRow<Op, T>(call, op, first_row + i));
       PKC_UNROLL
-      for (int k = 0; k < kCount; ++k) values[k] = first_row + i < call.rows ? round_to(T, values[k]) : 0;
+      for (int k = 0; k < kCount; ++k) values[k] = first_row + i < call.rows ? values[k] : 0;
       tree.take(i, values);
     }
     PKC_UNROLL
@@ -51,8 +57,9 @@ __global__ void __launch_bounds__(kWarp* kGroupRows, 2)
   if (kPacks<T> && packed && column + N <= call.width) {
     if constexpr (kPacks<T>) {
       float values[N] = {};
-      sum_group(values, own,
-                [&](const MappedRow<Op, T>& row) { row.map_pack(column, Pack<T>::load(row.data.at(column)), values); });
+      sum_group(values, own, [&](const MappedRow<Op, T>& row) {
+        row.map_pack(column, Pack<T>::load(row.lines.at(0, column)), values);
+      });
     }
   } else {
     PKC_NO_UNROLL
@@ -68,7 +75,7 @@ __global__ void __launch_bounds__(kWarp* kGroupRows, 2)
   C sums[kGroupRows];
   PKC_UNROLL
   for (int g = 0; g < kGroupRows; ++g) sums[g] = groups[g * kColumns + mine];
-  reinterpret_cast<C*>(call.options.workspace)[strip * call.width + tile_start + mine] = sum_of_group(sums);
+  reinterpret_cast<C*>(call.workspace)[strip * call.width + tile_start + mine] = sum_of_group(sums);
 }
 
 constexpr int kStripThreads = 64;
@@ -89,19 +96,17 @@ __global__ void __launch_bounds__(kStripThreads) strip_kernel(const C* strips, i
   sums[column] = total.high;
 }
 
-template <template <class> class Op>
-void launch_columns(const Call& call, Queue queue) {
-  with_kernel_type(call, [&](auto tag) {
-    constexpr Type T = decltype(tag)::value;
-    using C = Computed<T>;
-    const int64_t strips = ceil_div(call.rows, kStripRows), tiles = ceil_div(call.width, kWarp * kPackCount<T>);
-    if (strips)
-      Launch(queue, strips * tiles, dim3(kWarp, kGroupRows), kGroupRows * kWarp * kPackCount<T> * sizeof(C))
-          .run(column_kernel<Op<C>, T>, call, Op<C>(call), unsigned(tiles), moves_in_packs<T>(call, kOut));
-    Launch(queue, ceil_div(call.width, kStripThreads), dim3(kStripThreads))
-        .run(strip_kernel<C>, reinterpret_cast<const C*>(call.options.workspace), strips, call.width,
-             reinterpret_cast<C*>(call.operand[kSecondOut].data));
-  });
+template <class Op, Type T>
+void launch_columns(const CallFor<Op>& call, const Op& op, Queue queue) {
+  using C = Computed<T>;
+  const int64_t strips = ceil_div(call.rows, kStripRows);
+  const int64_t tiles = ceil_div(call.width, kWarp * kPackCount<T>);
+  if (strips)
+    Launch(queue, strips * tiles, dim3(kWarp, kGroupRows), kGroupRows * kWarp * kPackCount<T> * sizeof(C))
+        .run(column_kernel<Op, T>, call, op, unsigned(tiles), moves_in_packs<T>(call));
+  Launch(queue, ceil_div(call.width, kStripThreads), dim3(kStripThreads))
+      .run(strip_kernel<C>, reinterpret_cast<const C*>(call.workspace), strips, call.width,
+           reinterpret_cast<C*>(call.operand[kSlotOf<Op, Role::ColumnSums>].data));
 }
 
 }  // namespace pkc::PKC_TARGET

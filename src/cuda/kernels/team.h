@@ -2,8 +2,8 @@
 #pragma once
 #include <cooperative_groups.h>
 
-#include "core/lane.h"
 #include "cuda/runtime/launch.h"
+#include "shapes/reducers.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -15,21 +15,21 @@ struct TeamShape {
 
 // Before sm_90 the launcher asks for no clusters, and these are never reached.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
-__device__ __forceinline__ void sync_cluster() { cooperative_groups::this_cluster().sync(); }
+PKC_IN_KERNEL void sync_cluster() { cooperative_groups::this_cluster().sync(); }
 template <class T>
-__device__ __forceinline__ T* in_block(T* shared, int rank) {
+PKC_IN_KERNEL T* in_block(T* shared, int rank) {
   return cooperative_groups::this_cluster().map_shared_rank(shared, rank);
 }
 #else
-__device__ __forceinline__ void sync_cluster() { __trap(); }
+PKC_IN_KERNEL void sync_cluster() { __trap(); }
 template <class T>
-__device__ __forceinline__ T* in_block(T* shared, int) {
+PKC_IN_KERNEL T* in_block(T* shared, int) {
   return shared;
 }
 #endif
 
 template <class T>
-__device__ __forceinline__ T from_lane_across(T value, int distance) {
+PKC_IN_KERNEL T from_lane_across(T value, int distance) {
   uint32_t words[sizeof(T) / 4];
   memcpy(words, &value, sizeof value);
   PKC_UNROLL
@@ -44,47 +44,51 @@ class Team {
   int blocks, block;    // how many blocks share the row, and which this is
   int threads, thread;  // likewise within the block
 
-  __device__ __forceinline__ Team(TeamShape shape, int64_t first_row) : alone_(shape.blocks == 0) {
-    blocks = alone_ ? 1 : shape.blocks, block = blockIdx.x & (blocks - 1);
-    threads = alone_ ? 1 : blockDim.x, thread = alone_ ? 0 : threadIdx.x;
+  PKC_IN_KERNEL Team(TeamShape shape, int64_t first_row) : alone_(shape.blocks == 0) {
+    blocks = alone_ ? 1 : shape.blocks;
+    block = blockIdx.x & (blocks - 1);
+    threads = alone_ ? 1 : blockDim.x;
+    thread = alone_ ? 0 : threadIdx.x;
     row = first_row + (alone_ ? int64_t(blockIdx.x) * blockDim.x + threadIdx.x : blockIdx.x >> (31 - __clz(blocks)));
   }
 
-  __device__ __forceinline__ bool is_first() const { return block == 0 && thread == 0; }
+  PKC_IN_KERNEL bool is_first() const { return block == 0 && thread == 0; }
 
   // No block may write to another's shared memory before that one has started.
-  __device__ __forceinline__ void wait_for_all_blocks() const {
+  PKC_IN_KERNEL void wait_for_all_blocks() const {
     if (blocks > 1) sync_cluster();
   }
-  __device__ __forceinline__ void sync_block() const {
+  PKC_IN_KERNEL void sync_block() const {
     if (!alone_) __syncthreads();
   }
 
-  // Gives every thread the join of all their values. Each warp sends its own to every block, into slots that no other
-  // join uses, so one barrier is enough and none is needed before a block ends.
-  template <class T, class Join>
-  __device__ __forceinline__ T all(T value, Join join) {
-    if (alone_) return value;
-    const int warps = threads / kWarp, count = warps * blocks, lane = thread % kWarp;
-    T* slots = reinterpret_cast<T*>(reinterpret_cast<char*>(pkc_shared_memory) + used_);
-    used_ += slot_bytes<T>(count);
+  // Gives every thread the merge of all their reducers. Each warp sends its own to every block, into slots that no
+  // other pass uses, so one barrier is enough and none is needed before a block ends.
+  template <class Reducers>
+  PKC_IN_KERNEL void merge_all(Reducers& own) {
+    if (alone_) return;
+    const int warps = threads / kWarp;
+    const int count = warps * blocks;
+    const int lane = thread % kWarp;
+    Reducers* slots = reinterpret_cast<Reducers*>(reinterpret_cast<char*>(pkc_shared_memory) + used_);
+    used_ += slot_bytes<Reducers>(count);
     PKC_UNROLL
-    for (int distance = kWarp / 2; distance; distance /= 2) value = join(value, from_lane_across(value, distance));
-    if (count == 1) return value;
+    for (int distance = kWarp / 2; distance; distance /= 2) merge(own, from_lane_across(own, distance));
+    settle(own, 0);
+    if (count == 1) return;
     if (blocks == 1) {
-      if (lane == 0) slots[thread / kWarp] = value;
+      if (lane == 0) slots[thread / kWarp] = own;
       __syncthreads();
     } else {
-      if (lane < blocks) in_block(slots, lane)[block * warps + thread / kWarp] = value;
+      if (lane < blocks) in_block(slots, lane)[block * warps + thread / kWarp] = own;
       sync_cluster();
     }
-    value = slots[lane & (count - 1)];
+    own = slots[lane & (count - 1)];
     PKC_NO_UNROLL
-    for (int i = lane + kWarp; i < count; i += kWarp) value = join(value, slots[i]);
+    for (int i = lane + kWarp; i < count; i += kWarp) merge(own, slots[i]);
     PKC_NO_UNROLL
-    for (int distance = min(count, kWarp) / 2; distance; distance /= 2)
-      value = join(value, from_lane_across(value, distance));
-    return value;
+    for (int distance = min(count, kWarp) / 2; distance; distance /= 2) merge(own, from_lane_across(own, distance));
+    settle(own, 0);
   }
 
   template <class T>

@@ -7,10 +7,16 @@
 #include "core/environment.h"
 #include "cuda/io/staging.h"
 #include "cuda/runtime/launch.h"
-#include "shapes/map.h"
+#include "op_list.h"
+#include "shapes/column.h"
 #include "shapes/total.h"
 
 namespace pkc::PKC_TARGET {
+
+#define PKC_DECLARE(name) void launch##name(const Call&, Queue);
+PKC_OPS(PKC_DECLARE)
+void launch_copy(const Call&, Queue);
+
 namespace {
 
 // Switches device only if it must, and then restores the thread's context through the driver. Restoring it with
@@ -37,8 +43,7 @@ class OnDevice {
   int (*set_context_)(void*) = nullptr;
 };
 
-template <class Work>
-int error_code_of(Work work) {
+int error_code_of(auto work) {
   try {
     work();
     return cudaSuccess;
@@ -59,24 +64,26 @@ int probe(PkcCudaInfo* info) {
     cudaDeviceProp properties;
     check(cudaGetDevice(&device));
     check(cudaGetDeviceProperties(&properties, device));
-    info->major = properties.major, info->minor = properties.minor;
+    info->major = properties.major;
+    info->minor = properties.minor;
     std::memcpy(info->name, properties.name, sizeof info->name);
   });
 }
 
 int64_t workspace_bytes(const Call* call) {
   const int64_t chunks = ceil_div(call->rows * call->width, kTotalChunk);
-#define PKC_CASE(name) case Op::name:
-  switch (call->op) {
-    PKC_COLUMN_OPS(PKC_CASE) return ceil_div(call->rows, kStripRows) * call->width * (call->in_double ? 8 : 4);
-    PKC_TOTAL_OPS(PKC_CASE) return chunks > 1 ? chunks * int64_t(sizeof(WideSum)) : 0;
+  switch (call->declared->shape) {
+    case Shape::Column: return ceil_div(call->rows, kStripRows) * call->width * (call->in_double ? 8 : 4);
+    case Shape::Total: return chunks > 1 ? chunks * int64_t(sizeof(WideSum)) : 0;
     default: return 0;
   }
 }
 
 void launch(const Call& call, Queue queue) {
   const DefaultFloatingPoint environment;  // ops round their options on the host
-  if (!launch_elementwise(call, queue) && !launch_row_op(call, queue)) throw Failure{cudaErrorInvalidValue};
+#define PKC_ADDRESS(name) launch##name,
+  static constexpr void (*kLaunchers[])(const Call&, Queue) = {PKC_OPS(PKC_ADDRESS)};
+  (call.op == kCopy ? launch_copy : kLaunchers[call.op])(call, queue);
 }
 
 int run(const Call* call, int device, void* stream) {
@@ -90,21 +97,15 @@ int run_from_host(const Call* host) {
   return error_code_of([&] {
     Call call = *host;
     std::vector<Staged> inputs, outputs;
-    const auto stage = [&](const Operand& operand, bool written) {
-      const Staged& staged = (written ? outputs : inputs).emplace_back(*host, operand);
+    for (int slot = 0; slot < call.declared->operands; ++slot) {
+      if (!call.has(slot)) continue;
+      const bool written = is_written(call.declared->role[slot]);
+      const Staged& staged = (written ? outputs : inputs).emplace_back(*host, slot);
       if (!written) staged.transfer(cudaMemcpyHostToDevice);
-      return staged.on_device();
-    };
-    for (int slot = 0; slot < kSlotCount; ++slot)
-      if (call.has(slot)) call.operand[slot] = stage(host->operand[slot], call.written >> slot & 1);
-    Options& options = call.options;
-    if (options.weights) {
-      const Operand weights = stage(
-          {const_cast<char*>(options.weights), options.weights_type, options.classes, options.weights_step, {}}, false);
-      options.weights = weights.data, options.weights_step = weights.step;
+      call.operand[slot] = staged.on_device();
     }
     const DeviceMemory workspace = allocate(workspace_bytes(&call));
-    options.workspace = static_cast<char*>(workspace.get());
+    call.workspace = static_cast<char*>(workspace.get());
     Queue queue{};
     check(cudaGetDevice(&queue.device));
     launch(call, queue);

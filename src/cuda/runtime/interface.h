@@ -15,7 +15,7 @@ struct PkcCuda {
   const char* (*error_name)(int code);
   const char* (*error_text)(int code);
 
-  // The scratch memory that `run` needs in call->options.workspace.
+  // The scratch memory that `run` needs in call->workspace.
   int64_t (*workspace_bytes)(const pkc::Call* call);
   // Queues the call on the stream, and neither allocates nor synchronises.
   int (*run)(const pkc::Call* call, int device, void* stream);

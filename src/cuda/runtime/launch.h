@@ -2,7 +2,7 @@
 #pragma once
 #include <cuda_runtime.h>
 
-#include "core/call.h"
+#include "core/operands.h"
 
 // All shared memory is dynamic, and each kernel lays it out itself.
 extern __shared__ uint4 pkc_shared_memory[];
@@ -19,6 +19,17 @@ inline void check(cudaError_t code) {
 
 constexpr int kWarp = 32;
 
+// A launch copies its parameters, so a kernel takes no more operands than its op has.
+template <class Op>
+using CallFor = CallWith<kOperands<Op>>;
+
+template <int Operands>
+CallWith<Operands> with_own_operands(const Call& call) {
+  CallWith<Operands> own;
+  memcpy(&own, &call, sizeof own);
+  return own;
+}
+
 struct Queue {
   cudaStream_t stream;
   int device;
@@ -34,21 +45,22 @@ class Launch {
  public:
   Launch(Queue queue, int64_t blocks, dim3 threads, size_t shared_bytes = 0, int cluster = 1) : config_{} {
     if (blocks > INT32_MAX) throw Failure{cudaErrorInvalidConfiguration};
-    config_.gridDim = dim3(unsigned(blocks)), config_.blockDim = threads;
-    config_.dynamicSmemBytes = shared_bytes, config_.stream = queue.stream;
+    config_.gridDim = dim3(unsigned(blocks));
+    config_.blockDim = threads;
+    config_.dynamicSmemBytes = shared_bytes;
+    config_.stream = queue.stream;
     cluster_.id = cudaLaunchAttributeClusterDimension;
-    cluster_.val.clusterDim.x = unsigned(cluster), cluster_.val.clusterDim.y = cluster_.val.clusterDim.z = 1;
-    config_.attrs = &cluster_, config_.numAttrs = cluster > 1;
+    cluster_.val.clusterDim.x = unsigned(cluster);
+    cluster_.val.clusterDim.y = 1;
+    cluster_.val.clusterDim.z = 1;
+    config_.attrs = &cluster_;
+    config_.numAttrs = cluster > 1;
   }
   Launch(const Launch&) = delete;
 
-  template <class... Parameters, class... Arguments>
-  void run(void (*kernel)(Parameters...), const Arguments&... arguments) const {
-    check(cudaLaunchKernelEx(&config_, kernel, arguments...));
-  }
+  void run(auto kernel, const auto&... arguments) const { check(cudaLaunchKernelEx(&config_, kernel, arguments...)); }
 
-  template <class Kernel>
-  bool cluster_fits(Kernel kernel) const {
+  bool cluster_fits(auto kernel) const {
     int clusters = 0;
     return cudaOccupancyMaxActiveClusters(&clusters, kernel, &config_) == cudaSuccess && clusters > 0;
   }
@@ -62,9 +74,5 @@ inline int power_of_two_from(int64_t count, int least, int most) {
   while (least < count && least < most) least *= 2;
   return least;
 }
-
-// Each returns false for an op of another shape.
-bool launch_elementwise(const Call& call, Queue queue);
-bool launch_row_op(const Call& call, Queue queue);
 
 }  // namespace pkc::PKC_TARGET

@@ -43,7 +43,8 @@ cudaError_t host_cuda::set_attribute(const void* kernel, cudaFuncAttribute which
 
 cudaError_t host_cuda::check_launch(const cudaLaunchConfig_t& config, const void* kernel) {
   const Attributes& set = attributes[{kernel, current_device}];
-  const unsigned threads = config.blockDim.x * config.blockDim.y, cluster = cluster_of(config);
+  const unsigned threads = config.blockDim.x * config.blockDim.y;
+  const unsigned cluster = cluster_of(config);
   const unsigned largest_cluster = architecture() < 90 ? 1 : set.large_clusters ? 16 : 8;
   const bool valid = threads && threads <= 1024 && config.gridDim.x &&
                      config.dynamicSmemBytes <= size_t(set.shared_bytes) && cluster <= largest_cluster &&

@@ -97,24 +97,29 @@ __attribute__((noinline, no_sanitize("address", "undefined"))) void start(Fiber&
 
 void run_cluster(unsigned first_block, unsigned count, size_t shared_bytes) {
   const unsigned threads = blockDim.x * blockDim.y;
-  backwards = !backwards, unfinished = cluster_barrier.expected = count * threads;
+  backwards = !backwards;
+  unfinished = cluster_barrier.expected = count * threads;
   blocks.clear(), blocks.resize(count);
   if (fibers.size() < unfinished) fibers.resize(unfinished);
   for (unsigned b = 0; b < count; ++b) {
-    blocks[b].index = dim3(first_block + b), blocks[b].barrier.expected = threads;
+    blocks[b].index = dim3(first_block + b);
+    blocks[b].barrier.expected = threads;
     blocks[b].warps.resize((threads + 31) / 32, Warp{{32, {}}, {}});
     blocks[b].shared.reset(std::memset(malloc(shared_bytes), 0x7f, shared_bytes));
   }
   for (size_t i = 0; i < unfinished; ++i) {
     const size_t index = backwards ? i : unfinished - 1 - i;
     Fiber& fiber = fibers[index];
-    fiber.block = &blocks[index / threads], fiber.thread = unsigned(index % threads), fiber.shuffles = 0;
+    fiber.block = &blocks[index / threads];
+    fiber.thread = unsigned(index % threads);
+    fiber.shuffles = 0;
     ready.push_back(&fiber);
   }
   while (!ready.empty()) {
     running = ready.back(), ready.pop_back();
     running->block->started = true;
-    blockIdx = running->block->index, threadIdx = dim3(running->thread % blockDim.x, running->thread / blockDim.x);
+    blockIdx = running->block->index;
+    threadIdx = dim3(running->thread % blockDim.x, running->thread / blockDim.x);
     running_shared_memory = static_cast<uint4(*)[]>(running->block->shared.get());
     running->has_stack ? switch_to(scheduler, *running) : start(*running);
   }
@@ -124,7 +129,9 @@ void run_cluster(unsigned first_block, unsigned count, size_t shared_bytes) {
 }  // namespace
 
 void host_cuda::run_grid(const cudaLaunchConfig_t& config, unsigned cluster, const std::function<void()>& thread) {
-  gridDim = config.gridDim, blockDim = config.blockDim, body = &thread;
+  gridDim = config.gridDim;
+  blockDim = config.blockDim;
+  body = &thread;
   for (unsigned block = 0; block < gridDim.x; block += cluster) run_cluster(block, cluster, config.dynamicSmemBytes);
 }
 

@@ -1,0 +1,29 @@
+// Makes an op into a kernel on this build's lane type. Each family's generated source file uses PKC_KERNEL on its ops.
+#pragma once
+#include "cpu/loops/map.h"
+#include "cpu/loops/row.h"
+#include "cpu/loops/total.h"
+#include "cpu/runtime/dispatch.h"
+
+namespace pkc::PKC_TARGET {
+
+template <class Op>
+void run_op(const Call& call) {
+  Op op = make_op<Op>(call);
+  prepare(op, call);
+  if constexpr (Op::kShape == Shape::Row) {
+    run_row_op(call, op);
+  } else if constexpr (Op::kShape == Shape::Total) {
+    run_total(call, op);
+  } else {
+    op.type = call.operand[0].type;
+    if constexpr (Op::kShape == Shape::Column)
+      run_columns(call, {map_piece<Op>, &op}, Op::kIsIdentity);
+    else
+      run_map(call, {map_piece<Op>, &op});
+  }
+}
+
+}  // namespace pkc::PKC_TARGET
+
+#define PKC_KERNEL(name) extern const cpu::Kernel k##name = {run_op<name<Real>>, &kDeclared<name<Real>>};

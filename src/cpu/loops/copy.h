@@ -1,0 +1,38 @@
+// The copy, bit for bit, of elements of any type. It has no use for lanes.
+#pragma once
+#include "cpu/loops/schedule.h"
+
+namespace pkc::PKC_TARGET {
+
+template <int Size>
+void copy_elements(char* to, int64_t to_step, const char* from, int64_t from_step, int64_t count) {
+  if (to_step == Size && from_step == Size)
+    memcpy(to, from, size_t(count * Size));
+  else
+    for (int64_t i = 0; i < count; ++i) memcpy(to + i * to_step, from + i * from_step, Size);
+}
+
+// One part a thread, since memcpy bypasses the cache only for a large one.
+inline void run_copy(const Call& call) {
+  const Operand& from = call.operand[0];
+  const Operand& to = call.operand[1];
+  if (from.data == to.data) return;
+  const int size = size_of(from.type);
+  constexpr decltype(&copy_elements<1>) kBySize[] = {copy_elements<1>, copy_elements<2>, copy_elements<4>,
+                                                     copy_elements<8>};
+  const auto move = kBySize[__builtin_ctz(size)];
+  const int64_t tasks = min<int64_t>(task_count(call.rows * call.width * size / 8), cpu::thread_count());
+  split_elements(call, tasks, [&](int64_t first_row, int64_t end_row, int64_t begin, int64_t end) {
+    constexpr int64_t kLongestPiece = 1 << 25;
+    cpu::Progress progress;
+    for (int64_t row = first_row; row < end_row; ++row)
+      for (int64_t column = begin; column < end; column += kLongestPiece) {
+        const int64_t count = min(kLongestPiece, end - column);
+        progress.add(count);
+        move(call.row_start(1, row) + column * to.step, to.step, call.row_start(0, row) + column * from.step, from.step,
+             count);
+      }
+  });
+}
+
+}  // namespace pkc::PKC_TARGET

@@ -1,0 +1,77 @@
+#include "cpu/loops/map.h"
+
+namespace pkc::PKC_TARGET {
+namespace {
+
+// One short contiguous run of the computing type is most small calls, and needs no ports.
+bool run_directly(const Call& call, MapKernel kernel) {
+  if (call.rows != 1 || call.width > kElementsPerTask) return false;
+  for (int slot = 0; slot < call.declared->inputs + call.declared->outputs; ++slot) {
+    const Operand& operand = call.operand[slot];
+    const bool is_unwanted = !operand.data && call.declared->role[slot] == Role::MaskOutput;
+    if (!is_unwanted && (operand.type != kTypeOf<Real> || operand.step != sizeof(Real))) return false;
+  }
+  const RowRun rows(call, 0, 1);
+  const int index = call.declared->slot_of(Role::Index);
+  const uint64_t step = index < 0 ? 0 : uint64_t(call.operand[index].step);
+  kernel.run(kernel.op, {nullptr, rows[0], 0, {1, call.width}, false, 0, step, nullptr});
+  return true;
+}
+
+}  // namespace
+
+Mapper::Mapper(const Call& call, MapKernel kernel, bool past_cache)
+    : call_(call),
+      kernel_(kernel),
+      past_cache_(past_cache),
+      index_(call.declared->slot_of(Role::Index)),
+      ports_(call, Lay::ColumnPerLane) {}
+
+Mapper::~Mapper() {
+  if (past_cache_) Io::fence();
+}
+
+// Rows are run as one, with a bias repeated in its buffer. That repays copying other operands only if they are short.
+int64_t Mapper::rows_together(int64_t length) const {
+  constexpr int64_t kShortRow = 128;
+  const auto follow_on = [&](int slot) {
+    const Operand& operand = call_.operand[slot];
+    return uint64_t(operand.stride[call_.rank - 1]) == uint64_t(length) * uint64_t(operand.step);
+  };
+  if (index_ >= 0 && !follow_on(index_)) return 1;
+  bool dense = length * 2 <= ports_.capacity;
+  for (int slot = 0; slot < call_.declared->inputs + call_.declared->outputs; ++slot)
+    dense &= call_.operand[slot].stride[call_.rank - 1] == 0 || follow_on(slot);
+  return length <= kShortRow || dense ? ports_.capacity / length : 1;
+}
+
+void Mapper::run(int64_t first_row, int64_t end_row, int64_t begin, int64_t end, Real* terms) {
+  const int64_t together = end_row - first_row > 1 ? rows_together(end - begin) : 1;
+  const int64_t longest = ports_.unbuffered ? cpu::kElementsBetweenChecks : ports_.capacity;
+  const uint64_t step = index_ < 0 ? 0 : uint64_t(call_.operand[index_].step);
+  while (first_row < end_row) {
+    const RowRun rows(call_, first_row, end_row);
+    for (int64_t i = 0; i < rows.rows; i += together)
+      for (int64_t column = begin; column < end; column += longest) {
+        const Window window{min(together, rows.rows - i), min(longest, end - column)};
+        const uint64_t index = index_ < 0 ? 0 : call_.row_offset(index_, first_row + i) + uint64_t(column) * step;
+        const bool past_cache = past_cache_ && ports_.writes_in_place(window);
+        kernel_.run(kernel_.op, {&ports_, rows[i], column, window, past_cache, index, step, terms});
+        ports_.close(rows[i], column, window);
+        if (terms) terms += window.rows * window.columns;
+      }
+    first_row += rows.rows;
+  }
+}
+
+void run_map(const Call& call, MapKernel kernel) {
+  if (run_directly(call, kernel)) return;
+  const bool past_cache = bypasses_cache(call);
+  split_elements(call, task_count(call.rows * call.width),
+                 [&](int64_t first_row, int64_t end_row, int64_t begin, int64_t end) {
+                   const cpu::OffStack<Mapper> mapper(call, kernel, past_cache);
+                   mapper->run(first_row, end_row, begin, end);
+                 });
+}
+
+}  // namespace pkc::PKC_TARGET

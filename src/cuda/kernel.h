@@ -1,0 +1,30 @@
+// Makes an op into a launcher of its kernels. Each family's generated source file uses PKC_KERNEL on its ops.
+#pragma once
+#include "cuda/kernels/column.h"
+#include "cuda/kernels/row_launch.h"
+#include "cuda/kernels/total.h"
+
+namespace pkc::PKC_TARGET {
+
+template <template <class> class AnyOp>
+void launch_op(const Call& call, Queue queue) {
+  with_kernel_type(call, [&](auto tag) {
+    constexpr Type T = decltype(tag)::value;
+    using Op = AnyOp<Computed<T>>;
+    const Op op = make_op<Op>(call);
+    const CallFor<Op> own = with_own_operands<kOperands<Op>>(call);
+    if constexpr (Op::kShape == Shape::Map)
+      launch_map<Op, T>(own, op, queue);
+    else if constexpr (Op::kShape == Shape::Column)
+      launch_columns<Op, T>(own, op, queue);
+    else if constexpr (Op::kShape == Shape::Row)
+      launch_rows<Op, T>(own, op, queue);
+    else
+      launch_total(own, op, queue);
+  });
+}
+
+}  // namespace pkc::PKC_TARGET
+
+#define PKC_KERNEL(name) \
+  void launch##name(const Call& call, Queue queue) { launch_op<name>(call, queue); }

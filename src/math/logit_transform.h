@@ -1,0 +1,68 @@
+// What happens to each logit before a row op sees it: a soft cap, or a division by the temperature.
+#pragma once
+#include "math/exp.h"
+
+namespace pkc::PKC_TARGET {
+
+template <class C>
+struct LogitTransform {
+  C cap, temperature;  // 0 where unused
+  // Dividing by a small temperature would magnify the rounding of a subnormal gradient. So gradients reach `backward`
+  // times this power of two, which is near 1 / temperature. From 1/8 on, that rounding is inside the bound.
+  C lift = 1;
+
+  LogitTransform(double softcap, double divisor) : cap(C(softcap)), temperature(C(divisor)) {
+    if (temperature != 0 && temperature < C(0.125))
+      lift = C(__builtin_ldexp(1, min(-1 - __builtin_ilogb(temperature), kIsFloat<C> ? 64 : 512)));
+  }
+
+  PKC_INLINE bool active() const { return cap != 0 || temperature != 0; }
+
+  template <class V>
+  PKC_INLINE V apply(V x) const {
+    if (cap != 0) return capped(x);
+    return temperature != 0 ? x / temperature : x;
+  }
+
+  // Carries a gradient from the transformed logit back to x.
+  template <class V>
+  PKC_INLINE V backward(V gradient, V x) const {
+    if (cap == 0) return temperature != 0 ? gradient / (temperature * lift) : gradient;
+    // 1 - tanh^2 = 4 e / (1 + e)^2 with e = exp(-2 |x| / cap), which does not cancel as tanh nears 1
+    const auto z = doubled_ratio(x, kFar<V>);
+    const auto e = exp_of_pair<V>({-z.high, -z.low});
+    const auto power = split_power(e.rounded);
+    const V near = fma(e.excess.high, power.near, power.near);
+    return fma(gradient * (near * 4 / fma(near, near + 2, V(1))), power.far, V(0));
+  }
+
+  // cap * tanh(x / cap) to 0.6 ULP. An error here is multiplied by the logit's size in the loss, hence the care.
+  template <class V>
+  PKC_INLINE V capped(V x) const {
+    constexpr C kLinear = kIsFloat<V> ? 0x1p-13 : 0x1p-27;  // below this, tanh(z / 2) rounds to z / 2
+    const auto z = doubled_ratio(x, kIsFloat<V> ? 20 : 40);
+    const auto e = exp_of_pair(z);
+    // tanh = m / (m + 2), with m = expm1(z)
+    const V power = power_from(e.rounded);
+    const auto m = fast_two_sum(power - 1, power * e.excess.high);
+    const V m_low = fma(power, e.excess.low, m.low);
+    const auto below = two_sum(m.high, V(2));
+    const V inverse = 1 / below.high;
+    const V tanh = m.high * inverse;
+    const V tanh_low = (fma(-tanh, below.high, m.high) + fma(-tanh, below.low + m_low, m_low)) * inverse;
+    const V size = fma(tanh, V(cap), tanh_low * cap);
+    const auto unchanged = (z.high < kLinear) | (x == -Format<V>::kInfinity);
+    return select(unchanged, x, select(x < 0, -size, size));
+  }
+
+ private:
+  // 2 |x| / cap, held to `limit`.
+  template <class V>
+  PKC_INLINE Compensated<V> doubled_ratio(V x, C limit) const {
+    const V ratio = abs(x) / cap;
+    const V z = ratio * 2;
+    return {min(z, V(limit)), select(z < limit, fma(ratio, V(-cap), abs(x)) / cap * 2, V(0))};
+  }
+};
+
+}  // namespace pkc::PKC_TARGET

@@ -1,0 +1,29 @@
+// The random stream of docs/api.md: SplitMix64's mixer, applied to each element's index.
+#pragma once
+#include "core/lane.h"
+
+namespace pkc::PKC_TARGET {
+
+constexpr uint64_t kGolden = 0x9E3779B97F4A7C15ULL;
+
+PKC_INLINE auto product_upper_half(auto a, uint64_t b) { return a * b; }  // the lower 32 bits are not needed
+
+// `counter` is the element's index times kGolden. Only the top 24 bits are used, and the stream's last xorshift cannot
+// reach them.
+template <class Words>
+PKC_INLINE Words random_bits(Words counter, uint64_t seed) {
+  Words z = (counter ^ Words(seed)) + Words(kGolden);
+  z = (z ^ (z >> 30)) * uint64_t(0xBF58476D1CE4E5B9ULL);
+  return product_upper_half(z ^ (z >> 27), uint64_t(0x94D049BB133111EBULL));
+}
+
+// A coin for each index, which is true where the top 24 random bits are at least `threshold`.
+struct Coins {
+  uint64_t seed, offset;
+  uint32_t threshold;
+
+  PKC_INLINE uint64_t counter_at(uint64_t index) const { return (offset + index) * kGolden; }
+  PKC_INLINE bool toss(uint64_t counter) const { return uint32_t(random_bits(counter, seed) >> 40) >= threshold; }
+};
+
+}  // namespace pkc::PKC_TARGET

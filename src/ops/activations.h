@@ -1,0 +1,79 @@
+// Sigmoid, SiLU and their relatives.
+#pragma once
+#include "math/logit_transform.h"
+#include "math/sigmoid.h"
+#include "shapes/map.h"
+
+namespace pkc::PKC_TARGET {
+
+struct Activation : MapOp {
+  struct Operands {
+    Input x;
+    Output y;
+  };
+};
+
+struct ActivationBackward : MapOp {
+  struct Operands {
+    Input x, dy;
+    Output dx;
+  };
+};
+
+template <class C>
+struct Sigmoid : Activation {
+  PKC_INLINE auto operator()(auto x) const { return sigmoid(x); }
+};
+
+template <class C>
+struct SigmoidBackward : ActivationBackward {
+  PKC_INLINE auto operator()(auto x, auto dy) const { return sigmoid_backward(dy, x); }
+};
+
+template <class C>
+struct Silu : Activation {
+  PKC_INLINE auto operator()(auto x) const { return silu(x); }
+};
+
+template <class C>
+struct SiluBackward : ActivationBackward {
+  PKC_INLINE auto operator()(auto x, auto dy) const { return silu_backward(dy, x); }
+};
+
+template <class C>
+struct SiluMul : MapOp {
+  struct Operands {
+    Input gate, up;
+    Output y;
+  };
+
+  PKC_INLINE auto operator()(auto gate, auto up) const { return round_to(type, silu(gate)) * up; }
+};
+
+template <class C>
+struct SiluMulBackward : MapOp {
+  struct Operands {
+    Input gate, up, dy;
+    Output dgate, dup;
+  };
+
+  template <class V>
+  PKC_INLINE auto operator()(V gate, V up, V dy) const {
+    V dgate = silu_backward(round_to(type, dy * up), gate);
+    V dup = dy * round_to(type, silu(gate));
+    return tuple(dgate, dup);
+  }
+};
+
+template <class C>
+struct Softcap : Activation {
+  using Params = double;  // the cap
+
+  LogitTransform<C> capping;
+
+  explicit Softcap(double cap) : capping(cap, 0) {}
+
+  PKC_INLINE auto operator()(auto x) const { return capping.capped(x); }
+};
+
+}  // namespace pkc::PKC_TARGET
