@@ -98,6 +98,11 @@ def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
             assert "torch" in result["seconds"]
 
 
+def test_every_op_has_a_workload():
+    timed = " ".join(f"{workload.forward} {workload.backward}" for workload in WORKLOADS.values())
+    assert {op for op in CONTRACTS if f"pkc.{op}(" not in timed} == {"bias_add_inplace"}  # which runs bias_add's kernel
+
+
 @pytest.mark.parametrize("way", measure.COPIES)
 def test_each_way_to_copy_copies(way, threads):
     threads(3)

@@ -7,16 +7,20 @@ from calls import arguments_for, as_list, data_name, fingerprint
 import pkc
 from pkc.contracts import CONTRACTS, FORMATS
 
-ELEMENTWISE = {
-    *("sigmoid", "silu", "silu_mul", "dropout"),
-    *("sigmoid_backward", "silu_backward", "silu_mul_backward", "dropout_backward"),
-    *("softcap", "dropout_train", "dropout_eval", "bias_add", "bias_add_inplace", "bias_silu", "bias_dropout_add"),
-}
-
 
 def arguments_and_arrays(op):
     arguments = arguments_for(op, (3, 4), FORMATS["float32"], np.random.default_rng(0), options=False)
     return arguments, [name for name, value in arguments.items() if isinstance(value, np.ndarray)]
+
+
+def is_elementwise(op):
+    """Whether one element of the data reaches no other place in any result."""
+    arguments, _ = arguments_and_arrays(op)
+    arguments[data_name(arguments)][1, 2] += 5
+    before = as_list(getattr(pkc, op)(**arguments_and_arrays(op)[0]))
+    after = as_list(getattr(pkc, op)(**arguments))
+    elsewhere = np.arange(12).reshape(3, 4) != 6
+    return all(np.shape(a) == (3, 4) and (a == b)[elsewhere].all() for a, b in zip(before, after, strict=True))
 
 
 @pytest.mark.parametrize("op", CONTRACTS)
@@ -27,7 +31,7 @@ def test_a_masked_element_is_carried_over_or_refused(op):
             arguments["x"] = np.ma.array(arguments["x"])
         mask = np.arange(arguments[name].size).reshape(arguments[name].shape) % 3 == 1
         arguments[name] = np.ma.array(arguments[name], mask=mask)
-        if op not in ELEMENTWISE:
+        if not is_elementwise(op):
             with pytest.raises(ValueError, match=rf"^{name} has masked elements.*fill"):
                 getattr(pkc, op)(**arguments)
             continue

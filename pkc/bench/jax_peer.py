@@ -5,48 +5,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from pkc.bench.workloads import Cell, Contender, NotOffered
+from pkc.bench.workloads import Cell, Contender
 
-_PICK = "jnp.take_along_axis({}, {}[..., None], -1)[..., 0]"
-_LOG_P = f"({_PICK.format('x', 'labels')} - nn.logsumexp(x, -1))"
-_DROP = "jnp.where(jax.random.bernoulli(key, 1 - P, x.shape), {} * SCALE, 0)"
-_SLICED = _PICK.format("y", "labels.reshape(2, -1)[:, 1:]")
-_SMOOTHED = f"0.9 * {_PICK.format('x', 'labels')} + 0.1 * x.mean(-1)"
-FORMULAS = {
-    "sigmoid": "nn.sigmoid(x)",
-    "silu": "nn.silu(x)",
-    "bias_add": "x + bias",
-    "dropout_train": "x * mask * SCALE",
-    "dropout_train_bool": "jnp.where(keep, x * SCALE, 0)",
-    "dropout": _DROP.format("x"),
-    "log_softmax": "nn.log_softmax(x)",
-    "log_softmax_axis0": "nn.log_softmax(x, 0)",
-    "cross_entropy": f"-{_LOG_P}.mean()",
-    "cross_entropy_soft": "-(soft * nn.log_softmax(x)).sum(-1).mean()",
-    "cross_entropy_sliced": f"(nn.logsumexp(y := x.reshape(2, -1, width)[:, :-1], -1) - {_SLICED}).mean()",
-    "cross_entropy_smoothed": f"((z := nn.logsumexp(x, -1)) - ({_SMOOTHED}) + 1e-4 * z * z).mean()",
-    "softmax": "nn.softmax(x)",
-    "logsumexp": "nn.logsumexp(x, -1)",
-    "token_logprobs": _LOG_P,
-    "token_logprobs_entropy": f"({_LOG_P}, -(nn.softmax(x) * nn.log_softmax(x)).sum(-1))",
-    "silu_mul": "nn.silu(x) * other",
-    "bias_silu": "nn.silu(x + bias)",
-    "bias_dropout_add": "other + " + _DROP.format("(x + bias)"),
-}
+
+def pick(x: jax.Array, labels: jax.Array) -> jax.Array:
+    return jnp.take_along_axis(x, labels[..., None], -1)[..., 0]
 
 
 def jit(cell: Cell, arrays: dict[str, Any]) -> Contender:
-    workload, op = cell.workload, cell.op.removesuffix("_with_grad")
-    if op not in FORMULAS:
-        raise NotOffered
+    workload = cell.workload
+    formula = cell.formula("jax")
+    with_grad = cell.op.endswith("_with_grad")
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_enable_x64", cell.type == "float64")
     # An aligned array is taken with no copy.
     names: dict[str, Any] = {name: jax.device_put(array) for name, array in arrays.items() if name != "out"}
-    names |= cell.constants() | {"jax": jax, "jnp": jnp, "nn": jax.nn, "key": jax.random.key(7)}
+    names |= cell.constants() | {"jax": jax, "jnp": jnp, "nn": jax.nn, "pick": pick, "key": jax.random.key(7)}
     parameters = ", ".join(workload.inputs.split() + ["key"] * workload.random)
-    body = f"jax.value_and_grad(lambda x: {FORMULAS[op]})(x)" if op != cell.op else FORMULAS[op]
+    body = f"jax.value_and_grad(lambda x: {formula})(x)" if with_grad else formula
 
     if cell.differentiates:
         leaves = ", ".join(workload.gradients.split())
@@ -65,7 +42,7 @@ def jit(cell: Cell, arrays: dict[str, Any]) -> Contender:
 
         return Contender(f"reusing({parameters})", names | {"reusing": reusing}, body)
     names["function"] = jax.jit(eval(f"lambda {parameters}: {body}", names))
-    several = op != cell.op or op == "token_logprobs_entropy"
+    several = isinstance(eval(f"function({parameters})", names), tuple)
     return Contender(
         f"jax.block_until_ready(function({parameters}))" if several else f"function({parameters}).block_until_ready()",
         names,

@@ -105,7 +105,7 @@ def _timer(contender: Contender, on_gpu: bool) -> Callable[[], float]:
 def _fastest_copy(arrays: dict[str, Any]) -> Contender:
     names = arrays | {"np": np, "copy": pkc._kernels._fast_copy}
     timers = {way: _timer(Contender(way, names), on_gpu=False) for way in COPIES}
-    trials = [(timer(), way) for _ in range(3) for way, timer in timers.items()]
+    trials = [(timer(), way) for _ in range(5) for way, timer in timers.items()]
     return Contender(min(trials)[1], names)
 
 

@@ -8,21 +8,6 @@ import onnxruntime
 
 from pkc.bench.workloads import Cell, Contender, NotOffered, P
 
-_SILU = "s = Sigmoid({0})  {1} = Mul({0}, s)"
-GRAPHS = {
-    "sigmoid": "y = Sigmoid(x)",
-    "silu": _SILU.format("x", "y"),
-    "bias_add": "y = Add(x, bias)",
-    "dropout_train": "m = Mul(x, mask)  y = Mul(m, scale)",
-    "dropout": "y = Dropout(x, p, training)",
-    "log_softmax": "y = LogSoftmax(x)",
-    "log_softmax_axis0": "y = LogSoftmax<axis = 0>(x)",
-    "cross_entropy": "y = SoftmaxCrossEntropyLoss(x, labels)",
-    "softmax": "y = Softmax(x)",
-    "logsumexp": "y = ReduceLogSumExp<keepdims = 0>(x, last)",
-    "silu_mul": _SILU.format("x", "g") + "  y = Mul(g, other)",
-    "bias_silu": "b = Add(x, bias)  " + _SILU.format("b", "y"),
-}
 _TYPES = {"float32": "float", "float16": "float16", "float64": "double", "int64": "int64"}
 
 
@@ -31,14 +16,15 @@ def _declare(name: str, array: Any) -> str:
 
 
 def runtime(cell: Cell, arrays: dict[str, Any]) -> Contender:
-    if cell.op not in GRAPHS or cell.differentiates or cell.type not in _TYPES:
+    graph = cell.formula("onnx")
+    if cell.differentiates or cell.type not in _TYPES:
         raise NotOffered
     shape = {"cross_entropy": (), "logsumexp": cell.shape[:1]}.get(cell.op, cell.shape)
     out = np.ndarray(shape, cell.type, arrays["out"])
     arrays = {name: array for name, array in arrays.items() if name != "out"}
     inputs = ", ".join(_declare(name, array) for name, array in arrays.items())
     header = '<ir_version: 9, opset_import: ["" : 18]>'
-    model = onnx.parser.parse_model(f"{header} graph ({inputs}) => ({_declare('y', out)}) {{ {GRAPHS[cell.op]} }}")
+    model = onnx.parser.parse_model(f"{header} graph ({inputs}) => ({_declare('y', out)}) {{ {graph} }}")
     constants: dict[str, Any] = {
         "scale": np.array(1 / (1 - P), cell.type),
         "p": np.float32(P),
@@ -54,10 +40,10 @@ def runtime(cell: Cell, arrays: dict[str, Any]) -> Contender:
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
         raise NotOffered from None
     if not cell.reuses_output:
-        return Contender("session.run(None, feed)", {"session": session, "feed": arrays}, GRAPHS[cell.op])
+        return Contender("session.run(None, feed)", {"session": session, "feed": arrays}, graph)
     binding = session.io_binding()
     for name, array in arrays.items():
         binding.bind_cpu_input(name, array)
     binding.bind_output("y", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
     names = {"session": session, "binding": binding, "out": out, "arrays": arrays}
-    return Contender("session.run_with_iobinding(binding) or out", names, GRAPHS[cell.op])
+    return Contender("session.run_with_iobinding(binding) or out", names, graph)

@@ -8,58 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import pkc.torch
-from pkc.bench.workloads import MODEL_STEP, Cell, Contender, NotOffered
-
-_LOG_P = "(log_p := x.log_softmax(-1))"
-_NEXT_LABELS = "labels.view(2, -1)[:, 1:].flatten()"
-_Z_LOSS = "1e-4 * x.logsumexp(-1).square().mean()"
-FORMULAS = {
-    "sigmoid": "torch.sigmoid(x)",
-    "silu": "F.silu(x)",
-    "bias_add": "x + bias",
-    "dropout_train": "x * mask * SCALE",
-    "dropout_train_bool": "x * keep * SCALE",
-    "dropout": "F.dropout(x, P)",
-    "dropout_eval": "x.clone()",
-    "log_softmax": "torch.log_softmax(x, -1)",
-    "log_softmax_axis0": "torch.log_softmax(x, 0)",
-    "cross_entropy": "F.cross_entropy(x, labels)",
-    "cross_entropy_soft": "F.cross_entropy(x, soft)",
-    "cross_entropy_sliced": f"F.cross_entropy(x.view(2, -1, width)[:, :-1].flatten(0, 1), {_NEXT_LABELS})",
-    "cross_entropy_smoothed": f"F.cross_entropy(x, labels, label_smoothing=0.1) + {_Z_LOSS}",
-    "softmax": "torch.softmax(x, -1)",
-    "logsumexp": "torch.logsumexp(x, -1)",
-    "token_logprobs": "x.log_softmax(-1).gather(-1, labels[:, None])[:, 0]",
-    "token_logprobs_entropy": f"({_LOG_P}.gather(-1, labels[:, None])[:, 0], -(log_p.exp() * log_p).sum(-1))",
-    "silu_mul": "F.silu(x) * other",
-    "bias_silu": "F.silu(x + bias)",
-    "bias_dropout_add": "other + F.dropout(x + bias, P)",
-    "linear_cross_entropy": "F.cross_entropy(F.linear(x, matrix), labels)",
-    "causal_lm_loss": "ForCausalLMLoss(x.view(2, -1, width), labels.view(2, -1), width)",
-}
-INTO_OUT = {
-    "sigmoid": "torch.sigmoid(x, out=out)",
-    "silu": "torch._C._nn.silu(x, out=out)",
-    "bias_add": "torch.add(x, bias, out=out)",
-    "dropout_train": "torch.addcmul(zero, x, mask, value=SCALE, out=out)",
-    "dropout_train_bool": "torch.mul(x, keep, out=out).mul_(SCALE)",
-    "dropout_eval": "out.copy_(x)",
-    "log_softmax": "torch.log_softmax(x, -1, out=out)",
-    "log_softmax_axis0": "torch.log_softmax(x, 0, out=out)",
-    "softmax": "torch.softmax(x, -1, out=out)",
-    "silu_mul": "torch._C._nn.silu(x, out=out).mul_(other)",
-    "bias_silu": "F.silu(torch.add(x, bias, out=out), inplace=True)",
-    "bias_dropout_add": "F.dropout(torch.add(x, bias, out=out), P, inplace=True).add_(other)",
-}
-# Liger overwrites the logits with their gradient. Its time does not depend on their values.
-LIGER = {
-    "cross_entropy": "liger.liger_cross_entropy(x, labels)",
-    "cross_entropy_smoothed": "liger.liger_cross_entropy(x, labels, label_smoothing=0.1, lse_square_scale=1e-4)",
-    "causal_lm_loss": "liger.liger_cross_entropy(x, F.pad(labels.view(2, -1), (0, 1), value=-100)[:, 1:].flatten())",
-    "linear_cross_entropy": "liger.liger_fused_linear_cross_entropy(x, matrix, labels)",
-    "softmax": "liger.liger_softmax(x)",
-    "silu_mul": "liger.liger_swiglu(x, other)",
-}
+from pkc.bench.workloads import MODEL_STEP, Cell, Contender
 
 
 def _tensor(array: Any) -> torch.Tensor:
@@ -88,12 +37,6 @@ def with_gradients(cell: Cell, forward: str, names: dict[str, Any]) -> str:
     for name in leaves:
         names[name].requires_grad_()
     return f"((y := {forward}), torch.autograd.grad(y, [{', '.join(leaves)}]{', dy' * cell.differentiates}))"
-
-
-def _formula(table: dict[str, str], cell: Cell) -> str:
-    if (op := cell.op.removesuffix("_with_grad")) not in table:
-        raise NotOffered
-    return table[op]
 
 
 def through_autograd(cell: Cell, arrays: dict[str, Any]) -> Contender:
@@ -130,12 +73,12 @@ def eager(cell: Cell, arrays: dict[str, Any]) -> Contender:
     names = names_for(cell, arrays)
     if cell.op == MODEL_STEP:
         return _model_step(cell, names, patched=False)
-    forward = INTO_OUT[cell.op] if cell.mode == "out" and cell.op in INTO_OUT else _formula(FORMULAS, cell)
+    forward = cell.formula("torch_out" if cell.reuses_output and "torch_out" in cell.workload.peers else "torch")
     return Contender(with_gradients(cell, forward, names), names)
 
 
 def compiled(cell: Cell, arrays: dict[str, Any]) -> Contender:
-    names, forward = names_for(cell, arrays), _formula(FORMULAS, cell)
+    names, forward = names_for(cell, arrays), cell.formula("torch")
     parameters = cell.workload.inputs.split()
     # A GPU's allocator reuses memory by itself, and the copy could only cost there.
     if (
@@ -154,4 +97,4 @@ def liger(cell: Cell, arrays: dict[str, Any]) -> Contender:
     from liger_kernel.transformers import functional
 
     names = names_for(cell, arrays) | {"liger": functional}
-    return Contender(with_gradients(cell, _formula(LIGER, cell), names), names)
+    return Contender(with_gradients(cell, cell.formula("liger"), names), names)

@@ -1,4 +1,4 @@
-"""What is timed, as source text: it runs with no wrapper around it, and the report records it as it ran."""
+"""What is timed: the workloads of the contracts and of pkc.torch, and the arrays that they run on."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from pkc import contracts
+from pkc.contracts.workload import Workload
 
 Shape = tuple[int, int]
 P = 0.1
@@ -20,115 +23,44 @@ MODES = {
     "autograd": "forward and backward through pkc.torch and PyTorch's autograd",
 }
 
-
-@dataclass(frozen=True)
-class Workload:
-    inputs: str  # the first is the data
-    moved: float  # the least memory traffic, in sizes of the data
-    forward: str  # each {} takes an output, or nothing, and the backend
-    backward: str | None = None
-    autograd: str | None = None
-    gradients: str = "x"
-    reduces: bool = False  # its result is not of the data's shape
-    random: bool = False
-
-
-def _unary(op: str, arguments: str = "") -> Workload:
-    return Workload(
-        "x", 2, f"pkc.{op}(x{arguments}{{}})", f"pkc.{op}_backward(dy, x{arguments}{{}})", f"pt.{op}(x{arguments})"
-    )
-
-
-def _loss(inputs: str, moved: int, options: str = "") -> Workload:
-    arguments = inputs.replace(" ", ", ") + options
-    forward, backward = f"pkc.cross_entropy({arguments}{{}})", f"pkc.cross_entropy_backward(1.0, {arguments}{{}})"
-    return Workload(inputs, moved, forward, backward, f"pt.cross_entropy({arguments})", reduces=True)
-
-
-def _masked(mask: str, moved: float) -> Workload:
-    call = f"dropout_train(x, {mask}, P"
-    return Workload(f"x {mask}", moved, f"pkc.{call}{{}})", f"pkc.dropout_train(dy, {mask}, P{{}})", f"pt.{call})")
-
-
-WORKLOADS = {
-    "sigmoid": _unary("sigmoid"),
-    "silu": _unary("silu"),
-    "bias_add": Workload(
-        "x bias",
-        2,
-        "pkc.bias_add(x, bias{})",
-        "pkc.bias_add_backward(dy, backend=backend)",
-        "pt.bias_add(x, bias)",
-        "bias",
-    ),
-    "dropout_train": _masked("mask", 3),
-    "dropout": Workload(
-        "x", 2, "pkc.dropout(x, P, 7{})", "pkc.dropout_backward(dy, P, 7{})", "pt.dropout(x, P)", random=True
-    ),
-    "log_softmax": _unary("log_softmax", ", -1"),
-    "cross_entropy": _loss("x labels", 1),
-    "cross_entropy_with_grad": Workload("x labels", 2, "pkc.cross_entropy_with_grad(x, labels{})"),
-    # The rest are not in the default set.
-    "dropout_eval": Workload("x", 2, "pkc.dropout_eval(x{})"),
-    "dropout_train_bool": _masked("keep", 2.25),
-    "log_softmax_axis0": _unary("log_softmax", ", 0"),
-    "cross_entropy_soft": _loss("x soft", 2),
-    "cross_entropy_sliced": Workload(
-        "x labels",
-        1,
-        "pkc.cross_entropy(x.reshape(2, -1, width)[:, :-1], labels.reshape(2, -1)[:, 1:]{})",
-        reduces=True,
-    ),
-    "cross_entropy_smoothed": _loss("x labels", 1, ", label_smoothing=0.1, z_loss=1e-4"),
-    "softmax": _unary("softmax", ", -1"),
-    "logsumexp": Workload(
-        "x", 1, "pkc.logsumexp(x{})", "pkc.logsumexp_backward(dy, x{})", "pt.logsumexp(x, -1)", reduces=True
-    ),
-    "token_logprobs": Workload(
-        "x labels",
-        1,
-        "pkc.token_logprobs(x, labels{})",
-        "pkc.token_logprobs_backward(dy, x, labels{})",
-        "pt.token_logprobs(x, labels)",
-        reduces=True,
-    ),
-    "token_logprobs_entropy": Workload(
-        "x labels", 1, "pkc.token_logprobs(x, labels, return_entropy=True{})", reduces=True
-    ),
-    "silu_mul": Workload(
-        "x other",
-        3,
-        "pkc.silu_mul(x, other{})",
-        "pkc.silu_mul_backward(dy, x, other{})",
-        "pt.silu_mul(x, other)",
-        "x other",
-    ),
-    "bias_silu": Workload(
-        "x bias",
-        2,
-        "pkc.bias_silu(x, bias{})",
-        "pkc.bias_silu_backward(dy, x, bias{})",
-        "pt.bias_silu(x, bias)",
-        "x bias",
-    ),
-    "bias_dropout_add": Workload(
-        "x bias other",
-        3,
-        "pkc.bias_dropout_add(x, bias, other, P, 7{})",
-        "pkc.bias_dropout_add_backward(dy, P, 7{})",
-        "pt.bias_dropout_add(x, bias, other, P)",
-        "x bias",
-        random=True,
-    ),
+CORE = [
+    "sigmoid",
+    "silu",
+    "bias_add",
+    "dropout_train",
+    "dropout",
+    "log_softmax",
+    "cross_entropy",
+    "cross_entropy_with_grad",
+]
+_NEXT_LABELS = "F.pad(labels.view(2, -1), (0, 1), value=-100)[:, 1:].flatten()"
+_OF_PYTORCH_LAYER = {
     "causal_lm_loss": Workload(
-        "x labels", 1, "", None, "pt.causal_lm_loss(x.view(2, -1, width), labels.view(2, -1))", reduces=True
+        "x labels",
+        1,
+        "",
+        autograd="pt.causal_lm_loss(x.view(2, -1, width), labels.view(2, -1))",
+        reduces=True,
+        peers={
+            "torch": "ForCausalLMLoss(x.view(2, -1, width), labels.view(2, -1), width)",
+            "liger": f"liger.liger_cross_entropy(x, {_NEXT_LABELS})",
+        },
     ),
     "linear_cross_entropy": Workload(
-        "x matrix labels", 1, "", None, "pt.linear_cross_entropy(x, matrix, labels)", "x matrix", reduces=True
+        "x matrix labels",
+        1,
+        "",
+        autograd="pt.linear_cross_entropy(x, matrix, labels)",
+        gradients="x matrix",
+        reduces=True,
+        peers={
+            "torch": "F.cross_entropy(F.linear(x, matrix), labels)",
+            "liger": "liger.liger_fused_linear_cross_entropy(x, matrix, labels)",
+        },
     ),
-    MODEL_STEP: Workload("x", 1, "", None, "step()", reduces=True),
+    MODEL_STEP: Workload("x", 1, "", autograd="step()", reduces=True),
 }
-CORE = list(WORKLOADS)[:8]
+WORKLOADS = {name: contracts.WORKLOADS[name] for name in CORE} | contracts.WORKLOADS | _OF_PYTORCH_LAYER
 
 
 def aligned_copy(array: Any) -> Any:
@@ -151,6 +83,11 @@ class Cell:
     @property
     def workload(self) -> Workload:
         return WORKLOADS[self.op]
+
+    def formula(self, peer: str) -> str:
+        if peer not in self.workload.peers:
+            raise NotOffered
+        return self.workload.peers[peer]
 
     @property
     def differentiates(self) -> bool:
@@ -183,6 +120,7 @@ class Cell:
             "matrix": lambda: normal(width, FEATURES, scale=FEATURES**-0.5),
             "other": lambda: normal(rows, width),
             "bias": lambda: normal(width),
+            "weight": lambda: normal(width),
             "keep": lambda: random.random(self.shape, np.float32) >= P,
             "mask": lambda: makers["keep"]().astype(self.type),
             "labels": lambda: random.integers(width, size=rows),

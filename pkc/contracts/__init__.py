@@ -1,21 +1,25 @@
-"""Each op's contract, as data: its inputs, its exact reference with the error allowed, and its named invariants."""
+"""Each op's contract, as data: its inputs, its exact reference with the error allowed, and its named invariants.
 
+Each family of ops has a module of its name, with its `CONTRACTS` and the `WORKLOADS` that the benchmark times.
+"""
+
+import importlib
 from typing import Any
 
 import numpy as np
 
-from pkc.contracts import activations, bias, cross_entropy, dropout, softmax, token_logprobs
+from pkc._kernels import _FAMILIES
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import FORMATS
-from pkc.contracts.model import Case, Runner
+from pkc.contracts.model import Case, Contract, Runner
+from pkc.contracts.workload import Workload
 
-__all__ = ["CONTRACTS", "FORMATS", "Draws", "Runner", "arguments", "cases", "invariant_holds"]
+__all__ = ["CONTRACTS", "FORMATS", "WORKLOADS", "Draws", "Runner", "arguments", "cases", "invariant_holds"]
 
-CONTRACTS = {
-    contract.op: contract
-    for family in (dropout, activations, bias, softmax, cross_entropy, token_logprobs)
-    for contract in family.CONTRACTS
-}
+# Shards have no contract of their own: they must give the bits of the whole row.
+_MODULES = [importlib.import_module(f"{__name__}.{family}") for family in _FAMILIES if family != "shards"]
+CONTRACTS: dict[str, Contract] = {contract.op: contract for module in _MODULES for contract in module.CONTRACTS}
+WORKLOADS: dict[str, Workload] = {name: each for module in _MODULES for name, each in module.WORKLOADS.items()}
 
 
 def cases(op: str, type: str, seed: int = 0) -> list[Case]:

@@ -8,6 +8,7 @@ import numpy as np
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Invariant, Runner, Setting, size_of
+from pkc.contracts.workload import Workload, unary
 
 FAR = 5000.0  # stands in for infinity: every function here has long reached its limit
 
@@ -226,3 +227,50 @@ CONTRACTS = [
         },
     ),
 ]
+
+_NUMPY_LOGISTIC = "np.divide({}, np.add(np.exp(y := np.negative(x, out), y), 1, y), y)"
+WORKLOADS = {
+    "sigmoid": unary(
+        "sigmoid",
+        torch="torch.sigmoid(x)",
+        torch_out="torch.sigmoid(x, out=out)",
+        jax="nn.sigmoid(x)",
+        onnx="y = Sigmoid(x)",
+        scipy="special.expit(x, out)",
+        numpy=_NUMPY_LOGISTIC.format(1),
+    ),
+    "silu": unary(
+        "silu",
+        torch="F.silu(x)",
+        torch_out="torch._C._nn.silu(x, out=out)",
+        jax="nn.silu(x)",
+        onnx="s = Sigmoid(x)  y = Mul(x, s)",
+        scipy="np.multiply(y := special.expit(x, out), x, y)",
+        numpy=_NUMPY_LOGISTIC.format("x"),
+    ),
+    "silu_mul": Workload(
+        "x other",
+        3,
+        "pkc.silu_mul(x, other{})",
+        "pkc.silu_mul_backward(dy, x, other{})",
+        "pt.silu_mul(x, other)",
+        "x other",
+        peers={
+            "torch": "F.silu(x) * other",
+            "torch_out": "torch._C._nn.silu(x, out=out).mul_(other)",
+            "liger": "liger.liger_swiglu(x, other)",
+            "jax": "nn.silu(x) * other",
+            "onnx": "s = Sigmoid(x)  g = Mul(x, s)  y = Mul(g, other)",
+        },
+    ),
+    "softcap": Workload(
+        "x",
+        2,
+        "pkc.softcap(x, 30.0{})",
+        peers={
+            "torch": "torch.tanh(x / 30) * 30",
+            "torch_out": "torch.div(x, 30, out=out).tanh_().mul_(30)",
+            "jax": "jnp.tanh(x / 30) * 30",
+        },
+    ),
+}

@@ -9,6 +9,7 @@ from pkc.contracts import activations
 from pkc.contracts.draws import Draws, Shape
 from pkc.contracts.formats import Array, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
+from pkc.contracts.workload import Workload
 
 # One column; short rows; a tail; more than one strip of rows; and more than one chunk of columns.
 SHAPES: list[Shape] = [(5, 1), (9, 10), (2, 3, 17), (203, 37), (3, 4111), (0, 3)]
@@ -138,3 +139,35 @@ CONTRACTS = [
         {"the bits of the separate ops": _bias_silu_backward_is_separate_steps},
     ),
 ]
+
+WORKLOADS = {
+    "bias_add": Workload(
+        "x bias",
+        2,
+        "pkc.bias_add(x, bias{})",
+        "pkc.bias_add_backward(dy, backend=backend)",
+        "pt.bias_add(x, bias)",
+        "bias",
+        peers={
+            "torch": "x + bias",
+            "torch_out": "torch.add(x, bias, out=out)",
+            "jax": "x + bias",
+            "onnx": "y = Add(x, bias)",
+            "numpy": "np.add(x, bias, out)",
+        },
+    ),
+    "bias_silu": Workload(
+        "x bias",
+        2,
+        "pkc.bias_silu(x, bias{})",
+        "pkc.bias_silu_backward(dy, x, bias{})",
+        "pt.bias_silu(x, bias)",
+        "x bias",
+        peers={
+            "torch": "F.silu(x + bias)",
+            "torch_out": "F.silu(torch.add(x, bias, out=out), inplace=True)",
+            "jax": "nn.silu(x + bias)",
+            "onnx": "b = Add(x, bias)  s = Sigmoid(b)  y = Mul(b, s)",
+        },
+    ),
+}

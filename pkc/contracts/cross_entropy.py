@@ -11,6 +11,8 @@ from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, decode, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
 from pkc.contracts.rows import Softmax, logits, product, total
+from pkc.contracts.softmax import NUMPY_SHIFTED
+from pkc.contracts.workload import Workload
 
 
 def labels(draws: Draws, x: Array) -> Array:
@@ -199,3 +201,61 @@ CONTRACTS = [
         "cross_entropy_with_grad", "those of the two", cases, with_grad, {"the bits of the two": _one_pass_is_both}
     ),
 ]
+
+
+def _loss(inputs: str, moved: int, options: str = "", **peers: str) -> Workload:
+    arguments = inputs.replace(" ", ", ") + options
+    forward = f"pkc.cross_entropy({arguments}{{}})"
+    backward = f"pkc.cross_entropy_backward(1.0, {arguments}{{}})"
+    return Workload(inputs, moved, forward, backward, f"pt.cross_entropy({arguments})", reduces=True, peers=peers)
+
+
+# Liger overwrites the logits with their gradient. Its time does not depend on their values.
+_DIFFERENTIABLE = {
+    "torch": "F.cross_entropy(x, labels)",
+    "liger": "liger.liger_cross_entropy(x, labels)",
+    "jax": "-(pick(x, labels) - nn.logsumexp(x, -1)).mean()",
+}
+_NEXT = "labels.reshape(2, -1)[:, 1:]"
+WORKLOADS = {
+    "cross_entropy": _loss(
+        "x labels",
+        1,
+        "",
+        **_DIFFERENTIABLE,
+        onnx="y = SoftmaxCrossEntropyLoss(x, labels)",
+        scipy="-special.log_softmax(x, -1)[row, labels].mean()",
+        numpy=f"(-{NUMPY_SHIFTED}[row, labels] + np.log(np.exp(y, y).sum(-1))).mean()",
+    ),
+    "cross_entropy_with_grad": Workload(
+        "x labels",
+        2,
+        "pkc.cross_entropy_with_grad(x, labels{})",
+        peers=_DIFFERENTIABLE | {"numpy": "loss_with_grad(x, labels, row, out)"},
+    ),
+    "cross_entropy_soft": _loss(
+        "x soft",
+        2,
+        torch="F.cross_entropy(x, soft)",
+        jax="-(soft * nn.log_softmax(x)).sum(-1).mean()",
+        scipy="-np.vdot(special.log_softmax(x, -1), soft) / rows",
+    ),
+    "cross_entropy_sliced": Workload(
+        "x labels",
+        1,
+        f"pkc.cross_entropy(x.reshape(2, -1, width)[:, :-1], {_NEXT}{{}})",
+        reduces=True,
+        peers={
+            "torch": f"F.cross_entropy(x.view(2, -1, width)[:, :-1].flatten(0, 1), {_NEXT}.flatten())",
+            "jax": f"(nn.logsumexp(y := x.reshape(2, -1, width)[:, :-1], -1) - pick(y, {_NEXT})).mean()",
+        },
+    ),
+    "cross_entropy_smoothed": _loss(
+        "x labels",
+        1,
+        ", label_smoothing=0.1, z_loss=1e-4",
+        torch="F.cross_entropy(x, labels, label_smoothing=0.1) + 1e-4 * x.logsumexp(-1).square().mean()",
+        liger="liger.liger_cross_entropy(x, labels, label_smoothing=0.1, lse_square_scale=1e-4)",
+        jax="((z := nn.logsumexp(x, -1)) - (0.9 * pick(x, labels) + 0.1 * x.mean(-1)) + 1e-4 * z * z).mean()",
+    ),
+}

@@ -11,6 +11,7 @@ from pkc.contracts import bias
 from pkc.contracts.draws import Draws, Shape, dropout_hash
 from pkc.contracts.formats import FORMATS, Array, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Runner, Setting
+from pkc.contracts.workload import Workload
 
 STREAMS: list[dict[str, Any]] = [
     {"p": 0.1, "seed": 0},
@@ -172,3 +173,60 @@ CONTRACTS = [
         {"the bits of the separate ops": _fusion_backward_is_separate_ops},
     ),
 ]
+
+
+def _masked(mask: str, moved: float, **peers: str) -> Workload:
+    peers["torch"] = f"x * {mask} * SCALE"
+    peers["numpy"] = f"np.multiply(y := np.multiply(x, {mask}, out), SCALE, y)"
+    forward = f"pkc.dropout_train(x, {mask}, P{{}})"
+    backward = f"pkc.dropout_train(dy, {mask}, P{{}})"
+    return Workload(f"x {mask}", moved, forward, backward, f"pt.dropout_train(x, {mask}, P)", peers=peers)
+
+
+_JAX_DROPOUT = "jnp.where(jax.random.bernoulli(key, 1 - P, x.shape), {} * SCALE, 0)"
+WORKLOADS = {
+    "dropout_train": _masked(
+        "mask",
+        3,
+        torch_out="torch.addcmul(zero, x, mask, value=SCALE, out=out)",
+        jax="x * mask * SCALE",
+        onnx="m = Mul(x, mask)  y = Mul(m, scale)",
+    ),
+    "dropout_train_bool": _masked(
+        "keep", 2.25, torch_out="torch.mul(x, keep, out=out).mul_(SCALE)", jax="jnp.where(keep, x * SCALE, 0)"
+    ),
+    "dropout_eval": Workload(
+        "x",
+        2,
+        "pkc.dropout_eval(x{})",
+        peers={"torch": "x.clone()", "torch_out": "out.copy_(x)", "numpy": "np.positive(x, out)"},
+    ),
+    "dropout": Workload(
+        "x",
+        2,
+        "pkc.dropout(x, P, 7{})",
+        "pkc.dropout_backward(dy, P, 7{})",
+        "pt.dropout(x, P)",
+        random=True,
+        peers={
+            "torch": "F.dropout(x, P)",
+            "jax": _JAX_DROPOUT.format("x"),
+            "onnx": "y = Dropout(x, p, training)",
+            "numpy": "np.multiply(y := np.multiply(x, random.random(x.shape, np.float32) >= P, out), SCALE, y)",
+        },
+    ),
+    "bias_dropout_add": Workload(
+        "x bias other",
+        3,
+        "pkc.bias_dropout_add(x, bias, other, P, 7{})",
+        "pkc.bias_dropout_add_backward(dy, P, 7{})",
+        "pt.bias_dropout_add(x, bias, other, P)",
+        "x bias",
+        random=True,
+        peers={
+            "torch": "other + F.dropout(x + bias, P)",
+            "torch_out": "F.dropout(torch.add(x, bias, out=out), P, inplace=True).add_(other)",
+            "jax": "other + " + _JAX_DROPOUT.format("(x + bias)"),
+        },
+    ),
+}

@@ -22,7 +22,7 @@ def _elementwise(function: Any) -> Any:
 
 MPMATH = Maths(
     _elementwise(_context.mpf),
-    SimpleNamespace(**{name: _elementwise(getattr(_context, name)) for name in ("exp", "log1p", "tanh")}),
+    SimpleNamespace(**{name: _elementwise(getattr(_context, name)) for name in ("exp", "log1p", "sqrt", "tanh")}),
 )
 
 

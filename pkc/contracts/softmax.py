@@ -9,6 +9,7 @@ from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Invariant, Runner, Setting, size_of
 from pkc.contracts.rows import Softmax, logits, total
+from pkc.contracts.workload import Workload, unary
 
 
 def cases(draws: Draws, **options: Any) -> Iterator[Case]:
@@ -191,3 +192,51 @@ CONTRACTS = [
         {"softmax, where dy is 1": _gradient_is_softmax, "equal classes share dy equally": _gradient_sums_to_dy},
     ),
 ]
+
+NUMPY_SHIFTED = "(y := np.subtract(x, x.max(-1, keepdims=True), out))"
+WORKLOADS = {
+    "log_softmax": unary(
+        "log_softmax",
+        ", -1",
+        torch="torch.log_softmax(x, -1)",
+        torch_out="torch.log_softmax(x, -1, out=out)",
+        jax="nn.log_softmax(x)",
+        onnx="y = LogSoftmax(x)",
+        scipy="special.log_softmax(x, -1)",
+        numpy=f"np.subtract({NUMPY_SHIFTED}, np.log(np.exp(y).sum(-1, keepdims=True)), y)",
+    ),
+    "log_softmax_axis0": unary(
+        "log_softmax",
+        ", 0",
+        torch="torch.log_softmax(x, 0)",
+        torch_out="torch.log_softmax(x, 0, out=out)",
+        jax="nn.log_softmax(x, 0)",
+        onnx="y = LogSoftmax<axis = 0>(x)",
+        scipy="special.log_softmax(x, 0)",
+    ),
+    "softmax": unary(
+        "softmax",
+        ", -1",
+        torch="torch.softmax(x, -1)",
+        torch_out="torch.softmax(x, -1, out=out)",
+        liger="liger.liger_softmax(x)",
+        jax="nn.softmax(x)",
+        onnx="y = Softmax(x)",
+        scipy="special.softmax(x, -1)",
+        numpy=f"np.divide(np.exp({NUMPY_SHIFTED}, y), y.sum(-1, keepdims=True), y)",
+    ),
+    "logsumexp": Workload(
+        "x",
+        1,
+        "pkc.logsumexp(x{})",
+        "pkc.logsumexp_backward(dy, x{})",
+        "pt.logsumexp(x, -1)",
+        reduces=True,
+        peers={
+            "torch": "torch.logsumexp(x, -1)",
+            "jax": "nn.logsumexp(x, -1)",
+            "onnx": "y = ReduceLogSumExp<keepdims = 0>(x, last)",
+            "scipy": "special.logsumexp(x, -1)",
+        },
+    ),
+}

@@ -10,6 +10,7 @@ from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
 from pkc.contracts.rows import Softmax, logits, product, total
+from pkc.contracts.workload import Workload
 
 
 def cases(draws: Draws) -> Iterator[Case]:
@@ -138,3 +139,31 @@ CONTRACTS = [
         },
     ),
 ]
+
+_JAX_LOG_P = "pick(x, labels) - nn.logsumexp(x, -1)"
+_GATHER = "gather(-1, labels[:, None])[:, 0]"
+WORKLOADS = {
+    "token_logprobs": Workload(
+        "x labels",
+        1,
+        "pkc.token_logprobs(x, labels{})",
+        "pkc.token_logprobs_backward(dy, x, labels{})",
+        "pt.token_logprobs(x, labels)",
+        reduces=True,
+        peers={
+            "torch": f"x.log_softmax(-1).{_GATHER}",
+            "jax": _JAX_LOG_P,
+            "scipy": "special.log_softmax(x, -1)[row, labels]",
+        },
+    ),
+    "token_logprobs_entropy": Workload(
+        "x labels",
+        1,
+        "pkc.token_logprobs(x, labels, return_entropy=True{})",
+        reduces=True,
+        peers={
+            "torch": f"((log_p := x.log_softmax(-1)).{_GATHER}, -(log_p.exp() * log_p).sum(-1))",
+            "jax": f"({_JAX_LOG_P}, -(nn.softmax(x) * nn.log_softmax(x)).sum(-1))",
+        },
+    ),
+}
