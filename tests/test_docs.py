@@ -46,18 +46,6 @@ def test_ci_runs_the_readmes_test_command():
     assert command in (ROOT / ".ci/run").read_text()
 
 
-def test_the_stubs_match_the_module():
-    stubs = {}
-    exec("from __future__ import annotations\n" + (ROOT / "pkc/_kernels.pyi").read_text(), stubs)
-    for name, function in FUNCTIONS.items():
-        if function.__module__ == "pkc._kernels":
-            ours, theirs = (
-                [(p.name, p.kind, p.default) for p in inspect.signature(f).parameters.values()]
-                for f in (stubs[name], function)
-            )
-            assert ours == theirs
-
-
 def test_the_polynomials_are_what_their_script_fits():
     fitted = subprocess.check_output([sys.executable, ROOT / "tools/fit_polynomials.py"], text=True)
     assert re.findall(r"0x\S+p[-+]\d+", fitted) == re.findall(

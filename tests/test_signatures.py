@@ -1,0 +1,55 @@
+"""A signature is written in the function, its stub and the manual, and the loss's options in several functions."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import pkc
+import pkc.torch
+from pkc.contracts import CONTRACTS
+from pkc.torch import loss_options
+
+ROOT = Path(__file__).parent.parent
+KERNELS = {name: f for name in pkc.__all__ if inspect.isroutine(f := getattr(pkc, name))}
+LOSS_DEFAULTS = {
+    name: parameter.default
+    for name, parameter in inspect.signature(pkc.cross_entropy).parameters.items()
+    if parameter.kind is parameter.KEYWORD_ONLY and name != "backend"
+}
+
+
+def described(function, without=()):
+    parameters = inspect.signature(function).parameters.values()
+    return [(each.name, each.kind, each.default) for each in parameters if each.name not in without]
+
+
+def test_the_stubs_match_the_module():
+    stubs = {}
+    exec("from __future__ import annotations\n" + (ROOT / "pkc/_kernels.pyi").read_text(), stubs)
+    for name, function in KERNELS.items():
+        assert described(stubs[name]) == described(function), name
+
+
+@pytest.mark.parametrize("op", CONTRACTS)
+def test_the_manual_matches_the_module(op):
+    """It leaves out what every op takes, and gives the loss's options in a table of their own."""
+    manual = (ROOT / "docs/api.md").read_text()
+    written = re.search(rf"`{op}\(([^`]*)\)`", manual)[1]
+    options = ", ".join(re.search(rf"\| `({name}=[^`]*)` \|", manual)[1] for name in LOSS_DEFAULTS)
+    function = eval(f"lambda {written.replace('**options', f'*, {options}')}: None")
+    assert described(function) == described(KERNELS[op], without=("out", "backend"))
+
+
+def test_every_loss_has_the_same_defaults():
+    layer = [getattr(pkc.torch, name) for name in pkc.torch.__all__]
+    functions = [
+        each for each in (*KERNELS.values(), *layer, loss_options.options_for) if each is not pkc.torch.StockCodeWarning
+    ]
+    losses = [each for each in functions if "ignore_index" in inspect.signature(each).parameters]
+    assert len(losses) >= 9
+    for function in losses:
+        for name, _, default in described(function):
+            if name in LOSS_DEFAULTS and default is not inspect.Parameter.empty:
+                assert default == LOSS_DEFAULTS[name], f"{name} of {function.__name__}"
