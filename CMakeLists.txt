@@ -106,5 +106,9 @@ target_compile_definitions(_kernels PRIVATE
   PKC_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   PKC_CUDA_ARCHITECTURES="${built_architectures}")
 target_compile_options(_kernels PRIVATE -O3 -fno-plt)  # a small call spends most of its time here
+if(PKC_SANITIZE)
+  # Cython calls a derived class's methods through pointers of its base's type.
+  target_compile_options(_kernels PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
+endif()
 target_link_libraries(_kernels PRIVATE pkc_cpu Python::NumPy ${CMAKE_DL_LIBS})
 install(TARGETS _kernels LIBRARY DESTINATION pkc)

@@ -8,6 +8,7 @@ from typing import TypeVar
 import pkc
 
 T = TypeVar("T")
+BACKENDS = ["scalar", "avx2", "avx512", "neon", "cuda"]
 
 
 def add_names(parser: argparse.ArgumentParser, flag: str, choices: Iterable[str], default: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import pkc
 from pkc import info
 from pkc.contracts import CONTRACTS, FORMATS, Runner, exhaustive, stored, tester
-from pkc.terminal import add_names, chosen, progress, require, table
+from pkc.terminal import BACKENDS, add_names, chosen, progress, require, table
 
 FORMAT_VERSION = 1
 
@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--ops", CONTRACTS, "all")
     add_names(parser, "--types", FORMATS, "all")
-    add_names(parser, "--backends", ["scalar", "avx2", "avx512", "cuda"], "all that can run here")
+    add_names(parser, "--backends", BACKENDS, "all that can run here")
     parser.add_argument(
         "--exhaustive", action="store_true", help="also sweep all 2^32 inputs of sigmoid and silu (minutes)"
     )

@@ -70,7 +70,7 @@ REFUSED = [
     (ValueError, "x", lambda out: pkc.log_softmax(X[:, :0])),
     (ValueError, "axis", lambda out: pkc.log_softmax(X, 2, out=out)),
     (TypeError, "dtype", lambda out: pkc.softmax(X, dtype=int, out=out)),
-    (ValueError, "backend.*'scalar', 'avx2', 'avx512', 'cuda'", lambda out: pkc.sigmoid(X, out=out, backend="gpu")),
+    (ValueError, "backend.*'scalar', 'avx2', 'avx512', 'neon', 'cuda'", lambda out: pkc.sigmoid(X, out=out, backend="gpu")),
     (ValueError, "backend.*GPU 0", lambda out: pkc.sigmoid(Producer(X, device_type=2), backend="scalar")),
     (ValueError, "bias is on GPU", lambda out: pkc.bias_add(X, Producer(X[0], device_type=2), out=out)),
     (ValueError, "out", lambda out: pkc.sigmoid(X, out=read_only(out.view()))),
@@ -118,7 +118,7 @@ def test_refused_with_nothing_written(error, name, call):
 
 def test_a_missing_backend_says_why():
     missing = pkc._kernels._describe()["missing"]
-    assert sorted([*missing, *pkc.backends()]) == ["avx2", "avx512", "cuda", "scalar"]
+    assert sorted([*missing, *pkc.backends()]) == ["avx2", "avx512", "cuda", "neon", "scalar"]
     if not missing:
         pytest.skip("every backend runs here")
     for backend, why in missing.items():

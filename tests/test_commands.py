@@ -32,7 +32,7 @@ def test_both_ways_to_start_it(tmp_path):
 def test_info(capsys):
     assert cli.main(["info"]) == 0
     text = capsys.readouterr().out
-    for backend in ("scalar", "avx2", "avx512", "cuda"):
+    for backend in ("scalar", "avx2", "avx512", "neon", "cuda"):
         assert (f"{backend} is missing" in text) == (backend not in pkc.backends())
 
 

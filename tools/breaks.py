@@ -74,14 +74,14 @@ BREAKS = [
         "dropout",
         "ops/dropout.h",
         "return residual +",
-        "return select(keep, residual, V(0)) +",
+        "return select(keep, residual, residual * 0) +",
     ),
     Break(
         "bias_dropout_add_backward: no scale",
         "dropout",
         "ops/dropout.h",
         "this->drop(dy, keep)",
-        "select(keep, dy, V(0))",
+        "select(keep, dy, decltype(dy)(0))",
     ),
     Break(
         "log_softmax: a swallowed NaN",
@@ -166,6 +166,8 @@ BREAKS = [
         "kOrdinary = 2000;",
         "equal_weights",
     ),
+    Break("rms_norm: subnormal rows unscaled", "norms", "ops/norms.h", "scale(peak * boost)", "scale(peak)"),
+    Break("rms_norm_backward: overflow on the way", "norms", "ops/norms.h", "factor < 1, max", "factor < 0, max"),
     Break(
         "merge_leaders: a swallowed NaN",
         "shards",

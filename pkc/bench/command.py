@@ -15,14 +15,14 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import pkc
 from pkc import info
-from pkc.bench import report
+from pkc.bench import earlier, report
 from pkc.bench.measure import PEERS, measure, peers_for
 from pkc.bench.workloads import CORE, MODES, WORKLOADS, Cell, Shape
 from pkc.contracts import FORMATS
-from pkc.terminal import add_names, chosen, progress, require
+from pkc.terminal import BACKENDS, add_names, chosen, progress, require
 
-FORMAT_VERSION = 1
 CPU_SHAPES = [(1, 64), (64, 1024), (8192, 10), (512, 50257)]
 GPU_SHAPES = [(2**28 // width, width) for width in (4096, 32000, 50256, 50257, 128256, 262144)] + [
     (1, 64),
@@ -33,20 +33,22 @@ GPU_SHAPES = [(2**28 // width, width) for width in (4096, 32000, 50256, 50257, 1
 HUGE_PAGES = {"THP_MEM_ALLOC_ENABLE": "1", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 # Where pkc reuses its output, a peer that has to allocate gets memory that malloc has kept.
 KEPT_MEMORY = {"GLIBC_TUNABLES": f"glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**40}"}
-# ONNX Runtime has no such setting.
 HOLD_TO_AVX2 = {
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",  # which would return code compiled for AVX-512
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
+CANNOT_BE_HELD = ["onnxruntime", "xnnpack"]
+SELECTORS = ["ops", "shapes", "types", "backends", "threads", "modes"]
 
 
 def _shapes(text: str) -> list[Shape]:
-    found = [re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", part) for part in text.lower().split(",")]
-    if not all(found):
+    parts = text.lower().split(",")
+    if not all(re.fullmatch(r"[1-9]\d*(x[1-9]\d*)+", part) for part in parts):
         raise argparse.ArgumentTypeError(f"{text!r} is not ROWSxWIDTH, such as 64x1024")
-    return [(int(match[1]), int(match[2])) for match in found if match]
+    return [tuple(map(int, part.split("x"))) for part in parts]
 
 
 def _count(text: str) -> int:
@@ -63,9 +65,9 @@ def _output(text: str) -> Path:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--ops", [*WORKLOADS, "all"], "the first eight")
-    parser.add_argument("--shapes", type=_shapes, nargs="+", metavar="ROWSxWIDTH", help="default: a set for the device")
+    parser.add_argument("--shapes", type=_shapes, nargs="+", metavar="ROWSxWIDTH", help="the _axis ops also take more axes (default: a set for the device)")
     add_names(parser, "--types", FORMATS, "float32")
-    add_names(parser, "--backends", ["auto", "scalar", "avx2", "avx512", "cuda"], "auto; avx2 holds the peers to AVX2")
+    add_names(parser, "--backends", ["auto", *BACKENDS], "auto; avx2 holds the peers to AVX2")
     parser.add_argument(
         "--threads", type=lambda text: list(map(_count, text.split(","))), nargs="+", metavar="N", help="default: 1"
     )
@@ -73,6 +75,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--peers", [*PEERS, "none"], "all")
     parser.add_argument("--rounds", type=_count, default=7, help="each time is the median of this many (default: 7)")
     parser.add_argument("--json", type=_output, metavar="FILE", help="write the report here")
+    parser.add_argument(
+        "--compare",
+        type=earlier.read,
+        metavar="FILE",
+        help="show each cell beside this earlier JSON report's. With no other choice of cells, run that report's",
+    )
     parser.add_argument("--plot", type=_output, metavar="FILE", help="draw a plot here (needs matplotlib)")
 
 
@@ -82,12 +90,17 @@ def _pin(threads: int) -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[-threads:])
 
 
+def _holds_peers(backend: str) -> bool:
+    """Whether the peers would use wider vectors than this backend does."""
+    return backend == "avx2" and "avx512" in pkc.backends()
+
+
 @contextlib.contextmanager
 def _worker(backend: str, threads: int, mode: str) -> Iterator[ProcessPoolExecutor]:
     """A new process, because peers read their instruction set, thread count and allocator settings as they start."""
     saved = os.environ.copy()
     os.environ.update(HUGE_PAGES | (KEPT_MEMORY if mode == "out" else {}))
-    os.environ.update(HOLD_TO_AVX2 if backend == "avx2" else {})
+    os.environ.update(HOLD_TO_AVX2 if _holds_peers(backend) else {})
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             if backend != "cuda":
@@ -102,40 +115,57 @@ def _missing(packages: list[str]) -> list[str]:
     return [package for package in packages if importlib.util.find_spec(package) is None]
 
 
+def _cells(options: argparse.Namespace) -> list[Cell]:
+    if options.compare and all(getattr(options, name) is None for name in SELECTORS):
+        return list(options.compare)
+    ops = chosen(options.ops, CORE)
+    cells = [
+        Cell(op, shape, type, mode, backend, threads)
+        for backend in chosen(options.backends, ["auto"])
+        for threads in chosen(options.threads, [1])
+        for mode in chosen(options.modes, ["out"])
+        for type in chosen(options.types, ["float32"])
+        for op in (WORKLOADS if "all" in ops else ops)
+        for shape in chosen(options.shapes, GPU_SHAPES if backend == "cuda" else CPU_SHAPES)
+    ]
+    return [cell for cell in cells if cell.exists]
+
+
 def run(options: argparse.Namespace) -> int:
-    ops, types, modes = chosen(options.ops, CORE), chosen(options.types, ["float32"]), chosen(options.modes, ["out"])
-    ops, backends = list(WORKLOADS) if "all" in ops else ops, chosen(options.backends, ["auto"])
+    cells = _cells(options)
+    if not cells:
+        sys.exit("pkc: none of these ops has these modes and shapes")
+    backends = list(dict.fromkeys(cell.backend for cell in cells))
     require(backends)
-    needs = ["matplotlib"] * bool(options.plot) + ["ml_dtypes"] * ("bfloat16" in types)
-    if lacking := _missing(needs + ["torch"] * bool({"cuda", "tensors", "autograd"} & {*backends, *modes})):
+    needs = ["matplotlib"] * bool(options.plot)
+    needs += ["ml_dtypes"] * any(cell.type == "bfloat16" for cell in cells)
+    needs += ["torch"] * any(cell.backend == "cuda" or cell.mode in ("tensors", "autograd") for cell in cells)
+    if lacking := _missing(needs):
         sys.exit(f"pkc: these options need {' and '.join(lacking)}, which pkc's 'bench' extra installs")
-    asked = [p for p in chosen(options.peers, PEERS) if any(p in peers_for(m, b) for m in modes for b in backends)]
+    asked = [p for p in chosen(options.peers, PEERS) if any(p in peers_for(c.mode, c.backend) for c in cells)]
     missing = {
         peer: f"{' and '.join(lacking)} not installed" for peer in asked if (lacking := _missing(PEERS[peer][2]))
     }
 
     results: list[dict[str, Any]] = []
-    for backend, threads, mode in itertools.product(backends, chosen(options.threads, [1]), modes):
-        shapes = chosen(options.shapes, GPU_SHAPES if backend == "cuda" else CPU_SHAPES)
-        cells = [
-            Cell(op, shape, type, mode, backend, threads) for type, op, shape in itertools.product(types, ops, shapes)
-        ]
+    for (backend, threads, mode), group in itertools.groupby(cells, lambda c: (c.backend, c.threads, c.mode)):
+        peers = [peer for peer in peers_for(mode, backend) if peer in asked and peer not in missing]
+        left_out = {peer: report.LEFT_OUT for peer in peers if peer in CANNOT_BE_HELD and _holds_peers(backend)}
+        peers = [peer for peer in peers if peer not in left_out]
         with _worker(backend, threads, mode) as worker:
-            for cell in progress([cell for cell in cells if cell.exists], f"{backend} on {threads}, cells"):
-                peers = [peer for peer in peers_for(cell.mode, backend) if peer in asked and peer not in missing]
+            for cell in progress(list(group), f"{backend} on {threads}, cells"):
                 results.append(worker.submit(measure, cell, peers, options.rounds).result())
-    if not results:
-        sys.exit("pkc: none of these ops has these modes and shapes")
+                results[-1]["absent"] |= left_out
 
     machine = info.machine()
     hardware = machine["gpu"] if backends == ["cuda"] else machine["cpu"]
-    print(f"{hardware}\n{report.text(results)}")
+    print(f"{hardware}\n{report.text(results, options.compare)}")
     for peer, why in missing.items():
         print(f"Missing peer: {peer} ({why})")
     if options.json:
         versions = {peer: importlib.metadata.version(PEERS[peer][2][-1]) for peer in asked if peer not in missing}
         content = {
-            "format_version": FORMAT_VERSION,
+            "format_version": earlier.FORMAT_VERSION,
             "machine": machine,
             "peers": versions,
             "missing_peers": missing,

@@ -17,12 +17,16 @@ PEERS = {
     "torch": ("torch_peers", "eager", ["torch"]),
     "torch.compile": ("torch_peers", "compiled", ["torch"]),
     "onnxruntime": ("onnx_peer", "runtime", ["onnx", "onnxruntime"]),
+    "openvino": ("openvino_peer", "compiled", ["onnx", "openvino"]),
+    "xnnpack": ("xnnpack_peer", "delegate", ["ai_edge_litert"]),
     "jax": ("jax_peer", "jit", ["jax"]),
     "scipy": ("numpy_peers", "scipy", ["scipy"]),
     "numpy": ("numpy_peers", "numpy", ["numpy"]),
     "liger": ("torch_peers", "liger", ["torch", "liger_kernel"]),
 }
 COPIES = ["np.copyto(out, x)", *(f"copy(out, x, {streams}, {past})" for streams in (1, 4) for past in (False, True))]
+READS = [f"read(x, {streams})" for streams in (1, 2, 4)]
+ARENA = "onnxruntime+arena"  # shown beside fresh results, but no peer: its results are not fresh memory
 ROUND_SECONDS = 0.004
 
 
@@ -102,19 +106,27 @@ def _timer(contender: Contender, on_gpu: bool) -> Callable[[], float]:
     return lambda: (calls > 1 and seconds(1), seconds(calls))[1]
 
 
-def _fastest_copy(arrays: dict[str, Any]) -> Contender:
-    names = arrays | {"np": np, "copy": pkc._kernels._fast_copy}
-    timers = {way: _timer(Contender(way, names), on_gpu=False) for way in COPIES}
+def _fastest(ways: list[str], arrays: dict[str, Any]) -> Contender:
+    names = arrays | {"np": np, "copy": pkc._kernels._fast_copy, "read": pkc._kernels._fast_read}
+    timers = {way: _timer(Contender(way, names), on_gpu=False) for way in ways}
     trials = [(timer(), way) for _ in range(5) for way, timer in timers.items()]
     return Contender(min(trials)[1], names)
+
+
+def _ceilings(cell: Cell, arrays: dict[str, Any], own: Contender) -> dict[str, Contender]:
+    if cell.backend == "cuda":
+        return {"copy": Contender("out.copy_(x.detach())", own.names)}
+    ceilings = {"copy": _fastest(COPIES, arrays)}
+    if cell.workload.reduces and not cell.differentiates:
+        ceilings["read"] = _fastest(READS, arrays)
+    return ceilings
 
 
 def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
     pkc.set_num_threads(cell.threads)
     arrays, on_gpu = cell.arrays(), cell.backend == "cuda"
     own = _own(cell, arrays)
-    copy = Contender("out.copy_(x.detach())", own.names) if on_gpu else _fastest_copy(arrays)
-    contenders, absent = {"pkc": own, "copy": copy}, {}
+    contenders, absent = {"pkc": own} | _ceilings(cell, arrays, own), {}
     if cell.backend not in ("scalar", "cuda") and cell.mode == "out":
         contenders["scalar"] = Contender(own.expression, own.names | {"backend": "scalar"})
 
@@ -135,6 +147,8 @@ def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
                 absent[peer] = "not offered"
             except Exception as error:
                 absent[peer] = f"failed: {type(error).__name__}: {str(error)[:200]}"
+        if "onnxruntime" in contenders and cell.mode == "fresh":
+            contenders[ARENA] = _module("onnx_peer").with_arena(cell, arrays)
         timers = {name: _timer(contender, on_gpu) for name, contender in contenders.items()}
         samples = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
 

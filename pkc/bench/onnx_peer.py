@@ -1,49 +1,33 @@
-"""ONNX Runtime, with its inputs and output bound once."""
+"""ONNX Runtime. Where it may reuse an output, that and its inputs are bound once."""
 
 from typing import Any
 
-import numpy as np
-import onnx
 import onnxruntime
 
-from pkc.bench.workloads import Cell, Contender, NotOffered, P
-
-_TYPES = {"float32": "float", "float16": "float16", "float64": "double", "int64": "int64"}
-
-
-def _declare(name: str, array: Any) -> str:
-    return f"{_TYPES[array.dtype.name]}{list(array.shape) if array.ndim else ''} {name}"
+from pkc.bench.onnx_graph import graph_of
+from pkc.bench.workloads import Cell, Contender, NotOffered
 
 
-def runtime(cell: Cell, arrays: dict[str, Any]) -> Contender:
-    graph = cell.formula("onnx")
-    if cell.differentiates or cell.type not in _TYPES:
-        raise NotOffered
-    shape = {"cross_entropy": (), "logsumexp": cell.shape[:1]}.get(cell.op, cell.shape)
-    out = np.ndarray(shape, cell.type, arrays["out"])
-    arrays = {name: array for name, array in arrays.items() if name != "out"}
-    inputs = ", ".join(_declare(name, array) for name, array in arrays.items())
-    header = '<ir_version: 9, opset_import: ["" : 18]>'
-    model = onnx.parser.parse_model(f"{header} graph ({inputs}) => ({_declare('y', out)}) {{ {graph} }}")
-    constants: dict[str, Any] = {
-        "scale": np.array(1 / (1 - P), cell.type),
-        "p": np.float32(P),
-        "training": True,
-        "last": [-1],
-    }
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array(v), name) for name, v in constants.items())
+def runtime(cell: Cell, arrays: dict[str, Any], keeps_memory: bool = False) -> Contender:
+    graph = graph_of(cell, arrays)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = cell.threads, 4
+    options.enable_cpu_mem_arena = keeps_memory or cell.reuses_output
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or its threads would slow the next contender
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(graph.model, options, ["CPUExecutionProvider"])
     except onnxruntime.capi.onnxruntime_pybind11_state.NotImplemented:
         raise NotOffered from None
     if not cell.reuses_output:
-        return Contender("session.run(None, feed)", {"session": session, "feed": arrays}, graph)
+        return Contender("session.run(None, feed)", {"session": session, "feed": graph.inputs}, graph.text)
     binding = session.io_binding()
-    for name, array in arrays.items():
+    for name, array in graph.inputs.items():
         binding.bind_cpu_input(name, array)
-    binding.bind_output("y", "cpu", 0, out.dtype, out.shape, out.ctypes.data)
-    names = {"session": session, "binding": binding, "out": out, "arrays": arrays}
-    return Contender("session.run_with_iobinding(binding) or out", names, graph)
+    binding.bind_output("y", "cpu", 0, graph.out.dtype, graph.out.shape, graph.out.ctypes.data)
+    names = {"session": session, "binding": binding, "out": graph.out, "inputs": graph.inputs}
+    return Contender("session.run_with_iobinding(binding) or out", names, graph.text)
+
+
+def with_arena(cell: Cell, arrays: dict[str, Any]) -> Contender:
+    """Its default, in which a fresh result is memory that an earlier one had."""
+    return runtime(cell, arrays, keeps_memory=True)

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from pkc.bench.measure import PEERS
-from pkc.bench.workloads import WORKLOADS
+from pkc.bench.earlier import cell_of
+from pkc.bench.measure import ARENA, PEERS
+from pkc.bench.workloads import WORKLOADS, Cell
 from pkc.terminal import table
 
 Cells = Sequence[dict[str, Any]]
+Earlier = dict[Cell, dict[str, Any]]
+LEFT_OUT = "left out: it cannot be held to AVX2"
 
 
 def fastest_peer(cell: dict[str, Any]) -> str | None:
@@ -41,6 +44,8 @@ def _groups(cells: Cells) -> dict[str, Cells]:
 def _row(cell: dict[str, Any], others: list[str]) -> list[str]:
     seconds, own = cell["seconds"], cell["seconds"]["pkc"]
     share = f"{cell['least_traffic'] * seconds['copy'] / own:.0%}" if cell["least_traffic"] else "-"
+    if "read" in seconds:
+        share += f" (read {WORKLOADS[cell['op']].moved * seconds['read'] / own:.0%})"
     absent = {name: "-" if why == "not offered" else why.partition(":")[0] for name, why in cell["absent"].items()}
     ratios = [f"{seconds[name] / own:.2f}" if name in seconds else absent.get(name, "-") for name in others]
     return [
@@ -72,11 +77,34 @@ def _summary(cells: Cells) -> str:
     )
 
 
-def text(cells: Cells) -> str:
-    parts = ["Ratios are another's time over pkc's. 'of copy' is pkc's share of the fastest copy's speed."]
+def _comparison(cells: Cells, earlier: Earlier) -> str:
+    """Times drift with a machine's load, so the change in the ratio to a peer that both runs had is given too."""
+    rows, gains = [["op", "shape", "earlier", "now", "speed-up", "against a peer"]], []
+    for cell in cells:
+        if (old := earlier.get(cell_of(cell))) is None:
+            continue
+        before, now = old["seconds"], cell["seconds"]
+        gains.append(before["pkc"] / now["pkc"])
+        peer = min((name for name in PEERS if name in before and name in now), key=now.get, default=None)
+        ratios = f"{before[peer] / before['pkc']:.2f} -> {now[peer] / now['pkc']:.2f} {peer}" if peer else "-"
+        times = [_duration(seconds["pkc"]) for seconds in (before, now)]
+        rows.append([cell["op"], _shape(cell), *times, f"{gains[-1]:.2f}", ratios])
+    if not gains:
+        return "The earlier report has none of these cells."
+    return (
+        f"{table(rows)}\nSpeed-up over the earlier report, which has {len(gains)} of these {len(cells)} cells: "
+        f"geometric mean {statistics.geometric_mean(gains):.2f}, least {min(gains):.2f}."
+    )
+
+
+def text(cells: Cells, earlier: Earlier | None = None) -> str:
+    parts = [
+        "Ratios are another's time over pkc's. 'of copy' is pkc's share of the fastest copy's speed, "
+        "and 'read' of the fastest read's."
+    ]
     for title, group in _groups(cells).items():
         others = [
-            name for name in ("scalar", *PEERS) if any(name in c["seconds"] or name in c["absent"] for c in group)
+            name for name in ("scalar", *PEERS, ARENA) if any(name in c["seconds"] or name in c["absent"] for c in group)
         ]
         rows = [["op", "shape", "pkc", "of copy", *others, "fastest peer"], *(_row(cell, others) for cell in group)]
         if group[0]["peak_bytes"]:
@@ -84,8 +112,10 @@ def text(cells: Cells) -> str:
             for row, cell in zip(rows[1:], group, strict=True):
                 row.append(", ".join(f"{name} {size / 2**20:,.1f}" for name, size in cell["peak_bytes"].items()))
         parts.append(f"{title}\n{table(rows)}\n{_summary(group)}")
-    failures = {f"{peer} {why}" for cell in cells for peer, why in cell["absent"].items() if why.startswith("failed")}
-    return "\n\n".join(parts + sorted(failures))
+        if earlier:
+            parts.append(_comparison(group, earlier))
+    reasons = {f"{peer} {why}" for cell in cells for peer, why in cell["absent"].items() if ":" in why}
+    return "\n\n".join(parts + sorted(reasons))
 
 
 def plot(cells: Cells, hardware: str, path: Path) -> None:

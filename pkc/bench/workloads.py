@@ -10,7 +10,7 @@ import numpy as np
 from pkc import contracts
 from pkc.contracts.workload import Workload
 
-Shape = tuple[int, int]
+Shape = tuple[int, ...]
 P = 0.1
 FEATURES = 256  # of the linear layer
 MODEL_STEP = "distilgpt2_step"
@@ -99,6 +99,8 @@ class Cell:
 
     @property
     def exists(self) -> bool:
+        if len(self.shape) != 2 and (len(self.shape) < 2 or self.workload.axis < 0):
+            return False
         if self.op == MODEL_STEP and (self.shape[1] > 1024 or self.elements > 2**14):
             return False
         text = {"backward": self.workload.backward, "autograd": self.workload.autograd}.get(
@@ -106,9 +108,21 @@ class Cell:
         )
         return bool(text) and ("(2, -1" not in str(text) or (self.shape[0] % 2 == 0 and self.shape[0] > 2))
 
+    @property
+    def row_shape(self) -> Shape:
+        axis = self.workload.axis % len(self.shape)
+        return self.shape[:axis] + self.shape[axis + 1 :]
+
+    @property
+    def result_shape(self) -> Shape:
+        if "loss" in self.op or "cross_entropy" in self.op:
+            return ()
+        return self.row_shape if self.workload.reduces else self.shape
+
     def arrays(self) -> dict[str, Any]:
         """The buffers that every contender uses: random inputs, with `dy` for a backward pass, and `out`."""
-        random, (rows, width), workload = np.random.default_rng(0), self.shape, self.workload
+        random, workload = np.random.default_rng(0), self.workload
+        width = self.shape[workload.axis]
         if self.type == "bfloat16":
             import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
 
@@ -116,20 +130,16 @@ class Cell:
             return (random.standard_normal(shape, np.float32) * np.float32(scale)).astype(self.type)
 
         makers: dict[str, Callable[[], Any]] = {
-            "x": lambda: normal(rows, FEATURES if "matrix" in workload.inputs else width, scale=3),
+            "x": lambda: normal(*(self.shape[0], FEATURES) if "matrix" in workload.inputs else self.shape, scale=3),
             "matrix": lambda: normal(width, FEATURES, scale=FEATURES**-0.5),
-            "other": lambda: normal(rows, width),
+            "other": lambda: normal(*self.shape),
             "bias": lambda: normal(width),
             "weight": lambda: normal(width),
             "keep": lambda: random.random(self.shape, np.float32) >= P,
             "mask": lambda: makers["keep"]().astype(self.type),
-            "labels": lambda: random.integers(width, size=rows),
+            "labels": lambda: random.integers(width, size=self.row_shape),
             "soft": lambda: (random.random(self.shape, np.float32) * np.float32(2 / width)).astype(self.type),
-            "dy": lambda: (
-                np.ones((), self.type)
-                if "loss" in self.op or "entropy" in self.op
-                else normal(*self.shape[: 2 - workload.reduces])
-            ),
+            "dy": lambda: normal(*self.result_shape) if self.result_shape else np.ones((), self.type),
         }
         inputs = {name: makers[name]() for name in workload.inputs.split() + ["dy"] * self.differentiates}
         return {name: aligned_copy(array) for name, array in (inputs | {"out": inputs["x"]}).items()}

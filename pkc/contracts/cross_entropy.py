@@ -233,6 +233,20 @@ WORKLOADS = {
         "pkc.cross_entropy_with_grad(x, labels{})",
         peers=_DIFFERENTIABLE | {"numpy": "loss_with_grad(x, labels, row, out)"},
     ),
+    "cross_entropy_axis1": Workload(
+        "x labels",
+        1,
+        "pkc.cross_entropy(x, labels, axis=1{})",
+        "pkc.cross_entropy_backward(1.0, x, labels, axis=1{})",
+        "pt.cross_entropy(x, labels)",
+        reduces=True,
+        axis=1,
+        peers={
+            "torch": "F.cross_entropy(x, labels)",
+            "jax": "(nn.logsumexp(x, 1) - jnp.take_along_axis(x, labels[:, None], 1)[:, 0]).mean()",
+            "onnx": "y = SoftmaxCrossEntropyLoss(x, labels)",
+        },
+    ),
     "cross_entropy_soft": _loss(
         "x soft",
         2,

@@ -194,6 +194,21 @@ CONTRACTS = [
 ]
 
 NUMPY_SHIFTED = "(y := np.subtract(x, x.max(-1, keepdims=True), out))"
+
+
+def _along(axis: int) -> Workload:
+    return unary(
+        "log_softmax",
+        f", {axis}",
+        axis,
+        torch=f"torch.log_softmax(x, {axis})",
+        torch_out=f"torch.log_softmax(x, {axis}, out=out)",
+        jax=f"nn.log_softmax(x, {axis})",
+        onnx=f"y = LogSoftmax<axis = {axis}>(x)",
+        scipy=f"special.log_softmax(x, {axis})",
+    )
+
+
 WORKLOADS = {
     "log_softmax": unary(
         "log_softmax",
@@ -205,15 +220,8 @@ WORKLOADS = {
         scipy="special.log_softmax(x, -1)",
         numpy=f"np.subtract({NUMPY_SHIFTED}, np.log(np.exp(y).sum(-1, keepdims=True)), y)",
     ),
-    "log_softmax_axis0": unary(
-        "log_softmax",
-        ", 0",
-        torch="torch.log_softmax(x, 0)",
-        torch_out="torch.log_softmax(x, 0, out=out)",
-        jax="nn.log_softmax(x, 0)",
-        onnx="y = LogSoftmax<axis = 0>(x)",
-        scipy="special.log_softmax(x, 0)",
-    ),
+    "log_softmax_axis0": _along(0),
+    "log_softmax_axis1": _along(1),
     "softmax": unary(
         "softmax",
         ", -1",

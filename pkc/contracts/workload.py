@@ -16,11 +16,12 @@ class Workload:
     gradients: str = "x"
     reduces: bool = False  # its result is not of the data's shape
     random: bool = False
+    axis: int = -1  # of the classes. Only a workload that names another takes more than two axes.
     # The forward pass by "torch", "torch_out" (into `out`), "liger", "jax", "onnx", "scipy" or "numpy".
     peers: Mapping[str, str] = field(default_factory=dict)
 
 
-def unary(op: str, arguments: str = "", **peers: str) -> Workload:
+def unary(op: str, arguments: str = "", axis: int = -1, **peers: str) -> Workload:
     forward = f"pkc.{op}(x{arguments}{{}})"
     backward = f"pkc.{op}_backward(dy, x{arguments}{{}})"
-    return Workload("x", 2, forward, backward, f"pt.{op}(x{arguments})", peers=peers)
+    return Workload("x", 2, forward, backward, f"pt.{op}(x{arguments})", axis=axis, peers=peers)

@@ -7,10 +7,10 @@ class BackendUnavailableError(RuntimeError):
 
 
 cdef enum:
-    AUTO, SCALAR, AVX2, AVX512, CUDA
+    AUTO, SCALAR, AVX2, AVX512, NEON, CUDA
 
-cdef tuple BACKEND_NAMES = ("auto", "scalar", "avx2", "avx512", "cuda")
-cdef int widest_cpu_backend = max([b for b in range(SCALAR, CUDA) if missing_feature(<Backend><int>(b - SCALAR)) == NULL])
+cdef tuple BACKEND_NAMES = ("auto", "scalar", "avx2", "avx512", "neon", "cuda")
+cdef int widest_cpu_backend = SCALAR + <int>widest_backend()
 
 ctypedef const PkcCuda* (*CudaEntry)() noexcept nogil
 cdef const PkcCuda* cuda = NULL
@@ -51,7 +51,7 @@ cdef object why_missing(int backend):
 
 
 cdef int require_backend(int backend) except -1:
-    if backend <= widest_cpu_backend or (backend == CUDA and cuda != NULL):
+    if backend == widest_cpu_backend or (backend == CUDA and cuda != NULL):
         return 0
     problem = why_missing(backend)
     if problem is not None:
@@ -126,3 +126,10 @@ def _fast_copy(cnp.ndarray out not None, cnp.ndarray x not None, int streams, bi
     if (<uintptr_t>cnp.PyArray_BYTES(out) | <uintptr_t>cnp.PyArray_BYTES(x)) % 64:
         raise ValueError("out and x must start on a cache line")
     fast_copy(cnp.PyArray_BYTES(out), cnp.PyArray_BYTES(x), size, max(streams, 1), past_cache)
+
+
+def _fast_read(cnp.ndarray x not None, int streams):
+    """The ceiling of an op that only reads. It leaves out the last few cache lines."""
+    if not cnp.PyArray_ISCARRAY_RO(x):
+        raise ValueError("x must be contiguous")
+    fast_read(cnp.PyArray_BYTES(x), cnp.PyArray_NBYTES(x), max(streams, 1))

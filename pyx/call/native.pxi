@@ -58,7 +58,7 @@ cdef extern from "call/layout.h" namespace "pkc" nogil:
 
 cdef extern from "cpu/runtime/dispatch.h" namespace "pkc::cpu" nogil:
     cdef enum class Backend:
-        Scalar, Avx2, Avx512
+        Scalar, Avx2, Avx512, Neon
 
     struct IndexCheck:
         int64_t end, ignored, counted
@@ -71,6 +71,8 @@ cdef extern from "cpu/runtime/dispatch.h" namespace "pkc::cpu" nogil:
     const char* missing_feature(Backend)
     bint run_on_cpu "pkc::cpu::run"(Backend, const Call&, ShouldStop) except +
     bint check_indices(const Call&, ShouldStop, IndexCheck&)
+    void fast_read(const char* source, int64_t size, int streams) except +
+    Backend widest_backend()
     void fast_copy(char* to, const char* source, int64_t size, int streams, bint past_cache) except +
     double read_number(const char* at, Type)
     bint stays_finite(double value, bint in_double)

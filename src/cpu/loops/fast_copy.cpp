@@ -1,7 +1,12 @@
-// The benchmark's ceiling: ways to copy memory, of which it takes the fastest on each machine and size.
+// The benchmark's ceilings: ways to copy and to read memory, of which it takes the fastest on each machine and size.
 #include "cpu/io/port.h"
 
 namespace pkc::PKC_TARGET {
+
+static int64_t parts_for(int64_t bytes) {
+  constexpr int64_t kLeastForAThread = 1 << 18;
+  return max<int64_t>(1, min<int64_t>(bytes / kLeastForAThread, cpu::thread_count()));
+}
 
 static void copy_streams(char* to, const char* from, int64_t stream_bytes, int streams, bool past_cache) {
   for (int64_t first = 0; first < stream_bytes; first += kCacheLine)
@@ -18,14 +23,37 @@ static void copy_streams(char* to, const char* from, int64_t stream_bytes, int s
 }
 
 void fast_copy(char* to, const char* from, int64_t bytes, int streams, bool past_cache) {
-  constexpr int64_t kLeastForAThread = 1 << 18;
-  const int64_t parts = max<int64_t>(1, min<int64_t>(bytes / kLeastForAThread, cpu::thread_count()));
+  const int64_t parts = parts_for(bytes);
   const int64_t stream_bytes = bytes / (parts * streams * kCacheLine) * kCacheLine;
   const int64_t part_bytes = streams * stream_bytes;
   split(parts, parts, 1, [&](int64_t part, int64_t, int64_t) {
     copy_streams(to + part * part_bytes, from + part * part_bytes, stream_bytes, streams, past_cache);
   });
   memcpy(to + parts * part_bytes, from + parts * part_bytes, size_t(bytes - parts * part_bytes));
+}
+
+static void read_streams(const char* from, int64_t stream_bytes, int streams) {
+  constexpr int64_t kStep = 4 * kCacheLine;
+  constexpr int kChains = 4;
+  Bits<Vector> sums[kChains] = {};
+  for (int64_t first = 0; first + kStep <= stream_bytes; first += kStep)
+    for (const char* at = from + first; at < from + streams * stream_bytes; at += stream_bytes) {
+      PKC_UNROLL
+      for (size_t k = 0; k < kStep / sizeof(Vector); ++k) {
+        if (k * sizeof(Vector) % kCacheLine == 0) __builtin_prefetch(at + k * sizeof(Vector) + kPrefetchBytes);
+        sums[k % kChains] = sums[k % kChains] + bits(fetch<Vector>(at + k * sizeof(Vector)));
+      }
+    }
+  const Bits<Vector> sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  asm volatile("" : : "m"(sum));  // or the compiler would drop the loads
+}
+
+void fast_read(const char* from, int64_t bytes, int streams) {
+  const int64_t parts = parts_for(bytes);
+  const int64_t stream_bytes = bytes / (parts * streams * kCacheLine) * kCacheLine;
+  split(parts, parts, 1, [&](int64_t part, int64_t, int64_t) {
+    read_streams(from + part * streams * stream_bytes, stream_bytes, streams);
+  });
 }
 
 }  // namespace pkc::PKC_TARGET

@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 
+#include <initializer_list>
+
 #include "core/environment.h"
 #include "cpu/loops/copy.h"
 #include "cpu/loops/indices.h"
@@ -11,37 +13,49 @@
 
 namespace pkc {
 
-// One namespace for each lane type.
+// All that is built once for each lane type, each in its own namespace.
+struct Target {
+  void (*fast_copy)(char*, const char*, int64_t, int, bool);
+  void (*fast_read)(const char*, int64_t, int);
+  const cpu::Kernel* const* kernels;
+};
 #define PKC_DECLARE(name) extern const cpu::Kernel k##name;
 #define PKC_ADDRESS(name) &k##name,
 #define PKC_KERNELS(target)                                     \
   namespace target {                                            \
   void fast_copy(char*, const char*, int64_t, int, bool);       \
+  void fast_read(const char*, int64_t, int);                    \
   PKC_OPS(PKC_DECLARE)                                          \
   const cpu::Kernel* const kKernels[] = {PKC_OPS(PKC_ADDRESS)}; \
+  const Target kTarget{fast_copy, fast_read, kKernels};         \
   }
 PKC_KERNELS(plain_float)
 PKC_KERNELS(plain_double)
-#ifdef __x86_64__
+#if defined(__x86_64__)
 PKC_KERNELS(fma_float)
 PKC_KERNELS(fma_double)
 PKC_KERNELS(avx2_float)
 PKC_KERNELS(avx2_double)
 PKC_KERNELS(avx512_float)
 PKC_KERNELS(avx512_double)
+#elif defined(__aarch64__)
+PKC_KERNELS(neon_float)
+PKC_KERNELS(neon_double)
 #endif
 
 namespace cpu {
 namespace {
 using namespace PKC_TARGET;
 
-const Kernel* const* kernels_for(Backend backend, bool in_double) {
-#ifdef __x86_64__
-  if (backend == Backend::Avx512) return in_double ? avx512_double::kKernels : avx512_float::kKernels;
-  if (backend == Backend::Avx2) return in_double ? avx2_double::kKernels : avx2_float::kKernels;
-  if (__builtin_cpu_supports("fma")) return in_double ? fma_double::kKernels : fma_float::kKernels;
+const Target& target_for([[maybe_unused]] Backend backend, bool in_double) {
+#if defined(__x86_64__)
+  if (backend == Backend::Avx512) return in_double ? avx512_double::kTarget : avx512_float::kTarget;
+  if (backend == Backend::Avx2) return in_double ? avx2_double::kTarget : avx2_float::kTarget;
+  if (__builtin_cpu_supports("fma")) return in_double ? fma_double::kTarget : fma_float::kTarget;
+#elif defined(__aarch64__)
+  if (backend == Backend::Neon) return in_double ? neon_double::kTarget : neon_float::kTarget;
 #endif
-  return in_double ? plain_double::kKernels : plain_float::kKernels;
+  return in_double ? plain_double::kTarget : plain_float::kTarget;
 }
 
 // False if the work was stopped. A call that cannot be stopped pays for no clock.
@@ -69,6 +83,10 @@ const Declaration* declaration_of(int op) {
 
 const char* missing_feature(Backend backend) {
   if (backend == Backend::Scalar) return nullptr;
+#ifdef __aarch64__
+  if (backend == Backend::Neon) return nullptr;  // every aarch64 processor has it
+#endif
+  if (backend == Backend::Neon) return "this processor is not aarch64";
 #ifdef __x86_64__
 #define PKC_REQUIRE(feature) \
   if (!__builtin_cpu_supports(feature)) return "this processor lacks " feature
@@ -92,9 +110,15 @@ const char* missing_feature(Backend backend) {
 #endif
 }
 
+Backend widest_backend() {
+  for (Backend backend : {Backend::Neon, Backend::Avx512, Backend::Avx2})
+    if (!missing_feature(backend)) return backend;
+  return Backend::Scalar;
+}
+
 bool run(Backend backend, const Call& call, ShouldStop should_stop) {
   const DefaultFloatingPoint environment;
-  const auto kernel = call.op == kCopy ? run_copy : kernels_for(backend, call.in_double)[call.op]->run;
+  const auto kernel = call.op == kCopy ? run_copy : target_for(backend, call.in_double).kernels[call.op]->run;
   return watched(should_stop, [&] { kernel(call); });
 }
 
@@ -103,11 +127,11 @@ bool check_indices(const Call& call, ShouldStop should_stop, IndexCheck& check) 
 }
 
 void fast_copy(char* to, const char* from, int64_t bytes, int streams, bool past_cache) {
-#ifdef __x86_64__
-  if (!missing_feature(Backend::Avx512)) return avx512_float::fast_copy(to, from, bytes, streams, past_cache);
-  if (!missing_feature(Backend::Avx2)) return avx2_float::fast_copy(to, from, bytes, streams, past_cache);
-#endif
-  plain_double::fast_copy(to, from, bytes, streams, past_cache);
+  target_for(widest_backend(), false).fast_copy(to, from, bytes, streams, past_cache);
+}
+
+void fast_read(const char* from, int64_t bytes, int streams) {
+  target_for(widest_backend(), false).fast_read(from, bytes, streams);
 }
 
 double read_number(const char* at, Type type) {

@@ -4,7 +4,7 @@
 
 namespace pkc::cpu {
 
-enum class Backend : int { Scalar, Avx2, Avx512 };
+enum class Backend : int { Scalar, Avx2, Avx512, Neon };
 
 // One op on one lane type.
 struct Kernel {
@@ -16,6 +16,7 @@ const Declaration* declaration_of(int op);
 
 // What this processor or build lacks for the backend, or null if it can run.
 const char* missing_feature(Backend backend);
+Backend widest_backend();
 
 // Asked now and then, on the calling thread, during a long call. It may be null.
 using ShouldStop = bool (*)();
@@ -35,6 +36,7 @@ bool check_indices(const Call& call, ShouldStop should_stop, IndexCheck& check);
 // For the benchmark. Both arrays start on a cache line. The copy runs on `streams` parts in turn, since some processors
 // fetch ahead further that way, and its stores may bypass the cache.
 void fast_copy(char* to, const char* from, int64_t bytes, int streams, bool past_cache);
+void fast_read(const char* from, int64_t bytes, int streams);
 
 double read_number(const char* at, Type type);
 
