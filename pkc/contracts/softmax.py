@@ -196,7 +196,7 @@ CONTRACTS = [
 NUMPY_SHIFTED = "(y := np.subtract(x, x.max(-1, keepdims=True), out))"
 
 
-def _along(axis: int) -> Workload:
+def _workload_along(axis: int) -> Workload:
     return unary(
         "log_softmax",
         f", {axis}",
@@ -220,8 +220,8 @@ WORKLOADS = {
         scipy="special.log_softmax(x, -1)",
         numpy=f"np.subtract({NUMPY_SHIFTED}, np.log(np.exp(y).sum(-1, keepdims=True)), y)",
     ),
-    "log_softmax_axis0": _along(0),
-    "log_softmax_axis1": _along(1),
+    "log_softmax_axis0": _workload_along(0),
+    "log_softmax_axis1": _workload_along(1),
     "softmax": unary(
         "softmax",
         ", -1",

@@ -33,6 +33,8 @@ struct Pair {
   PKC_INLINE Pair(H a, H b) : a(a), b(b) {}
   template <class U, class = std::enable_if_t<std::is_convertible_v<U, H>>>
   PKC_INLINE Pair(U both) : a(both), b(both) {}
+  template <class U, std::enable_if_t<!std::is_convertible_v<U, H> && std::is_integral_v<U>, int> = 0>
+  PKC_INLINE explicit Pair(U word) : a(word), b(word) {}
 
   PKC_OPERATOR(+)
   PKC_OPERATOR(-)
@@ -44,6 +46,7 @@ struct Pair {
   PKC_UNARY(sqrt)
   PKC_UNARY(bits)
   PKC_UNARY(from_bits)
+  PKC_UNARY(from_integer)
   PKC_UNARY(round_to_bfloat16)
   PKC_UNARY(round_to_float16)
   PKC_BINARY(max)
@@ -53,6 +56,9 @@ struct Pair {
   friend PKC_INLINE Pair operator-(Pair x) { return {-x.a, -x.b}; }
   friend PKC_INLINE Pair operator|(Pair x, Pair y) { return {H(x.a | y.a), H(x.b | y.b)}; }
   friend PKC_INLINE Pair operator<<(Pair x, int n) { return {x.a << n, x.b << n}; }
+  friend PKC_INLINE Pair shift_right_signed(Pair x, int n) {
+    return {shift_right_signed(x.a, n), shift_right_signed(x.b, n)};
+  }
   template <class M>
   friend PKC_INLINE Pair select(Pair<M> choice, Pair yes, Pair no) {
     return {select(choice.a, yes.a, no.a), select(choice.b, yes.b, no.b)};

@@ -5,16 +5,21 @@
 namespace pkc::PKC_TARGET {
 
 constexpr uint64_t kGolden = 0x9E3779B97F4A7C15ULL;
+constexpr uint64_t kFirstMixer = 0xBF58476D1CE4E5B9ULL, kSecondMixer = 0x94D049BB133111EBULL;
+constexpr int kFirstShift = 30, kSecondShift = 27;
 
-PKC_INLINE auto product_upper_half(auto a, uint64_t b) { return a * b; }  // the lower 32 bits are not needed
+// `counter` is the element's index times kGolden.
+template <class Words>
+PKC_INLINE Words before_products(Words counter, uint64_t seed) {
+  const Words z = (counter ^ Words(seed)) + Words(kGolden);
+  return z ^ (z >> kFirstShift);
+}
 
-// `counter` is the element's index times kGolden. Only the top 24 bits are used, and the stream's last xorshift cannot
-// reach them.
+// Only the top 24 bits are used, and the stream's last xorshift cannot reach them.
 template <class Words>
 PKC_INLINE Words random_bits(Words counter, uint64_t seed) {
-  Words z = (counter ^ Words(seed)) + Words(kGolden);
-  z = (z ^ (z >> 30)) * uint64_t(0xBF58476D1CE4E5B9ULL);
-  return product_upper_half(z ^ (z >> 27), uint64_t(0x94D049BB133111EBULL));
+  const Words z = before_products(counter, seed) * kFirstMixer;
+  return (z ^ (z >> kSecondShift)) * kSecondMixer;
 }
 
 // A coin for each index, which is true where the top 24 random bits are at least `threshold`.

@@ -74,8 +74,16 @@ struct Loss : LabelledOp<C> {
   }
 
   PKC_INLINE bool is_plain(const auto& row) const {
-    return row.labels.type == Type::Int64 && !row.dloss.present() && !row.weights.present() &&
-           !row.merged[0].present() && classes.first == 0 && !this->transform.active();
+    return !row.dloss.present() && !row.weights.present() && !row.merged[0].present() && classes.first == 0 &&
+           !classes.has(classes.ignored) && !this->transform.active();
+  }
+  template <class V>
+  PKC_INLINE Given<V> plain_given(V picked) const {
+    return {picked, picked, kept, every_dloss};
+  }
+  template <class V>
+  PKC_INLINE V plain_amendment(const PerRow<V>& done) const {
+    return smoothing != 0 ? done.at_target - done.surplus.g * share_of_class : done.at_target;
   }
 
   PKC_INLINE bool skips(const LossOperands& row) const {

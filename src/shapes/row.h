@@ -17,7 +17,10 @@
 //   bool skips(Operands)               whether a row is ignored: its outputs and results are 0, and it may go unread
 //   amend(Operands, PerRow, begin, end)
 //                                      writes single values: among these columns after `map`, or with no outputs, any
-//   bool is_plain(Operands)            a hint. The steps above are compiled once more for where it is true.
+//   bool is_plain(Operands)            whether its first RowInput is a label for each row, and for one that names a
+//                                      column, `skips` is false and the next two stand for `given` and `amend`:
+//   Given<V> plain_given(V)            from the data in that column
+//   V plain_amendment(PerRow)          for the first output in that column
 //   transform                          changes the data as it is read, and carries the first output back
 //   ShardOperands, among its own       lets shards run one pass at a time
 #pragma once
@@ -66,6 +69,8 @@ template <class Op>
 constexpr bool kHasGiven = !std::is_empty_v<GivenOf<Op, float>>;
 template <class Op>
 constexpr bool kSkips = requires(Op op, typename Op::Operands row) { op.skips(row); };
+template <class Op>
+constexpr bool kPicks = requires(Op op, typename Op::Operands row) { op.is_plain(row); };
 template <class Op>
 constexpr bool kTransforms = requires(Op op) { op.transform; };
 

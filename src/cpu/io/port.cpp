@@ -1,6 +1,8 @@
 // How a window gets into a port's buffer and out again.
 #include "cpu/io/port.h"
 
+#include "cpu/io/shuffles.h"
+
 namespace pkc::PKC_TARGET {
 
 Vector load_part(const char* at, Type type, int count) {
@@ -18,6 +20,7 @@ void Port::open(const Call& call, int slot, Lay lay, Real* buffer, const Transfo
   row_per_lane_ = lay == Lay::RowPerLane;
   column_step_ = operand.step;
   row_step_ = operand.stride[call.rank - 1];
+  group_step_ = row_per_lane_ ? row_step_ * kLanes : row_step_;
   contiguous_ = is_direct(type_) && (lane_step() == size_of(type_) || kLanes == 1);
   in_place_ = contiguous_ && !transform && (type_ != Type::Bool || role == Role::MaskInput || role == Role::MaskOutput);
   buffer_ = buffer;
@@ -48,34 +51,6 @@ PKC_INLINE void Port::each_run(char* at, Window window, auto use) const {
   }
 }
 
-// Contiguous rows become columns, one square of kLanes by kLanes at a time.
-template <bool Gathers, Type T>
-void Port::move_transposed(char* at, Window window) const {
-  const int64_t row_step = row_step_;
-  Real* held = buffer_;
-  for (int64_t row = 0; row < window.rows; row += kLanes)
-    for (int64_t column = 0; column < window.columns; column += kLanes) {
-      char* corner = at + row * row_step + column * size_of(T);
-      const int64_t rows = window.rows - row;
-      const int columns = int(min<int64_t>(window.columns - column, kLanes));
-      Vector square[kLanes];
-      PKC_UNROLL
-      for (int i = 0; i < kLanes; ++i) {
-        if constexpr (Gathers)
-          square[i] = i < rows ? Io::load<T>(corner + i * row_step, columns) : Vector(0);
-        else
-          square[i] = i < columns ? load_reals(held + i * kLanes) : Vector(0);
-      }
-      Io::transpose(square);
-      PKC_UNROLL
-      for (int i = 0; i < kLanes; ++i) {
-        if (Gathers && i < columns) store_reals(held + i * kLanes, square[i]);
-        if (!Gathers && i < rows) Io::store<T>(corner + i * row_step, square[i], columns);
-      }
-      held += columns * kLanes;
-    }
-}
-
 template <bool Gathers>
 void Port::move(char* at, Window window) const {
   const int64_t step = lane_step();
@@ -103,7 +78,13 @@ void Port::move(char* at, Window window) const {
         for (; i + kLanes <= count; i += kLanes) move_vector(run + i * step, held + i, Full{});
         if (i < count) move_vector(run + i * step, held + i, int(count - i));
       });
-    if (row_per_lane_ && column_step_ == size_of(T)) return move_transposed<Gathers, T>(at, window);
+    if (row_per_lane_ && column_step_ == size_of(T))
+      return transpose_window<Gathers, T>(at, row_step_, window.rows, window.columns, buffer_);
+    if constexpr (Gathers && T == kTypeOf<Real> && kLanes > 1) {
+      const int64_t count = window.columns;
+      if (!row_per_lane_ && window.rows == 1 && step == 2 * sizeof(Real)) return gather_every<2>(at, count, buffer_);
+      if (!row_per_lane_ && window.rows == 1 && step == 3 * sizeof(Real)) return gather_every<3>(at, count, buffer_);
+    }
     each_element([](char* stored, Real& value) {
       if constexpr (Gathers)
         value = Memory<Real>::load<T>(stored, Full{});

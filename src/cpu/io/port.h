@@ -54,7 +54,7 @@ class Port {
 
   PKC_INLINE int64_t lane_step() const { return row_per_lane_ ? row_step_ : column_step_; }
 
-  PKC_INLINE Stream in_place(char* at, int64_t ahead) const { return {at, stride_, row_step_ * kLanes, ahead, type_}; }
+  PKC_INLINE Stream in_place(char* at, int64_t ahead) const { return {at, stride_, group_step_, ahead, type_}; }
   PKC_INLINE Stream buffered(Window window, int64_t stride = sizeof(Vector)) const {
     return {reinterpret_cast<char*>(buffer_), stride, window.columns * stride, 0, kTypeOf<Real>};
   }
@@ -63,14 +63,12 @@ class Port {
   void gather(char* at, Window window, int64_t ahead);
   template <bool Gathers>
   void move(char* at, Window window) const;
-  template <bool Gathers, Type T>
-  void move_transposed(char* at, Window window) const;
   template <class Use>
   void each_run(char* at, Window window, Use use) const;
 
   Type type_;
   bool row_per_lane_, contiguous_, in_place_;
-  int64_t column_step_, row_step_;
+  int64_t column_step_, row_step_, group_step_;
   int64_t stride_, held_stride_;  // of a stream in place, and of one in the buffer
   Real* buffer_;
   const Transform* transform_;
@@ -103,6 +101,9 @@ class Ports {
     });
     return streams;
   }
+
+  // Elements that are worked on beyond those of the windows.
+  PKC_INLINE void count_work(int64_t elements) { progress_.add(elements); }
 
   PKC_INLINE bool writes_in_place(Window window) const { return ports_[inputs_].fits(window); }
 

@@ -1,5 +1,6 @@
 // A run of vectors in memory, and the loops that every pass over memory uses.
-// The element type is chosen inside the loop. That branch is always predicted, and spares a copy of each loop a type.
+// Dense float32 has a loop of its own. In the other, the element type is chosen at each step: that branch is always
+// predicted, and spares a copy of each loop a type.
 #pragma once
 #include "core/operands.h"
 #include "cpu/simd/vector.h"
@@ -7,7 +8,8 @@
 namespace pkc::PKC_TARGET {
 
 constexpr int kCacheLine = 64;
-constexpr int64_t kPrefetchBytes = 2048;
+// Further ahead than 512 bytes, Zen 3 loses a tenth of its memory's speed. Processors with AVX-512 want more.
+constexpr int64_t kPrefetchBytes = sizeof(Vector) < kCacheLine ? 512 : 2048;
 
 template <Type T>
 using TypeTag = std::integral_constant<Type, T>;
@@ -33,12 +35,24 @@ PKC_INLINE auto with_direct_type(Type type, Use use) {
 PKC_PURE Vector load_part(const char* at, Type type, int count);
 void store_part(char* at, Type type, Vector value, int count);
 
+// In place of `Full`, where each stream is known to hold Reals, one vector after another.
+struct Dense : Full {};
+
 struct Stream {
   char* at;
   int64_t stride;      // bytes from one vector to the next
-  int64_t next_group;  // with a row in each lane: bytes from one vector of rows to the next
+  int64_t next_group;  // bytes to the next row, or with a row in each lane, to the next vector of rows
   int64_t ahead;       // bytes from a vector to the one that is prefetched with it
   Type type;
+
+  PKC_INLINE bool is_dense() const { return type == kTypeOf<Real> && stride == sizeof(Vector); }
+
+  template <class W, bool = false>
+  PKC_INLINE W load(Dense) {
+    const W value = assemble<W>([&](int k) PKC_LAMBDA { return load_reals(reinterpret_cast<Real*>(at) + k * kLanes); });
+    at += sizeof(W);
+    return value;
+  }
 
   template <class W, bool WithBool = false>
   PKC_INLINE W load(Full) {
@@ -55,6 +69,12 @@ struct Stream {
     W value = is_inline(count) ? with_direct_type<WithBool>(type, load) : load_part(at, type, count);
     advance(count);
     return value;
+  }
+
+  template <bool = false, class W>
+  PKC_INLINE void store(W value, Dense, bool past_cache = false) {
+    Stream{at, sizeof(Vector), 0, 0, kTypeOf<Real>}.store(value, Full{}, past_cache);
+    at += sizeof(W);
   }
 
   template <bool WithBool = false, class W>
@@ -120,7 +140,15 @@ struct Streams {
     each_index<Inputs>([&](auto i) PKC_LAMBDA { of[i].template prefetch<W, Locality>(); });
   }
 
-  PKC_INLINE Streams group(int g) const {
+  // Whether a loop may use `Dense`. An op's MaskOutput, which comes last, must be absent.
+  template <int Used = Count>
+  PKC_INLINE bool are_dense() const {
+    bool dense = true;
+    each_index<Count>([&](auto i) PKC_LAMBDA { dense &= i < Used ? of[i].is_dense() : !of[i].at; });
+    return dense;
+  }
+
+  PKC_INLINE Streams group(int64_t g) const {
     Streams moved = *this;
     each_index<Count>([&](auto i) PKC_LAMBDA { moved.of[i].at += g * of[i].next_group; });
     return moved;
@@ -137,30 +165,29 @@ struct Streams {
     each_index<Count - kInputs<Op>>([&](auto i) PKC_LAMBDA {
       constexpr bool kIsMask = kRole<Op, kInputs<Op> + i> == Role::MaskOutput;
       Stream& out = of[kInputs<Op> + i];
-      if (!kIsMask || out.at) out.store<kIsMask>(get<i>(results), live, i == 0 && past_cache);
+      if constexpr (!kIsMask || !std::is_same_v<decltype(live), Dense>)
+        if (!kIsMask || out.at) out.store<kIsMask>(get<i>(results), live, i == 0 && past_cache);
     });
   }
 };
 
 // Calls step(W(), live lanes) over `count` elements that follow each other through the lanes: unrolled where it can,
 // and otherwise one vector at a time. The first step takes only `head` elements, if that is positive.
-PKC_INLINE void sweep(int64_t count, int head, auto step) {
+PKC_INLINE void sweep(int64_t count, int head, bool dense, auto step) {
+  using Unrolled = typename Repeat<Vector, Io::kUnroll>::Type;
   constexpr int kStep = kLanes * Io::kUnroll;
   for (int live = head; count; live = 0) {
     if (live <= 0) {
-      for (; count >= kStep; count -= kStep) step(typename Repeat<Vector, Io::kUnroll>::Type(), Full{});
+      if constexpr (kIsFloat<Real>)
+        if (dense)
+          for (; count >= kStep; count -= kStep) step(Unrolled(), Dense{});
+      for (; count >= kStep; count -= kStep) step(Unrolled(), Full{});
       if (!count) break;
       live = int(min<int64_t>(count, kLanes));
     }
     step(Vector(), live);
     count -= live;
   }
-}
-
-// The same over `count` whole vectors, which may be few.
-PKC_INLINE void sweep_vectors(int64_t count, auto step) {
-  for (; count >= 2; count -= 2) step(Pair<Vector>(), Full{});
-  if (count) step(Vector(), Full{});
 }
 
 }  // namespace pkc::PKC_TARGET

@@ -36,7 +36,7 @@ template <bool IsFirst, bool IsLast, class Pass>
 PKC_INLINE void reduce_piece(Pass pass, Streams<Pass::kInputs> in, int64_t count, bool from_memory,
                              typename Pass::Reducers& reducers) {
   int taken = 0;
-  sweep(count, in.of[0].head(count), [&](auto w, auto live) PKC_LAMBDA {
+  sweep(count, in.of[0].head(count), in.are_dense(), [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
     if constexpr (IsLast) {
       in.template prefetch<Pass::kInputs, W, 2>();
@@ -96,7 +96,7 @@ __attribute__((noinline)) void map_stretch(const Op& shared_op, const PerRowOf<O
     auto streams = ports.open<kInputs<Op>, kOutputs<Op>>(stretch.row, column, window);
     const int head = streams.of[kInputs<Op>].head(window.columns);
     const bool past_cache = large && head >= 0 && ports.writes_in_place(window);
-    sweep(window.columns, head, [&](auto w, auto live) PKC_LAMBDA {
+    sweep(window.columns, head, streams.are_dense(), [&](auto w, auto live) PKC_LAMBDA {
       streams.template map<Op, decltype(w)>(live, past_cache,
                                             [&](auto... in) PKC_LAMBDA { return op.map(per_row, in...); });
     });

@@ -3,6 +3,8 @@
 
 namespace pkc::PKC_TARGET {
 
+constexpr int64_t kAhead = 2048;  // bytes
+
 static int64_t parts_for(int64_t bytes) {
   constexpr int64_t kLeastForAThread = 1 << 18;
   return max<int64_t>(1, min<int64_t>(bytes / kLeastForAThread, cpu::thread_count()));
@@ -11,8 +13,8 @@ static int64_t parts_for(int64_t bytes) {
 static void copy_streams(char* to, const char* from, int64_t stream_bytes, int streams, bool past_cache) {
   for (int64_t first = 0; first < stream_bytes; first += kCacheLine)
     for (int64_t line = first; line < streams * stream_bytes; line += stream_bytes) {
-      __builtin_prefetch(from + line + kPrefetchBytes);
-      if (!past_cache) __builtin_prefetch(to + line + kPrefetchBytes);
+      __builtin_prefetch(from + line + kAhead);
+      if (!past_cache) __builtin_prefetch(to + line + kAhead);
       PKC_UNROLL
       for (size_t k = 0; k < kCacheLine; k += sizeof(Vector)) {
         const Vector value = fetch<Vector>(from + line + k);
@@ -40,7 +42,7 @@ static void read_streams(const char* from, int64_t stream_bytes, int streams) {
     for (const char* at = from + first; at < from + streams * stream_bytes; at += stream_bytes) {
       PKC_UNROLL
       for (size_t k = 0; k < kStep / sizeof(Vector); ++k) {
-        if (k * sizeof(Vector) % kCacheLine == 0) __builtin_prefetch(at + k * sizeof(Vector) + kPrefetchBytes);
+        if (k * sizeof(Vector) % kCacheLine == 0) __builtin_prefetch(at + k * sizeof(Vector) + kAhead);
         sums[k % kChains] = sums[k % kChains] + bits(fetch<Vector>(at + k * sizeof(Vector)));
       }
     }

@@ -9,7 +9,7 @@ template <class T, bool Backward>
 void run_transform(const void* state, Stream data, Stream buffer, int64_t count) {
   const T transform = *static_cast<const T*>(state);
   Stream gradients = buffer;
-  sweep(count, 0, [&](auto w, auto live) PKC_LAMBDA {
+  sweep(count, 0, false, [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
     data.prefetch<W, 2>();
     W x = data.load<W>(live);

@@ -2,6 +2,7 @@
 // These are the steps of shapes/row.h that both schedules take alike: all but `reduce` and `map`.
 #pragma once
 #include "cpu/io/port.h"
+#include "cpu/loops/picks.h"
 #include "shapes/row.h"
 
 namespace pkc::PKC_TARGET {
@@ -24,6 +25,8 @@ struct RowGroup {
   int64_t first;  // within its run
   int count;
   unsigned skipped;  // a bit for each row
+  bool is_plain;     // whether `Picks` serves all its rows
+  int64_t columns[kPicks<Op> ? kLanes : 1];
   GivenOf<Op, Vector> given;
   Found<Op, Vector> found;
   PerRowOf<Op, Vector> per_row;
@@ -37,7 +40,7 @@ template <class W, class Pass, class Live>
 PKC_INLINE void take_terms(const Pass& pass, Streams<Pass::kInputs>& in, Live live, typename Pass::Reducers& reducers) {
   auto terms = with_indices<Pass::kInputs>([&](auto... i)
                                                PKC_LAMBDA { return tuple(pass(in.of[i].template load<W>(live)...)); });
-  if constexpr (!std::is_same_v<Live, Full>)
+  if constexpr (!std::is_base_of_v<Full, Live>)
     each_index<Pass::Reducers::kSize>(
         [&](auto i) PKC_LAMBDA { get<i>(terms) = get<i>(reducers).only(Io::first_lanes(live), get<i>(terms)); });
   add(reducers, terms);
@@ -78,7 +81,7 @@ class RowGroups {
  protected:
   using Group = RowGroup<Op>;
   using Operands = typename Op::Operands;
-  static constexpr int kMostGroups = 16;
+  static constexpr int kMostGroups = 32;
 
   PKC_INLINE RowGroups(const Call& call, const Op& op) : call(call), op_(op) {}
 
@@ -105,35 +108,43 @@ class RowGroups {
     }
   }
 
-  // The loop is written twice so that the compiler drops, from the first, every branch that a plain call never takes.
-  // `slot` is the operand whose single elements it touches.
-  static PKC_INLINE void each_row_quickly(const Op& op, const Call& call, const RowRun& rows, Group* groups, int count,
-                                          int slot, auto use) {
-    if constexpr (requires { op.is_plain(first_operands<Op>(call)); })
-      if (call.operand[slot].type == kTypeOf<Real> && op.is_plain(first_operands<Op>(call)))
-        return each_row(call, rows, groups, count, use);
-    each_row(call, rows, groups, count, use);
-  }
-
   static __attribute__((noinline)) void read_given(const Op& __restrict op, const Call& __restrict call,
                                                    const RowRun& __restrict rows, Group* __restrict groups, int count) {
-    for (int g = 0; g < count; ++g) {
-      groups[g].skipped = 0;
-      groups[g].given = {};
-    }
-    each_row_quickly(op, call, rows, groups, count, 0, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
-      if constexpr (kSkips<Op>) {
-        if (op.skips(row)) {
-          group.skipped |= 1u << i;
-          return;
+    const Picks<Op> picks(op, call, rows, 0);
+    for (Group* group = groups; group < groups + count; ++group) {
+      group->skipped = 0;
+      if constexpr (kPicks<Op>) {
+        group->is_plain = picks.find(group->first, group->count, group->columns);
+        if (group->is_plain) {
+          group->given = op.plain_given(picks.gather(group->first, group->columns));
+          continue;
         }
       }
-      if constexpr (kHasGiven<Op>) set_lane(group.given, i, op.given(row));
-    });
+      group->given = {};
+      each_row(call, rows, group, 1, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
+        if constexpr (kSkips<Op>) {
+          if (op.skips(row)) {
+            group.skipped |= 1u << i;
+            return;
+          }
+        }
+        if constexpr (kHasGiven<Op>) set_lane(group.given, i, op.given(row));
+      });
+    }
   }
 
+  // A finish is one long chain, so two groups take its steps in turn.
   static __attribute__((noinline)) void finish_groups(const Op& __restrict op, Group* __restrict groups, int count) {
-    for (int g = 0; g < count; ++g) groups[g].per_row = finish_row<Vector>(op, groups[g].given, groups[g].found);
+    int g = 0;
+    if constexpr (kLanes > 1 && kIsFloat<Real>) {
+      using Two = Pair<Vector>;
+      for (; g + 2 <= count; g += 2) {
+        auto given = zipped<GivenOf<Op, Two>>(groups[g].given, groups[g + 1].given);
+        auto found = zipped<Found<Op, Two>>(groups[g].found, groups[g + 1].found);
+        unzip(finish_row<Two>(op, given, found), groups[g].per_row, groups[g + 1].per_row);
+      }
+    }
+    for (; g < count; ++g) groups[g].per_row = finish_row<Vector>(op, groups[g].given, groups[g].found);
   }
 
   static __attribute__((noinline)) void write_results(const Op& __restrict op, const Call& __restrict call,
@@ -153,11 +164,19 @@ class RowGroups {
 
   static __attribute__((noinline)) void amend(const Op& __restrict op, const Call& __restrict call,
                                               const RowRun& __restrict rows, Group* __restrict groups, int count) {
-    constexpr int kTouched = kOutputs<Op> ? kInputs<Op> : 0;
-    each_row_quickly(op, call, rows, groups, count, kTouched, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
-      if (kOutputs<Op> && group.skips(i)) return clear_outputs(call, rows[group.first + i]);
-      if constexpr (kAmends<Op>) op.amend(row, lane_of<PerRowOf<Op, Real>>(group.per_row, i), 0, call.width);
-    });
+    const Picks<Op> picks(op, call, rows, kInputs<Op>);
+    for (Group* group = groups; group < groups + count; ++group) {
+      if constexpr (kPicks<Op>) {
+        if (group->is_plain) {
+          picks.scatter(group->first, group->columns, op.plain_amendment(group->per_row));
+          continue;
+        }
+      }
+      each_row(call, rows, group, 1, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
+        if (kOutputs<Op> && group.skips(i)) return clear_outputs(call, rows[group.first + i]);
+        if constexpr (kAmends<Op>) op.amend(row, lane_of<PerRowOf<Op, Real>>(group.per_row, i), 0, call.width);
+      });
+    }
   }
 
   static __attribute__((noinline)) void clear_outputs(const Call& call, RowRun::Row row) {

@@ -17,8 +17,9 @@ class RowPerLane : public RowGroups<Op> {
       : RowGroups<Op>(call, op), ports_(call, Lay::RowPerLane, transform) {
     // A buffer that holds the whole of its rows is filled once for all the passes.
     const int64_t columns_in_buffer = min<int64_t>(kVectorsPerPiece, ports_.capacity / kLanes);
-    piece_ = min(call.width, ports_.unbuffered && call.width > kWidestInOnePiece ? kColumnsInPlace : columns_in_buffer);
-    most_rows_ = min<int64_t>(this->kMostGroups, ports_.capacity / (piece_ * kLanes)) * kLanes;
+    piece_ = min(call.width, columns_in_buffer);
+    const int64_t groups = ports_.unbuffered ? this->kMostGroups : ports_.capacity / (piece_ * kLanes);
+    most_rows_ = min<int64_t>(this->kMostGroups, groups) * kLanes;
   }
 
   void run(const RowRun& rows) {
@@ -36,21 +37,18 @@ class RowPerLane : public RowGroups<Op> {
     const Op op = this->op_;
     // The last pass is bound by arithmetic, so the next rows' trip from memory hides behind it.
     constexpr bool kPrefetches = P == kPasses<Op> - 1;
+    Uninitialised<Pass, RowGroups<Op>::kMostGroups> passes;
+    for (int g = 0; g < this->count_; ++g) {
+      passes[g] = make_pass<P, Vector>(op, this->groups_[g].found);
+      get<P>(this->groups_[g].found) = {};
+    }
     each_piece([&](RowRun::Row row, int64_t column, Window window) PKC_LAMBDA {
       const auto tile = ports_.open<Pass::kInputs>(row, column, window, kPrefetches ? most_rows_ : 0);
-      for (int g = 0; g < this->count_; ++g) {
-        auto& found = this->groups_[g].found;
-        const Pass pass = make_pass<P, Vector>(op, found);
-        typename Pass::Reducers reducers{};
-        if (column > 0) reducers = get<P>(found);
-        auto in = tile.group(g);
-        sweep_vectors(window.columns, [&](auto w, Full live) PKC_LAMBDA {
-          if (kPrefetches && in.of[0].ahead) prefetch_columns<decltype(w)>(in);
-          take_terms<decltype(w)>(pass, in, live, reducers);
-        });
-        settle(reducers, int(window.columns));
-        get<P>(found) = reducers;
-      }
+      each_vector(tile, window.columns, [&](int g, auto in, auto live) PKC_LAMBDA {
+        if (kPrefetches) in.template prefetch<Pass::kInputs, Vector, 2>();
+        take_terms<Vector>(passes[g], in, live, get<P>(this->groups_[g].found));
+      });
+      for (int g = 0; g < this->count_; ++g) settle(get<P>(this->groups_[g].found), int(window.columns));
     });
   }
 
@@ -58,36 +56,36 @@ class RowPerLane : public RowGroups<Op> {
     const Op op = this->op_;
     each_piece([&](RowRun::Row row, int64_t column, Window window) PKC_LAMBDA {
       const auto tile = ports_.open<kInputs<Op>, kOutputs<Op>>(row, column, window);
-      for (int g = 0; g < this->count_; ++g) {
-        const auto per_row = this->groups_[g].per_row;
-        auto streams = tile.group(g);
-        sweep_vectors(window.columns, [&](auto w, Full live) PKC_LAMBDA {
-          streams.template map<Op, decltype(w)>(live, false,
-                                                [&](auto... in) PKC_LAMBDA { return op.map(per_row, in...); });
-        });
-      }
+      each_vector(tile, window.columns, [&](int g, auto streams, auto live) PKC_LAMBDA {
+        streams.template map<Op, Vector>(
+            live, false, [&](auto... in) PKC_LAMBDA { return op.map(this->groups_[g].per_row, in...); });
+      });
       ports_.close(row, column, window);
     });
   }
 
  private:
-  // In place, each column is in a cache line of its own. Where two groups share it, it must last until the second.
-  static constexpr bool kSharesLines = kLanes > 1 && sizeof(Vector) < kCacheLine;
-  static constexpr int64_t kWidestInOnePiece = kSharesLines ? 24 : kWidestShortRow;
-  static constexpr int64_t kColumnsInPlace = kSharesLines ? 8 : 16;
+  // Every group takes a column before any takes the next. In place, that is the order of memory.
+  template <int Count>
+  PKC_INLINE void each_vector(Streams<Count> tile, int64_t columns, auto use) {
+    const auto run = [&, count = this->count_](auto live) PKC_LAMBDA {
+      for (; columns > 0; --columns) {
+        for (int g = 0; g < count; ++g) use(g, tile.group(g), live);
+        each_index<Count>([&](auto i) PKC_LAMBDA { tile.of[i].at += tile.of[i].stride; });
+      }
+    };
+    // To a step that takes one vector, any stream of Reals is dense.
+    bool dense = true;
+    each_index<Count>([&](auto i) PKC_LAMBDA { dense &= tile.of[i].type == kTypeOf<Real>; });
+    if constexpr (kIsFloat<Real>)
+      if (!dense) return run(Full{});
+    run(Dense{});
+  }
 
   PKC_INLINE void each_piece(auto use) {
     const RowRun::Row row = (*this->rows_)[this->groups_[0].first];
     for (int64_t column = 0; column < call.width; column += piece_)
       use(row, column, Window{tile_rows_, min(piece_, call.width - column)});
-  }
-
-  template <class W, int Count>
-  static PKC_INLINE void prefetch_columns(Streams<Count> in) {
-    each_index<kVectors<W>>([&](int) PKC_LAMBDA {
-      in.template prefetch<Count, Vector, 2>();
-      each_index<Count>([&](auto i) PKC_LAMBDA { in.of[i].ahead += in.of[i].stride; });
-    });
   }
 
   int64_t piece_, most_rows_, tile_rows_;

@@ -28,17 +28,6 @@ PKC_INLINE Floats round_to_bfloat16(Floats a) {
 }
 PKC_INLINE Floats round_to_float16(Floats a) { return _mm256_cvtph_ps(to_float16(a)); }
 
-// AVX2 has no 64-bit product. One 32-bit multiply gives both cross terms, and a widening one the lowest term.
-PKC_INLINE Words product_upper_half(Words a, uint64_t b) {
-  const __m256i cross = _mm256_mullo_epi32(a.v, Words(b << 32 | b >> 32).v);
-  return _mm256_add_epi32(_mm256_add_epi32(_mm256_mul_epu32(a.v, Words(b).v), cross), _mm256_slli_epi64(cross, 32));
-}
-PKC_INLINE Words operator*(Words a, uint64_t b) {
-  const __m256i cross = _mm256_mullo_epi32(a.v, Words(b << 32 | b >> 32).v);
-  const __m256i upper = _mm256_slli_epi64(_mm256_add_epi32(cross, _mm256_srli_epi64(cross, 32)), 32);
-  return _mm256_add_epi32(_mm256_mul_epu32(a.v, Words(b).v), upper);
-}
-
 template <>
 struct Memory<Floats> {
   static constexpr int kUnroll = 4;
@@ -100,15 +89,43 @@ struct Memory<Floats> {
     Words outer, inner;
 
     PKC_INLINE Counters(uint64_t first, uint64_t step)
-        : outer(Words(first) + Words(_mm256_setr_epi64x(0, 1, 4, 5)) * step), inner(outer + Words(2 * step)) {}
+        : outer(_mm256_setr_epi64x(first, first + step, first + 4 * step, first + 5 * step)),
+          inner(outer + Words(2 * step)) {}
     PKC_INLINE void advance(uint64_t amount) {
       outer = outer + Words(amount);
       inner = inner + Words(amount);
     }
+    // `random_bits`, where a 64-bit product takes three 32-bit ones. From the first on, the eight numbers' low and
+    // high halves are in separate vectors, so that most steps serve them all.
     PKC_INLINE Flags toss(Coins coins) const {
-      const Floats top = _mm256_shuffle_ps(from_bits(Ints(random_bits(outer, coins.seed).v)).v,
-                                           from_bits(Ints(random_bits(inner, coins.seed).v)).v, 0xdd);
-      return {from_bits(Ints(_mm256_cmpgt_epi32(_mm256_srli_epi32(bits(top).v, 8), Ints(coins.threshold - 1).v))).v};
+      const Words a = before_products(outer, coins.seed);
+      const Words b = before_products(inner, coins.seed);
+      const Words low_a = wide_product(a.v, kFirstMixer);
+      const Words low_b = wide_product(b.v, kFirstMixer);
+      Ints low = halves<0>(low_a, low_b);
+      Ints high = halves<1>(low_a, low_b) + cross_terms(halves<0>(a, b), halves<1>(a, b), kFirstMixer);
+      low = low ^ (low >> kSecondShift) ^ (high << (32 - kSecondShift));
+      high = high ^ (high >> kSecondShift);
+      // Of the second product, only the high half is needed.
+      const __m256i even = wide_product(low.v, kSecondMixer).v;
+      const __m256i odd = wide_product(_mm256_shuffle_epi32(low.v, 0xf5), kSecondMixer).v;
+      const Ints carried = _mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xf5), odd, 0xaa);
+      const Ints top = carried + cross_terms(low, high, kSecondMixer);
+      return {from_bits(Ints(_mm256_cmpgt_epi32((top >> 8).v, Ints(coins.threshold - 1).v))).v};
+    }
+
+   private:
+    // Of each word's low half and the factor's.
+    static PKC_INLINE Words wide_product(__m256i words, uint64_t factor) {
+      return _mm256_mul_epu32(words, Ints(uint32_t(factor)).v);
+    }
+    static PKC_INLINE Ints cross_terms(Ints low, Ints high, uint64_t factor) {
+      return Ints(_mm256_mullo_epi32(low.v, Ints(uint32_t(factor >> 32)).v)) +
+             Ints(_mm256_mullo_epi32(high.v, Ints(uint32_t(factor)).v));
+    }
+    template <int High>
+    static PKC_INLINE Ints halves(Words a, Words b) {
+      return bits(Floats(_mm256_shuffle_ps(_mm256_castsi256_ps(a.v), _mm256_castsi256_ps(b.v), High ? 0xdd : 0x88)));
     }
   };
 

@@ -8,7 +8,7 @@ namespace pkc::PKC_TARGET {
 constexpr int kDoubles = Doubles::kCount;
 
 template <class T>
-PKC_INLINE Raw<T> from_lanes(auto lane) {
+PKC_INLINE Raw<T> raw_from_lanes(auto lane) {
   Raw<T> raw{};
   PKC_UNROLL
   for (int i = 0; i < kDoubles; ++i) raw[i] = lane(i);
@@ -38,7 +38,7 @@ struct Memory<Doubles> {
     if constexpr (T == Type::Float64 && std::is_same_v<Count, Full>)
       return fetch<Raw<double>>(at);
     else
-      return from_lanes<double>([&](int i) PKC_LAMBDA {
+      return raw_from_lanes<double>([&](int i) PKC_LAMBDA {
         return i < live_count<Doubles>(count) ? Memory<double>::load<T>(at + i * size_of(T), Full{}) : 0;
       });
   }
@@ -61,7 +61,7 @@ struct Memory<Doubles> {
   static void transpose(Doubles (&v)[kDoubles]) {
     Doubles turned[kDoubles];
     PKC_UNROLL
-    for (int j = 0; j < kDoubles; ++j) turned[j] = from_lanes<double>([&](int i) PKC_LAMBDA { return v[i].v[j]; });
+    for (int j = 0; j < kDoubles; ++j) turned[j] = raw_from_lanes<double>([&](int i) PKC_LAMBDA { return v[i].v[j]; });
     memcpy(static_cast<void*>(v), turned, sizeof turned);
   }
 
@@ -77,7 +77,7 @@ struct Memory<Doubles> {
 
  private:
   static PKC_INLINE Raw<uint64_t> indices() {
-    return from_lanes<uint64_t>([](int i) PKC_LAMBDA { return i; });
+    return raw_from_lanes<uint64_t>([](int i) PKC_LAMBDA { return i; });
   }
 };
 

@@ -11,7 +11,7 @@ struct Full {};
 
 template <class V>
 PKC_INLINE int live_count(auto count) {
-  if constexpr (std::is_same_v<decltype(count), Full>)
+  if constexpr (std::is_base_of_v<Full, decltype(count)>)
     return Lanes<V>::kCount;
   else
     return count;

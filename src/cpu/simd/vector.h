@@ -19,6 +19,15 @@ PKC_INLINE void store_reals(Real* to, Vector value) {
   Io::store<kTypeOf<Real>>(reinterpret_cast<char*>(to), value, Full{});
 }
 
+// Lane i is make(i).
+template <class V = Vector>
+PKC_INLINE V from_lanes(auto make) {
+  if constexpr (kLanes == 1)
+    return make(0);
+  else
+    return with_indices<kLanes>([&](auto... lane) PKC_LAMBDA { return V(decltype(V::v){make(lane)...}); });
+}
+
 // The lanes whose index has this bit.
 template <int Bit>
 PKC_INLINE Mask<Vector> lanes_with_bit() {
@@ -41,6 +50,24 @@ PKC_INLINE void set_word(auto& all, int word, Vector value) {
 }
 PKC_INLINE Real real_of(const auto& all, int word, int lane) {
   return fetch<Real>(reinterpret_cast<const char*>(&all) + word * sizeof(Vector) + lane * sizeof(Real));
+}
+
+// `Two` is the same struct of Pairs.
+template <class Two, class S>
+PKC_INLINE Two zipped(const S& a, const S& b) {
+  Two two;
+  each_index<kWords<S>>([&](int word) PKC_LAMBDA {
+    set_word(two, 2 * word, word_of(a, word));
+    set_word(two, 2 * word + 1, word_of(b, word));
+  });
+  return two;
+}
+template <class S>
+PKC_INLINE void unzip(auto two, S& a, S& b) {
+  each_index<kWords<S>>([&](int word) PKC_LAMBDA {
+    set_word(a, word, word_of(two, 2 * word));
+    set_word(b, word, word_of(two, 2 * word + 1));
+  });
 }
 
 // `One` is the same struct of Reals.
