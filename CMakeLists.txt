@@ -70,6 +70,8 @@ if(x86)
   pkc_kernels(fma_float float scalar.h -mfma)
   pkc_kernels(fma_double double scalar.h -mfma)
   pkc_kernels(avx2_float Floats avx2.h ${avx2})
+  # With only 16 registers, GCC's scheduling before it allocates them gains a twentieth.
+  target_compile_options(avx2_float PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   pkc_kernels(avx2_double Doubles doubles.h ${avx2})
   pkc_kernels(avx512_float Floats avx512.h ${avx512})
   pkc_kernels(avx512_double Doubles doubles.h ${avx512})
