@@ -65,7 +65,13 @@ def _output(text: str) -> Path:
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--ops", [*WORKLOADS, "all"], "the first eight")
-    parser.add_argument("--shapes", type=_shapes, nargs="+", metavar="ROWSxWIDTH", help="the _axis ops also take more axes (default: a set for the device)")
+    parser.add_argument(
+        "--shapes",
+        type=_shapes,
+        nargs="+",
+        metavar="ROWSxWIDTH",
+        help="the _axis ops also take more axes (default: a set for the device)",
+    )
     add_names(parser, "--types", FORMATS, "float32")
     add_names(parser, "--backends", ["auto", *BACKENDS], "auto; avx2 holds the peers to AVX2")
     parser.add_argument(

@@ -104,7 +104,9 @@ def text(cells: Cells, earlier: Earlier | None = None) -> str:
     ]
     for title, group in _groups(cells).items():
         others = [
-            name for name in ("scalar", *PEERS, ARENA) if any(name in c["seconds"] or name in c["absent"] for c in group)
+            name
+            for name in ("scalar", *PEERS, ARENA)
+            if any(name in c["seconds"] or name in c["absent"] for c in group)
         ]
         rows = [["op", "shape", "pkc", "of copy", *others, "fastest peer"], *(_row(cell, others) for cell in group)]
         if group[0]["peak_bytes"]:

@@ -26,9 +26,10 @@ def _with_backward(name: str, parameters: str, formula: Function, fake_backward:
     """An op whose backward kernel takes dy and all its inputs, and gives a gradient for each."""
     count = parameters.count("Tensor")
     results = ", ".join(["Tensor"] * count)
+    backward_kernel = getattr(pkc, f"{name}_backward")
     inverse = define(
         f"{name}_backward(Tensor dy, {parameters}) -> ({results})",
-        getattr(pkc, f"{name}_backward"),
+        backward_kernel,
         fake_backward,
         saving(1 + count),
         differentiated(formula, count),
@@ -38,7 +39,14 @@ def _with_backward(name: str, parameters: str, formula: Function, fake_backward:
         gradients = inverse(dy, *ctx.saved_tensors)
         return gradients if count > 1 else (gradients,)
 
-    return define(f"{name}({parameters}) -> Tensor", getattr(pkc, name), like(0), saving(count), backward)
+    return define(
+        f"{name}({parameters}) -> Tensor",
+        getattr(pkc, name),
+        like(0),
+        saving(count),
+        backward,
+        eager_backward=lambda ctx, dy: backward_kernel(dy, *ctx.saved_tensors),
+    )
 
 
 _sigmoid: Operator = _with_backward("sigmoid", "Tensor x", torch.sigmoid, like(1))
@@ -72,8 +80,9 @@ _bias_add: Operator = define(
     "bias_add(Tensor x, Tensor bias) -> Tensor",
     pkc.bias_add,
     like(0),
-    saving(0, first=2),
+    lambda ctx, inputs, output: None,
     lambda ctx, dy: (dy, _column_sums(dy) if ctx.needs_input_grad[1] else None),
+    eager_backward=lambda ctx, dy: (dy, pkc.bias_add_backward(dy) if ctx.needs_input_grad[1] else None),
 )
 
 

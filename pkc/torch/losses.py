@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc import _kernels
 from pkc.torch import stock
 from pkc.torch.loss_options import (
     SCHEMA,
@@ -96,12 +97,26 @@ def _backward(ctx: Any, dloss: Tensor) -> list[Tensor | None]:
     return [_logits_gradient(dloss, logits, targets, *options), *others]
 
 
+def _eager_backward(ctx: Any, dloss: Tensor) -> tuple[Tensor | None, ...]:
+    needed = ctx.needs_input_grad
+    if any(needed[1:4]):
+        found = _backward(ctx, dloss)
+    else:
+        logits, *others = ctx.saved_tensors
+        *options, overwrite = ctx.options
+        out = logits.detach() if overwrite else None
+        found = [_kernels._cross_entropy_recalling(ctx.statistics, dloss, logits, *others, *options, out)]
+    return (*found, *[None] * (len(needed) - len(found)))
+
+
 _loss: Operator = define(
     f"cross_entropy(Tensor logits, Tensor targets, {SCHEMA}, bool overwrite) -> Tensor",
     lambda logits, targets, *options: pkc.cross_entropy(logits, targets, **keywords(options[:-1])),
     lambda logits, targets, *options: fake_loss(logits, Options(*options[:-1])),
     saving(4),
     _backward,
+    saving_kernel=lambda *arguments: _kernels._cross_entropy_saving(*arguments[:-1]),
+    eager_backward=_eager_backward,
 )
 
 

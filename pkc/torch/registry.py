@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
+from pkc._kernels import _Statistics
+
 Function = Callable[..., Any]
 Operator = Callable[..., Tensor]  # a `Function` with one result
 _LIBRARY: Any = torch.library.Library("pkc", "DEF")
@@ -121,17 +123,44 @@ def _dense(gradient: Any) -> Any:
     return gradient.clone() if gradient._is_zerotensor() else gradient.to_dense() if gradient.is_sparse else gradient
 
 
+def _needs_only_a_kernel(dy: Tensor) -> bool:
+    """Whether a backward pass is the usual one: eager, not itself differentiated, and on a gradient with memory."""
+    if torch.is_grad_enabled() or forward_ad._current_level >= 0 or not is_plain(dy):
+        return False
+    return not dy._is_zerotensor()
+
+
 def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
     if any(isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments):
         raise NotImplementedError(f"pkc.torch.{name} has no forward-mode derivative")
 
 
+def _recorder(name: str, forward: Function, backward: Function) -> Function:
+    """Runs `forward` and records `backward`, as an autograd.Function does, without its wrappers in Python."""
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"Pkc{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
+    function._backward_cls.apply = backward
+    bare = super(torch.autograd.Function, function).apply
+    is_transformed = torch._C._are_functorch_transforms_active
+    return lambda arguments: (function.apply if is_transformed() else bare)(*arguments)
+
+
 def define(
-    schema: str, kernel: Function, fake: Function, setup: Function = _save_nothing, backward: Function | None = None
+    schema: str,
+    kernel: Function,
+    fake: Function,
+    setup: Function = _save_nothing,
+    backward: Function | None = None,
+    *,
+    saving_kernel: Function | None = None,
+    eager_backward: Function | None = None,
 ) -> Function:
     """Registers torch.ops.pkc.<name>, and returns a function that calls it, or in eager mode skips the dispatcher.
 
     `backward` may leave out the gradients of its last arguments. Without one, differentiating the op is an error.
+
+    The last two are shortcuts for eager mode, with the same bits. `saving_kernel` also takes `ctx.statistics` first,
+    and fills it. `eager_backward` calls kernels itself, and gives every argument's gradient.
     """
     name = schema.partition("(")[0]
 
@@ -142,9 +171,16 @@ def define(
         return (*found, *[None] * (len(ctx.needs_input_grad) - len(found)))
 
     def forward(ctx: Any, *arguments: Any) -> Any:
-        output = kernel(*arguments)
+        if saving_kernel is None:
+            output = kernel(*arguments)
+        else:
+            ctx.statistics = statistics = _Statistics()
+            output = saving_kernel(statistics, *arguments)
         setup(ctx, arguments, output)
         return output
+
+    def gradients_or_shortcut(ctx: Any, dy: Tensor) -> Any:
+        return eager_backward(ctx, dy) if eager_backward and _needs_only_a_kernel(dy) else gradients(ctx, dy)
 
     def below_autograd(*arguments: Any) -> Any:
         with torch.no_grad():
@@ -155,14 +191,15 @@ def define(
     torch.library.register_fake(f"pkc::{name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(f"pkc::{name}", gradients, setup_context=setup, lib=_LIBRARY)
     operator = getattr(torch.ops.pkc, name).default
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(gradients)}
-    recorded = type(f"Pkc{name.title().replace('_', '')}", (torch.autograd.Function,), methods).apply  # type: ignore[attr-defined]
+    record = _recorder(name, forward, gradients_or_shortcut if eager_backward else gradients)
 
     def call(*arguments: Any) -> Any:
         if forward_ad._current_level >= 0:
             _refuse_tangents(name, arguments)
         if not is_plain(arguments[0]):
             return operator(*arguments)
-        return recorded(*arguments) if torch.is_grad_enabled() else kernel(*arguments)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            return record(arguments)
+        return kernel(*arguments)
 
     return call

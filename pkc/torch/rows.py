@@ -1,4 +1,4 @@
-"""Softmax and its relatives. Each saves only its input."""
+"""Softmax and its relatives. Each saves only its input, and in eager mode a few numbers for each row."""
 
 import math
 import warnings
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc import _kernels
 from pkc.torch.registry import (
     Function,
     Operator,
@@ -25,6 +26,7 @@ from pkc.torch.registry import (
 
 def _normalising(name: str) -> Function:
     kernel = getattr(pkc, name)
+    recalling = getattr(_kernels, f"_{name}_recalling")
     inverse = define(
         f"{name}_backward(Tensor dy, Tensor x, int axis) -> Tensor",
         getattr(pkc, f"{name}_backward"),
@@ -38,6 +40,8 @@ def _normalising(name: str) -> Function:
         lambda x, axis, dtype: torch.empty_like(x, dtype=dtype),
         saving(1),
         lambda ctx, dy: (inverse(dy, *ctx.saved_tensors, ctx.options[0]),),
+        saving_kernel=getattr(_kernels, f"_{name}_saving"),
+        eager_backward=lambda ctx, dy: (recalling(ctx.statistics, dy, *ctx.saved_tensors, ctx.options[0]), None, None),
     )
 
 
@@ -55,6 +59,11 @@ _logsumexp = define(
     lambda x, axis: statistic(x, row_shape(x, axis)),
     saving(1),
     lambda ctx, dy: (_logsumexp_backward(dy, *ctx.saved_tensors, *ctx.options),),
+    saving_kernel=_kernels._logsumexp_saving,
+    eager_backward=lambda ctx, dy: (
+        _kernels._logsumexp_recalling(ctx.statistics, dy, *ctx.saved_tensors, *ctx.options),
+        None,
+    ),
 )
 
 _PICKS = "Tensor logits, Tensor index, float temperature"

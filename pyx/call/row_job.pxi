@@ -1,5 +1,22 @@
 # A call of an op that reduces along an axis.
 
+cdef extern from "shapes/row.h" namespace "pkc::baseline":
+    enum:
+        kSavedWords
+
+cdef enum:
+    NARROWEST_SAVED_ROW = 128  # a narrower row's statistics take longer to move than to find again
+
+
+@cython.final
+@cython.no_gc
+cdef class _Statistics:
+    """Takes each row's statistics from a forward pass, and spares the backward pass on the same data finding them."""
+
+    cdef View rows
+    cdef bint in_double
+
+
 @cython.no_gc
 cdef class RowJob(Job):
     cdef inline int open_rows(self, data, str name, axis, backend, bint may_be_empty=False) except -1:
@@ -54,6 +71,20 @@ cdef class RowJob(Job):
             shape[ndim] = fields
             ndim += 1
         return self.scratch(element, ndim, shape) if is_scratch else self.new(element, ndim, shape)
+
+    cdef inline View saving(self, _Statistics statistics):
+        """The operand `saved`, or None."""
+        if statistics is None or self.backend == CUDA or self.width() < <int>NARROWEST_SAVED_ROW:
+            return None
+        statistics.rows = self.new_rows(self.statistic_type(), kSavedWords, True)
+        statistics.in_double = self.in_double
+        return statistics.rows
+
+    cdef inline View recalling(self, _Statistics statistics):
+        """The operand `recalled`, or None. A hook on saved tensors may have changed the data's device or type."""
+        if statistics is None or statistics.rows is None or self.backend == CUDA:
+            return None
+        return statistics.rows if statistics.in_double == self.in_double and self.has_rows(statistics.rows, 1) else None
 
     cdef inline object statistic(self, View view):
         """As NumPy's own reductions do, this gives a NumPy scalar for a 0-d array."""

@@ -19,6 +19,7 @@ cdef class LossJob(LabelledJob):
     cdef object denominator
     cdef View distribution, weights, dloss
     cdef View divisor  # where it is on a GPU, or is a sum of weights
+    cdef View saved, recalled
 
     cdef int set_targets(self, targets) except -1:
         cdef View view = self.input(targets, "targets")
@@ -92,7 +93,11 @@ cdef class LossJob(LabelledJob):
             )
         else:
             operands = (self.data, self.out, losses, self.labels, self.dloss, self.weights, self.divisor)
-        return self.run(self.op, operands if self.exchanged is None else operands + self.exchanged, &self.params)
+        if self.exchanged is not None:
+            operands += self.exchanged
+        elif self.saved is not None or self.recalled is not None:
+            operands += (None, None, None, None, self.saved, self.recalled)  # after the ShardOperands
+        return self.run(self.op, operands, &self.params)
 
     cdef object total(self, View losses, View result):
         self.run(Op.LossTotal, (losses, result, self.divisor), &self.params.divisor)
@@ -174,6 +179,30 @@ def cross_entropy_with_grad(
     )
     job.output(out)
     return job.loss(), job.result(job.out)
+
+
+# ---- For autograd: the forward pass saves its statistics, so that the backward pass is one map. No bit changes.
+
+def _cross_entropy_saving(
+    _Statistics statistics, logits, targets,
+    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap,
+):
+    cdef LossJob job = begin_loss(
+        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, "auto"
+    )
+    job.saved = job.saving(statistics)
+    return job.loss()
+
+
+def _cross_entropy_recalling(
+    _Statistics statistics, dloss, logits, targets,
+    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap, out=None,
+):
+    cdef LossJob job = begin_loss(
+        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, "auto"
+    )
+    job.recalled = job.recalling(statistics)
+    return job.gradient(dloss, out)
 
 
 # ---- For a caller that has its logits a chunk of rows at a time. Their terms add up to the bits of one whole call.

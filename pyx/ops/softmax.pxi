@@ -1,19 +1,43 @@
 # Softmax, its logarithm, and logsumexp.
 
-cdef object normalised(Op op, x, axis, dtype, out, backend):
+cdef object normalised(Op op, x, axis, dtype, out, backend, _Statistics statistics=None):
     cdef RowJob job = begin_rows(x, "x", axis, backend)
     if dtype is not None:
         job.result_type = float_type(dtype)
         job.in_double = job.in_double or job.result_type == Type.Float64
     job.output(out)
-    return job.map(op, (job.data, job.out))
+    return job.map(op, (job.data, job.out, job.saving(statistics)))
 
 
-cdef object normalised_backward(Op op, dy, x, axis, out, backend):
+cdef object normalised_backward(Op op, dy, x, axis, out, backend, _Statistics statistics=None):
     cdef RowJob job = begin_rows(x, "x", axis, backend)
     cdef View dy_view = job.elementwise_input(dy, "dy")
     job.output(out)
-    return job.map(op, (job.data, dy_view, job.out))
+    return job.map(op, (job.data, dy_view, job.out, job.recalling(statistics)))
+
+
+cdef object log_normaliser(x, axis, keepdims, backend, _Statistics statistics=None):
+    cdef RowJob job = begin_rows(x, "x", axis, backend)
+    cdef int64_t shape[kMaxAxes]
+    cdef int ndim = job.data.array.ndim
+    cdef View result, values
+    if flag(keepdims, "keepdims") and ndim:
+        memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
+        shape[job.axis] = 1
+        result = job.new(job.statistic_type(), ndim, shape)
+        values = job.without_class_axis(result)
+    else:
+        result = values = job.new_rows(job.statistic_type())
+    job.run(Op.Logsumexp, (job.data, values, job.saving(statistics)))
+    return job.statistic(result)
+
+
+cdef object log_normaliser_backward(dy, x, axis, out, backend, _Statistics statistics=None):
+    cdef RowJob job = begin_rows(x, "x", axis, backend)
+    cdef double every_dy = 0
+    cdef View dy_view = job.number_a_row(dy, "dy", &every_dy)
+    job.output(out)
+    return job.map(Op.LogsumexpBackward, (job.data, job.out, dy_view, job.recalling(statistics)), &every_dy)
 
 
 def log_softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
@@ -60,19 +84,7 @@ def logsumexp(x, axis=-1, *, keepdims=False, backend="auto"):
     >>> pkc.logsumexp([[1000, 1000], [-np.inf, -np.inf]])
     array([1000.69314718,          -inf])
     """
-    cdef RowJob job = begin_rows(x, "x", axis, backend)
-    cdef int64_t shape[kMaxAxes]
-    cdef int ndim = job.data.array.ndim
-    cdef View result, values
-    if flag(keepdims, "keepdims") and ndim:
-        memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
-        shape[job.axis] = 1
-        result = job.new(job.statistic_type(), ndim, shape)
-        values = job.without_class_axis(result)
-    else:
-        result = values = job.new_rows(job.statistic_type())
-    job.run(Op.Logsumexp, (job.data, values))
-    return job.statistic(result)
+    return log_normaliser(x, axis, keepdims, backend)
 
 
 def logsumexp_backward(dy, x, axis=-1, *, out=None, backend="auto"):
@@ -81,8 +93,30 @@ def logsumexp_backward(dy, x, axis=-1, *, out=None, backend="auto"):
     >>> pkc.logsumexp_backward([4], [[0, 0]])
     array([[2., 2.]])
     """
-    cdef RowJob job = begin_rows(x, "x", axis, backend)
-    cdef double every_dy = 0
-    cdef View dy_view = job.number_a_row(dy, "dy", &every_dy)
-    job.output(out)
-    return job.map(Op.LogsumexpBackward, (job.data, job.out, dy_view), &every_dy)
+    return log_normaliser_backward(dy, x, axis, out, backend)
+
+
+# ---- For autograd: each forward pass saves its statistics, and each backward pass recalls them. No bit changes.
+
+def _log_softmax_saving(_Statistics statistics, x, axis, dtype):
+    return normalised(Op.LogSoftmax, x, axis, dtype, None, "auto", statistics)
+
+
+def _log_softmax_recalling(_Statistics statistics, dy, x, axis):
+    return normalised_backward(Op.LogSoftmaxBackward, dy, x, axis, None, "auto", statistics)
+
+
+def _softmax_saving(_Statistics statistics, x, axis, dtype):
+    return normalised(Op.Softmax, x, axis, dtype, None, "auto", statistics)
+
+
+def _softmax_recalling(_Statistics statistics, dy, x, axis):
+    return normalised_backward(Op.SoftmaxBackward, dy, x, axis, None, "auto", statistics)
+
+
+def _logsumexp_saving(_Statistics statistics, x, axis):
+    return log_normaliser(x, axis, False, "auto", statistics)
+
+
+def _logsumexp_recalling(_Statistics statistics, dy, x, axis):
+    return log_normaliser_backward(dy, x, axis, None, "auto", statistics)

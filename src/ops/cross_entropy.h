@@ -20,6 +20,11 @@ struct LossOperands {
   Constant weights, divisor;  // the weights are the whole row's
 };
 
+struct StatisticsOperands {
+  RowOutput saved;
+  RowInput recalled;
+};
+
 template <class C>
 PKC_INLINE C class_weight(const Values& weights, int64_t label) {
   return weights.present() ? read<C>(weights, label) : 1;
@@ -30,7 +35,7 @@ struct Loss : LabelledOp<C> {
   struct Logits {
     Input logits;
   };
-  struct Operands : Logits, LossOperands, ShardOperands {};
+  struct Operands : Logits, LossOperands, ShardOperands, StatisticsOperands {};
   using Params = LossParams;
   template <class V>
   struct Given {
@@ -213,7 +218,7 @@ struct SoftLoss : Loss<C> {
     Input logits, targets;
     ColumnInput column_weights;
   };
-  struct Operands : Inputs, LossOperands, ShardOperands {};
+  struct Operands : Inputs, LossOperands, ShardOperands, StatisticsOperands {};
 
   struct Mass {
     C kept, share;

@@ -8,6 +8,7 @@ struct NormalisingOp : RowOp {
   struct Operands {
     Input x;
     Output y;
+    RowOutput saved;
   };
   template <class V>
   using Passes = SoftmaxPasses<V>;
@@ -17,11 +18,19 @@ struct NormalisingBackward : RowOp {
   struct Operands {
     Input x, dy;
     Output dx;
+    RowInput recalled;
   };
 
   template <class V>
   struct Sizes : RowPass<2, TopTwo<V>, MaxAbs<V>> {
     PKC_INLINE auto operator()(auto x, auto dy) const { return tuple(x, dy); }
+  };
+  // What is left of that pass where the forward op's are recalled.
+  template <class V>
+  struct LargestDy : RowPass<2, MaxAbs<V>> {
+    PKC_INLINE LargestDy(Leaders<V>, Limbs<V>) {}
+
+    PKC_INLINE auto operator()(auto, auto dy) const { return dy; }
   };
 };
 
@@ -35,9 +44,34 @@ struct LogSoftmax : NormalisingOp {
   PKC_INLINE auto map(const auto& log_p, auto x) const { return log_p(x); }
 };
 
-// dy - softmax(x) * sum(dy)
+// dy - softmax(x) * sum(dy), from the forward op's statistics
+struct LogSoftmaxGradient : NormalisingBackward {
+  template <class V>
+  struct DySum : RowPass<2, IntegerSum<V>> {
+    TermScale<V> scale;
+
+    PKC_INLINE DySum(Leaders<V>, Limbs<V>, V largest_dy) : scale(largest_dy) {}
+
+    PKC_INLINE auto operator()(auto, auto dy) const { return scale.term(dy); }
+  };
+  template <class V>
+  using Passes = Tuple<TwoLargest<V>, ExpSum<V>, LargestDy<V>, DySum<V>>;
+  static constexpr int kRecalledPasses = 2;
+
+  template <class V>
+  static PKC_INLINE Surplus<V> finish(Leaders<V> top, Limbs<V> exponentials, V largest_dy, Limbs<V> dys) {
+    const V total = TermScale<V>(largest_dy).undo(value_of(dys).high);
+    return {Normaliser<V>(top, exponentials), V(-1), nan_unless_finite(largest_dy, total)};
+  }
+
+  static PKC_INLINE auto map(const auto& surplus, auto x, auto dy) { return surplus(x, dy); }
+};
+
+// The same from x and dy alone, with those four passes fused into two.
 template <class C>
 struct LogSoftmaxBackward : NormalisingBackward {
+  using Recalling = LogSoftmaxGradient;
+
   template <class V>
   struct Sums : RowPass<2, IntegerSum<V>, IntegerSum<V>> {
     Exponentials<V> exponential;
@@ -52,11 +86,10 @@ struct LogSoftmaxBackward : NormalisingBackward {
 
   template <class V>
   PKC_INLINE Surplus<V> finish(Leaders<V> top, V largest_dy, Limbs<V> exponentials, Limbs<V> dys) const {
-    const V total = TermScale<V>(largest_dy).undo(value_of(dys).high);
-    return {Normaliser<V>(top, exponentials), V(-1), nan_unless_finite(largest_dy, total)};
+    return Recalling::finish(top, exponentials, largest_dy, dys);
   }
 
-  PKC_INLINE auto map(const auto& surplus, auto x, auto dy) const { return surplus(x, dy); }
+  PKC_INLINE auto map(const auto& surplus, auto x, auto dy) const { return Recalling::map(surplus, x, dy); }
 };
 
 template <class C>
@@ -74,9 +107,8 @@ struct Softmax : NormalisingOp {
   PKC_INLINE auto map(const auto& row, auto x) const { return lifted_exp(x, row.anchor) * row.factor; }
 };
 
-// p (dy - sum(p dy)), where p is softmax(x)
-template <class C>
-struct SoftmaxBackward : NormalisingBackward {
+// p (dy - sum(p dy)), where p is softmax(x), from the forward op's statistics
+struct SoftmaxGradient : NormalisingBackward {
   // The terms exp(x - first) dy, lifted. The exponential's power of two is near enough to size one.
   template <class V>
   struct TermSizes : RowPass<2, Extremes<V>> {
@@ -84,24 +116,25 @@ struct SoftmaxBackward : NormalisingBackward {
 
     PKC_INLINE TermSizes(Leaders<V> top, V largest_dy)
         : anchor(anchor_of(top.first)), shrink(Headroom<V>(largest_dy).shrink) {}
+    PKC_INLINE TermSizes(Leaders<V> top, Limbs<V>, V largest_dy) : TermSizes(top, largest_dy) {}
 
     PKC_INLINE auto operator()(auto x, auto dy) const { return lifted_exp_term(x, anchor).power * (dy * shrink); }
   };
   template <class V>
-  struct Sums : RowPass<2, IntegerSum<V>, IntegerSum<V>> {
-    Exponentials<V> exponential;
+  struct ProductSum : RowPass<2, IntegerSum<V>> {
     TermSizes<V> sized;
     TermScale<V> scale;
 
-    PKC_INLINE Sums(Leaders<V> top, V largest_dy, Extremes<V> terms)
-        : exponential(top), sized(top, largest_dy), scale(terms.size()) {}
+    PKC_INLINE ProductSum(Leaders<V> top, Limbs<V>, V largest_dy, Extremes<V> terms)
+        : sized(top, largest_dy), scale(terms.size()) {}
 
     PKC_INLINE auto operator()(auto x, auto dy) const {
-      return tuple(exponential(x), scale.term(lifted_exp(x, sized.anchor) * (dy * sized.shrink)));
+      return scale.term(lifted_exp(x, sized.anchor) * (dy * sized.shrink));
     }
   };
   template <class V>
-  using Passes = Tuple<Sizes<V>, TermSizes<V>, Sums<V>>;
+  using Passes = Tuple<TwoLargest<V>, ExpSum<V>, LargestDy<V>, TermSizes<V>, ProductSum<V>>;
+  static constexpr int kRecalledPasses = 2;
   template <class V>
   struct PerRow {
     V anchor, inverse_sum, shrink, drop;
@@ -109,8 +142,8 @@ struct SoftmaxBackward : NormalisingBackward {
   };
 
   template <class V>
-  PKC_INLINE PerRow<V> finish(Leaders<V> top, V largest_dy, Extremes<V> terms, Limbs<V> exponentials,
-                              Limbs<V> products) const {
+  static PKC_INLINE PerRow<V> finish(Leaders<V> top, Limbs<V> exponentials, V largest_dy, Extremes<V> terms,
+                                     Limbs<V> products) {
     const V sum = Normaliser<V>(top, exponentials).sum;
     const V mean = TermScale<V>(terms.size()).undo(value_of(products).high / sum) * kPowerOfTwo<V, -kLift<V>>;
     const Headroom<V> room(largest_dy);
@@ -118,10 +151,37 @@ struct SoftmaxBackward : NormalisingBackward {
   }
 
   template <class V, class W>
-  PKC_INLINE W map(const PerRow<V>& row, W x, W dy) const {
+  static PKC_INLINE W map(const PerRow<V>& row, W x, W dy) {
     const W deviation = fma(dy, W(row.shrink), W(-row.mean));
     return fma(lifted_exp(x, row.anchor) * deviation * row.inverse_sum, W(row.drop), W(0));
   }
+};
+
+// The same from x and dy alone, with those five passes fused into three.
+template <class C>
+struct SoftmaxBackward : NormalisingBackward {
+  using Recalling = SoftmaxGradient;
+
+  template <class V>
+  struct Sums : RowPass<2, IntegerSum<V>, IntegerSum<V>> {
+    Exponentials<V> exponential;
+    Recalling::ProductSum<V> product;
+
+    PKC_INLINE Sums(Leaders<V> top, V largest_dy, Extremes<V> terms)
+        : exponential(top), product(top, {}, largest_dy, terms) {}
+
+    PKC_INLINE auto operator()(auto x, auto dy) const { return tuple(exponential(x), product(x, dy)); }
+  };
+  template <class V>
+  using Passes = Tuple<Sizes<V>, Recalling::TermSizes<V>, Sums<V>>;
+
+  template <class V>
+  PKC_INLINE auto finish(Leaders<V> top, V largest_dy, Extremes<V> terms, Limbs<V> exponentials,
+                         Limbs<V> products) const {
+    return Recalling::finish(top, exponentials, largest_dy, terms, products);
+  }
+
+  PKC_INLINE auto map(const auto& row, auto x, auto dy) const { return Recalling::map(row, x, dy); }
 };
 
 template <class C>
@@ -129,6 +189,7 @@ struct Logsumexp : RowOp {
   struct Operands {
     Input x;
     RowResult y;
+    RowOutput saved;
   };
   template <class V>
   using Passes = SoftmaxPasses<V>;
@@ -147,7 +208,7 @@ struct LogsumexpBackward : RowOp {
   struct Operands {
     Input x;
     Output dx;
-    RowInput dy;
+    RowInput dy, recalled;
   };
   using Params = double;  // dy, where that operand is absent
   template <class V>

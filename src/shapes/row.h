@@ -23,6 +23,11 @@
 //   V plain_amendment(PerRow)          for the first output in that column
 //   transform                          changes the data as it is read, and carries the first output back
 //   ShardOperands, among its own       lets shards run one pass at a time
+//   RowOutput saved                    takes each row's statistics, which are its reducers, for a backward pass
+//   RowInput recalled                  such statistics, which stand for its first kRecalledPasses passes, or for all
+//   Recalling                          an op with the same bits, which takes its place where `recalled` is given
+//
+// Only a CPU saves and recalls. On a GPU the passes cost no trip through memory.
 #pragma once
 #include "shapes/reducers.h"
 
@@ -60,6 +65,9 @@ struct ShardOperands {
   RowOutput shared;
 };
 
+// A row's statistics take at most so many words of the computing type.
+constexpr int kSavedWords = 17;
+
 template <class Op, class V>
 using GivenOf = typename Op::template Given<V>;
 
@@ -76,6 +84,19 @@ constexpr bool kTransforms = requires(Op op) { op.transform; };
 
 template <class Op>
 constexpr int kPasses = Op::template Passes<float>::kSize;
+
+template <class Op>
+constexpr bool kSaves = requires(typename Op::Operands row) { row.saved; };
+template <class Op>
+constexpr bool kDelegatesRecall = requires { typename Op::Recalling; };
+template <class Op>
+constexpr int kRecalledPasses = [] {
+  if constexpr (requires { Op::kRecalledPasses; })
+    return Op::kRecalledPasses;
+  else
+    return !kDelegatesRecall<Op> && requires(typename Op::Operands row) { row.recalled; } ? kPasses<Op> : 0;
+}();
+
 template <class Op, int P, class V>
 using PassOf = ItemOf<P, typename Op::template Passes<V>>;
 template <class Op, int P, class V>

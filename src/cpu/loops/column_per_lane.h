@@ -158,6 +158,7 @@ class ColumnPerLane : public RowGroups<Op> {
 
   template <int P>
   __attribute__((noinline)) void reduce() {
+    if (this->template recalls<P>()) return;
     constexpr bool kIsLast = P == kPasses<Op> - 1;
     auto& group = this->groups_[0];
     const unsigned live = group.live();

@@ -31,6 +31,8 @@ void run_schedule(const Call& call, int64_t tasks, int64_t grain, const auto&...
 
 template <class Op>
 void run_row_op(const Call& call, const Op& op) {
+  if constexpr (kDelegatesRecall<Op>)
+    if (first_operands<Op>(call).recalled.present()) return run_row_op(call, typename Op::Recalling());
   Transform erased;
   const Transform* transform = nullptr;
   if constexpr (kTransforms<Op>) {

@@ -58,6 +58,8 @@ class RowGroups {
   PKC_INLINE void begin() {
     for (int g = 0; g < count_; ++g) progress_.add(groups_[g].count * (row_cost(call) - call.width));
     if constexpr (kHasGiven<Op> || kSkips<Op>) read_given(op_, call, *rows_, groups_, count_);
+    if constexpr (kRecalledPasses<Op> > 0)
+      if (recalls<0>()) recall();
   }
 
   template <int P>
@@ -74,7 +76,11 @@ class RowGroups {
     });
   }
 
-  PKC_INLINE void finish() { finish_groups(op_, groups_, count_); }
+  PKC_INLINE void finish() {
+    if constexpr (kSaves<Op>)
+      if (first_operands<Op>(call).saved.present()) save();
+    finish_groups(op_, groups_, count_);
+  }
   PKC_INLINE void write_results() { write_results(op_, call, *rows_, groups_, count_); }
   PKC_INLINE void amend() { amend(op_, call, *rows_, groups_, count_); }
 
@@ -84,6 +90,15 @@ class RowGroups {
   static constexpr int kMostGroups = 32;
 
   PKC_INLINE RowGroups(const Call& call, const Op& op) : call(call), op_(op) {}
+
+  // Whether `begin` finds this pass's reducers among saved statistics.
+  template <int P>
+  PKC_INLINE bool recalls() const {
+    if constexpr (P < kRecalledPasses<Op>)
+      return first_operands<Op>(call).recalled.present();
+    else
+      return false;
+  }
 
   // Makes these rows of the run the ones that the steps work on.
   PKC_INLINE void select_rows(const RowRun& rows, int64_t first, int64_t count) {
@@ -106,6 +121,32 @@ class RowGroups {
       const int64_t first = group->first;
       for (int i = 0, end = group->count; i < end; ++i) use(*group, i, operands_at<Op>(call, rows[first + i]));
     }
+  }
+
+  // Calls use(the group's reducers, a lane, one lane's reducers, where those are saved) for the first Passes passes of each row.
+  template <int Passes>
+  PKC_INLINE void each_statistic(auto operand, auto use) {
+    static_assert(Passes < kPasses<Op> || kWords<Found<Op, Vector>> <= kSavedWords);
+    each_row(call, *rows_, groups_, count_, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
+      char* at = (row.*operand).start;
+      each_index<Passes>([&](auto pass) PKC_LAMBDA {
+        use(get<pass>(group.found), i, ReducersOf<Op, pass, Real>(), at);
+        at += sizeof(ReducersOf<Op, pass, Real>);
+      });
+    });
+  }
+
+  __attribute__((noinline)) void save() {
+    each_statistic<kPasses<Op>>(&Operands::saved, [](auto& lanes, int i, auto one, char* at) PKC_LAMBDA {
+      put(at, lane_of<decltype(one)>(lanes, i));
+    });
+  }
+
+  __attribute__((noinline)) void recall() {
+    for (int g = 0; g < count_; ++g) groups_[g].found = {};  // for the lanes with no row
+    each_statistic<kRecalledPasses<Op>>(&Operands::recalled, [](auto& lanes, int i, auto one, char* at) PKC_LAMBDA {
+      set_lane(lanes, i, fetch<decltype(one)>(at));
+    });
   }
 
   static __attribute__((noinline)) void read_given(const Op& __restrict op, const Call& __restrict call,

@@ -33,6 +33,7 @@ class RowPerLane : public RowGroups<Op> {
 
   template <int P>
   __attribute__((noinline)) void reduce() {
+    if (this->template recalls<P>()) return;
     using Pass = PassOf<Op, P, Vector>;
     const Op op = this->op_;
     // The last pass is bound by arithmetic, so the next rows' trip from memory hides behind it.
