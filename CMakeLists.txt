@@ -36,7 +36,7 @@ string(REGEX MATCH "x86_64|AMD64" x86 ${CMAKE_SYSTEM_PROCESSOR})
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set(by_size "vector_loop:512:noalign$<COMMA>libcall:-1:noalign")
   target_compile_options(pkc_tuning INTERFACE
-    -fno-tree-ter -fno-tree-slp-vectorize -fno-tree-loop-distribute-patterns
+    -fno-tree-ter -fno-tree-slp-vectorize -fno-tree-loop-distribute-patterns -Wno-psabi
     "$<$<BOOL:${x86}>:-mmemset-strategy=${by_size};-mmemcpy-strategy=${by_size}>")
 endif()
 
@@ -75,6 +75,9 @@ if(x86)
   pkc_kernels(avx2_double Doubles doubles.h ${avx2})
   pkc_kernels(avx512_float Floats avx512.h ${avx512})
   pkc_kernels(avx512_double Doubles doubles.h ${avx512})
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  pkc_kernels(neon_float Floats neon.h)
+  pkc_kernels(neon_double Doubles doubles.h)
 endif()
 
 list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cu" OUTPUT_VARIABLE cuda_sources)

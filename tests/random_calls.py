@@ -15,6 +15,7 @@ from pkc.contracts.formats import decode, type_of
 WIDTHS = [
     1,
     2,
+    3,
     4,
     8,
     16,
@@ -38,7 +39,7 @@ WIDTHS = [
     2**18,
 ]
 # Whole vectors of rows come twice: a row that is exactly one vector from the next looks contiguous.
-ROWS = [1, 2, 4, 4, 8, 8, 16, 16, 32, 64, 128, 132, 256, 512, 4096, 16384]
+ROWS = [1, 2, 3, 4, 4, 8, 8, 16, 16, 32, 64, 128, 132, 256, 512, 4096, 16384]
 INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
 CACHE_LINE = 64
 UNTOUCHED = 0xFF  # fills the gaps between elements, and reads as NaN
@@ -76,7 +77,7 @@ def relaid(array, random, order, swaps):
     dense = random.random() < 0.5
     if len(order) != array.ndim or (not dense and random.random() < 0.4):
         order = random.permutation(array.ndim)
-    steps = [1 if dense else pick(random, [1, 1, 1, 1, 2, -1]) for _ in order]
+    steps = [1 if dense else pick(random, [1, 1, 1, 1, 1, 2, 3, -1]) for _ in order]
     gaps = [0 if dense else pick(random, [0, 0, 3, -array.shape[axis] % 16]) for axis in order]
     padded = [array.shape[axis] * abs(step) + gap for axis, step, gap in zip(order, steps, gaps, strict=True)]
     swapped = swaps and array.dtype != np.uint16 and random.random() < 0.05

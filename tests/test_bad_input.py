@@ -70,7 +70,11 @@ REFUSED = [
     (ValueError, "x", lambda out: pkc.log_softmax(X[:, :0])),
     (ValueError, "axis", lambda out: pkc.log_softmax(X, 2, out=out)),
     (TypeError, "dtype", lambda out: pkc.softmax(X, dtype=int, out=out)),
-    (ValueError, "backend.*'scalar', 'avx2', 'avx512', 'neon', 'cuda'", lambda out: pkc.sigmoid(X, out=out, backend="gpu")),
+    (
+        ValueError,
+        "backend.*'scalar', 'avx2', 'avx512', 'neon', 'cuda'",
+        lambda out: pkc.sigmoid(X, out=out, backend="gpu"),
+    ),
     (ValueError, "backend.*GPU 0", lambda out: pkc.sigmoid(Producer(X, device_type=2), backend="scalar")),
     (ValueError, "bias is on GPU", lambda out: pkc.bias_add(X, Producer(X[0], device_type=2), out=out)),
     (ValueError, "out", lambda out: pkc.sigmoid(X, out=read_only(out.view()))),

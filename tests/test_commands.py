@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import subprocess
 import sys
 from pathlib import Path
@@ -83,6 +84,60 @@ def test_bench_writes_its_table_report_and_plot(tmp_path, monkeypatch, capsys):
     assert report["machine"]["cpu"]
     assert [list(cell["seconds"]) for cell in report["cells"]] == [["pkc", "copy", "scalar", "numpy"]] * 2
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_bench_compares_with_the_cells_of_an_earlier_report(tmp_path, capsys):
+    cell = {"op": "silu", "shape": [4, 300], "type": "float32", "mode": "out", "backend": "auto", "threads": 1}
+    cells = [cell | {"seconds": {"pkc": 2.0, "copy": 1.0, "numpy": 1.0}}]
+    (earlier := tmp_path / "earlier.json").write_text(json.dumps({"format_version": 1, "cells": cells}))
+    options = ["bench", "--compare", str(earlier), "--peers=numpy", "--rounds=1", "--json", str(earlier)]
+    assert cli.main(options) == 0
+    now = json.loads(earlier.read_text())["cells"]
+    assert [each["op"] for each in now] == ["silu"]
+    gain = 2 / now[0]["seconds"]["pkc"]
+    assert re.search(rf"silu +4 x 300 +2000 ms .* {gain:.2f} +0.50 -> [\d.]+ numpy", capsys.readouterr().out)
+    assert cli.main([*options, "--ops=sigmoid", "--shapes=4x300"]) == 0
+    assert "has none of these cells" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("{", "could not be read"),
+        ("[]", "not a report"),
+        ('{"format_version": 1, "backends": {}}', "not a report"),
+        ('{"format_version": 2, "cells": []}', "format version 2"),
+        ('{"format_version": 1, "cells": []}', "no cells"),
+    ],
+)
+def test_bench_refuses_to_compare_with_another_file(content, message, tmp_path, capsys):
+    (earlier := tmp_path / "earlier.json").write_text(content)
+    with pytest.raises(SystemExit):
+        cli.main(["bench", "--compare", str(earlier)])
+    assert re.search(f"--compare.*{message}", capsys.readouterr().err)
+
+
+def test_bench_leaves_out_the_peers_that_it_cannot_hold_to_avx2(monkeypatch, capsys):
+    monkeypatch.setattr("pkc.bench.command._holds_peers", lambda backend: True)
+    assert cli.main(["bench", "--ops=silu", "--shapes=4x300", "--peers=numpy,onnxruntime", "--rounds=1"]) == 0
+    text = capsys.readouterr().out
+    assert "onnxruntime left out: it cannot be held to AVX2" in text
+    assert "against numpy" in text
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "mode", "timed"),
+    [
+        ("silu", (4, 300), "out", {"openvino", "xnnpack", "onnxruntime"}),
+        ("softmax", (4, 300), "out", {"openvino", "xnnpack", "onnxruntime"}),
+        ("bias_add", (4, 300), "fresh", {"openvino", "onnxruntime", "onnxruntime+arena"}),
+        ("cross_entropy_axis1", (2, 5, 3, 4), "out", {"openvino", "onnxruntime", "read"}),
+    ],
+)
+def test_the_inference_engines_run_the_ops_that_they_have(op, shape, mode, timed, threads):
+    result = measure.measure(Cell(op, shape, "float32", mode, "auto", 1), ["onnxruntime", "openvino", "xnnpack"], 1)
+    assert result["seconds"].keys() - {"pkc", "copy", "scalar"} == timed
+    assert "openvino_telemetry" not in sys.modules
 
 
 @pytest.mark.parametrize("op", WORKLOADS)

@@ -3,14 +3,16 @@
 PKC_TEST_DRAWS multiplies the number of draws, and PKC_TEST_SEED gives other draws.
 """
 
+import inspect
 import os
 
 import numpy as np
 import pytest
-from calls import call, fingerprint, is_array, plain_results
+from calls import call, fingerprint, is_array, parameters, plain_results
 from devices import HOST_CUDA, PLACES
 from random_calls import RandomCall, memory_around, stored
 
+from pkc import _kernels
 from pkc.contracts import CONTRACTS, FORMATS, Runner
 
 SEED = int(os.environ.get("PKC_TEST_SEED", 0))
@@ -50,3 +52,43 @@ def test_any_call_has_the_bits_of_scalar_on_a_dense_copy(op, threads):
                 for name, run in runners.items():
                     wrong = difference(drawn, run, expected)
                     assert not wrong, f"{name} gave {wrong} in draw {number} of size {elements}: {drawn}"
+
+
+def through_statistics(op, statistics, arguments, backend):
+    """Calls the form of an op that saves statistics, or that of its backward op that recalls them."""
+    private = f"_{op.removesuffix('_backward')}_{'recalling' if op.endswith('_backward') else 'saving'}"
+    function = getattr(_kernels, private)
+    given = {name: each.default for name, each in parameters(op).items()} | arguments | {"backend": backend}
+    return function(statistics, *[given[name] for name in list(inspect.signature(function).parameters)[1:]])
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp", "cross_entropy"])
+def test_saved_statistics_change_no_bit(op, backend, threads):
+    backward = f"{op}_backward"
+    for elements, count in {3000: 40, 50_000: 60, 600_000: 6}.items():
+        for number in range(int(count * TIMES)):
+            with np.errstate(all="ignore"):
+                drawn = RandomCall.draw(backward, np.random.default_rng([SEED, elements, number]), elements)
+                arguments = {name: value for name, value in drawn.laid_out(True).items() if name != "out"}
+                forward = {name: value for name, value in drawn.arguments.items() if name in parameters(op)}
+                expected = fingerprint(plain_results(op, forward) + plain_results(backward, drawn.arguments))
+                threads(drawn.threads)
+                statistics = _kernels._Statistics()
+                found = [
+                    through_statistics(op, statistics, forward, backend),
+                    through_statistics(backward, statistics, arguments, backend),
+                ]
+                assert fingerprint(found) == expected, f"draw {number} of size {elements}: {drawn}"
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp", "cross_entropy"])
+def test_a_backward_pass_uses_the_saved_statistics(op, backend):
+    x = np.random.default_rng(0).standard_normal((3, 300), np.float32)
+    dy = x[:, 0] if op == "logsumexp" else x
+    arguments = {"x": x, "logits": x, "dy": dy, "dloss": 1.0, "targets": [0, 1, 2]}
+    results = []
+    for seen in (x, x + 1):
+        statistics = _kernels._Statistics()
+        through_statistics(op, statistics, arguments | {"x": seen, "logits": seen}, backend)
+        results.append(through_statistics(f"{op}_backward", statistics, arguments, backend))
+    assert not np.allclose(*results)

@@ -37,11 +37,11 @@ def test_the_runtime_compiles(name, generated, tmp_path):
     assert_compiles(SOURCES[name], [f"-I{generated}", "-DPKC_TARGET=baseline"], tmp_path)
 
 
-@pytest.mark.parametrize("lanes", ["float", "double"])
-def test_the_kernels_compile(lanes, generated, tmp_path):
+@pytest.mark.parametrize(("lanes", "header"), [("float", "scalar"), ("Floats", "neon"), ("Doubles", "doubles")])
+def test_the_kernels_compile(lanes, header, generated, tmp_path):
     sources = [*generated.glob("*.cpp"), *(SOURCES[name] for name in SHARED)]
     (tmp_path / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
-    flags = [f"-DPKC_TARGET=plain_{lanes}", f"-DPKC_LANES={lanes}", '-DPKC_LANES_HEADER="cpu/simd/scalar.h"']
+    flags = ["-DPKC_TARGET=lanes", f"-DPKC_LANES={lanes}", f'-DPKC_LANES_HEADER="cpu/simd/{header}.h"']
     assert_compiles(tmp_path / "all.cpp", flags, tmp_path)
 
 

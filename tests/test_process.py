@@ -42,6 +42,24 @@ def test_a_rounding_mode_changes_no_result_and_is_restored(backend):
     assert (found, mode) == (expected, upward)
 
 
+@pytest.mark.skipif(os.uname().machine != "aarch64", reason="only Arm has an FPCR, and the layout here is glibc's")
+def test_the_fpcr_changes_no_result_and_is_restored(backend):
+    libm, saved, found = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 2)(), (ctypes.c_uint32 * 2)()
+    # Flush to zero in 32 and 16 bits, the default NaN, and the float16 format that has no infinity.
+    odd = (ctypes.c_uint32 * 2)(1 << 24 | 1 << 19 | 1 << 25 | 1 << 26, 0)
+    arrays = [np.float32([-89, -100, 1e-40, 3] * 9), np.float16([-12, -16, np.inf, 1e-7] * 9)]
+    expected = [pkc.silu(x, backend=backend).tobytes() for x in arrays]
+    libm.fegetenv(saved)
+    libm.fesetenv(odd)
+    try:
+        results = [pkc.silu(x, backend=backend).tobytes() for x in arrays]
+        libm.fegetenv(found)
+    finally:
+        libm.fesetenv(saved)
+    assert results == expected
+    assert found[0] >> 24 == odd[0] >> 24
+
+
 def test_the_pool_restarts_after_fork():
     code = """
 import os, numpy as np, pkc

@@ -43,14 +43,18 @@ clang() {
 }
 
 aarch64() {
-  local root=$work/arm64 version
+  local root=$work/arm64 version compiler
   [ -d "$root" ] || mmdebstrap --quiet --variant=extract --arch=arm64 --include=python3,libpython3-dev,libstdc++6 bookworm "$root"
   version=$(readlink "$root/usr/bin/python3")
   "$python" -m pip install --quiet --upgrade --target aarch64 --only-binary :all: --platform manylinux_2_28_aarch64 \
-    --python-version "${version#python}" numpy
-  CXX=aarch64-linux-gnu-g++ CXXFLAGS="-I$root/usr/include/$version -idirafter $root/usr/include" \
-    build aarch64 -Ccmake.define.CMAKE_SYSTEM_NAME=Linux -Ccmake.define.CMAKE_SYSTEM_PROCESSOR=aarch64
-  PYTHONPATH=aarch64 qemu-aarch64 -L "$root" "$root/usr/bin/python3" -m pkc verify
+    --python-version "${version#python}" numpy pytest
+  for compiler in aarch64-linux-gnu-g++ "clang++ --target=aarch64-linux-gnu"; do
+    CXX=$compiler CXXFLAGS="-I$root/usr/include/$version -idirafter $root/usr/include" \
+      build aarch64 -Ccmake.define.CMAKE_SYSTEM_NAME=Linux -Ccmake.define.CMAKE_SYSTEM_PROCESSOR=aarch64
+    PYTHONPATH=aarch64 qemu-aarch64 -L "$root" "$root/usr/bin/python3" -m pkc verify
+    PYTHONPATH=aarch64 PKC_TEST_DRAWS=0.2 qemu-aarch64 -L "$root" "$root/usr/bin/python3" -m pytest --quiet \
+      -k "test_differential or test_shards or fpcr or rounding_mode" "$checkout"/tests/test_{differential,shards,process}.py
+  done
 }
 
 sanitizers() {

@@ -185,10 +185,10 @@ def cross_entropy_with_grad(
 
 def _cross_entropy_saving(
     _Statistics statistics, logits, targets,
-    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap,
+    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap, backend="auto",
 ):
     cdef LossJob job = begin_loss(
-        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, "auto"
+        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, backend
     )
     job.saved = job.saving(statistics)
     return job.loss()
@@ -196,10 +196,10 @@ def _cross_entropy_saving(
 
 def _cross_entropy_recalling(
     _Statistics statistics, dloss, logits, targets,
-    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap, out=None,
+    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap, out=None, backend="auto",
 ):
     cdef LossJob job = begin_loss(
-        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, "auto"
+        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, backend
     )
     job.recalled = job.recalling(statistics)
     return job.gradient(dloss, out)

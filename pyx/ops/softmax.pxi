@@ -98,25 +98,25 @@ def logsumexp_backward(dy, x, axis=-1, *, out=None, backend="auto"):
 
 # ---- For autograd: each forward pass saves its statistics, and each backward pass recalls them. No bit changes.
 
-def _log_softmax_saving(_Statistics statistics, x, axis, dtype):
-    return normalised(Op.LogSoftmax, x, axis, dtype, None, "auto", statistics)
+def _log_softmax_saving(_Statistics statistics, x, axis, dtype, backend="auto"):
+    return normalised(Op.LogSoftmax, x, axis, dtype, None, backend, statistics)
 
 
-def _log_softmax_recalling(_Statistics statistics, dy, x, axis):
-    return normalised_backward(Op.LogSoftmaxBackward, dy, x, axis, None, "auto", statistics)
+def _log_softmax_recalling(_Statistics statistics, dy, x, axis, backend="auto"):
+    return normalised_backward(Op.LogSoftmaxBackward, dy, x, axis, None, backend, statistics)
 
 
-def _softmax_saving(_Statistics statistics, x, axis, dtype):
-    return normalised(Op.Softmax, x, axis, dtype, None, "auto", statistics)
+def _softmax_saving(_Statistics statistics, x, axis, dtype, backend="auto"):
+    return normalised(Op.Softmax, x, axis, dtype, None, backend, statistics)
 
 
-def _softmax_recalling(_Statistics statistics, dy, x, axis):
-    return normalised_backward(Op.SoftmaxBackward, dy, x, axis, None, "auto", statistics)
+def _softmax_recalling(_Statistics statistics, dy, x, axis, backend="auto"):
+    return normalised_backward(Op.SoftmaxBackward, dy, x, axis, None, backend, statistics)
 
 
-def _logsumexp_saving(_Statistics statistics, x, axis):
-    return log_normaliser(x, axis, False, "auto", statistics)
+def _logsumexp_saving(_Statistics statistics, x, axis, backend="auto"):
+    return log_normaliser(x, axis, False, backend, statistics)
 
 
-def _logsumexp_recalling(_Statistics statistics, dy, x, axis):
-    return log_normaliser_backward(dy, x, axis, None, "auto", statistics)
+def _logsumexp_recalling(_Statistics statistics, dy, x, axis, backend="auto"):
+    return log_normaliser_backward(dy, x, axis, None, backend, statistics)

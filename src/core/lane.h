@@ -103,10 +103,18 @@ template <class C>
 PKC_INLINE C max_magnitude(C a, C b) {
   return from_bits(max(bits(a), bits(b)));
 }
+// This one drops a quiet NaN in `b`. A lane type whose `max` would keep it says so, and has its own.
+template <class V>
+PKC_INLINE V max_number(V a, V b) {
+  return max(a, b);
+}
+template <class V>
+constexpr bool kMaxKeepsNan = false;
+
 // Held to [0, 1], with 0 for a NaN.
 template <class V>
 PKC_INLINE V fma_saturated(V a, V b, V c) {
-  return min(max(V(0), fma(a, b, c)), V(1));
+  return min(max_number(V(0), fma(a, b, c)), V(1));
 }
 
 template <class V>

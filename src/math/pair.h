@@ -50,6 +50,7 @@ struct Pair {
   PKC_UNARY(round_to_bfloat16)
   PKC_UNARY(round_to_float16)
   PKC_BINARY(max)
+  PKC_BINARY(max_number)
   PKC_BINARY(min)
   PKC_BINARY(either_nan)
   PKC_TERNARY(fma)

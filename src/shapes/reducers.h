@@ -31,9 +31,12 @@ struct TopTwo : Leaders<V> {
   template <class H>
   PKC_INLINE void add(Pair<H> x) {
     const Leaders<V> top = join(*this, among(x));
-    const Mask<V> nan = fold(either_nan(x.a, x.b), [](Mask<V> a, Mask<V> b) PKC_LAMBDA { return Mask<V>(a | b); });
-    first = select(nan, V(Format<V>::kNan), top.first);
+    first = top.first;
     second = top.second;
+    if constexpr (!kMaxKeepsNan<V>) {
+      const Mask<V> nan = fold(either_nan(x.a, x.b), [](Mask<V> a, Mask<V> b) PKC_LAMBDA { return Mask<V>(a | b); });
+      first = select(nan, V(Format<V>::kNan), first);
+    }
   }
   static PKC_INLINE V only(Mask<V> live, V x) { return select(live, x, V(-Format<V>::kInfinity)); }
   PKC_INLINE void settle(int) {}

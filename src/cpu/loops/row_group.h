@@ -87,7 +87,7 @@ class RowGroups {
  protected:
   using Group = RowGroup<Op>;
   using Operands = typename Op::Operands;
-  static constexpr int kMostGroups = 32;
+  static constexpr int kMostGroups = sizeof(Vector) < kCacheLine ? 32 : 16;
 
   PKC_INLINE RowGroups(const Call& call, const Op& op) : call(call), op_(op) {}
 
@@ -123,7 +123,8 @@ class RowGroups {
     }
   }
 
-  // Calls use(the group's reducers, a lane, one lane's reducers, where those are saved) for the first Passes passes of each row.
+  // Calls use(the group's reducers, a lane, one lane's reducers, where those are saved) for the first Passes passes of
+  // each row.
   template <int Passes>
   PKC_INLINE void each_statistic(auto operand, auto use) {
     static_assert(Passes < kPasses<Op> || kWords<Found<Op, Vector>> <= kSavedWords);
@@ -137,9 +138,8 @@ class RowGroups {
   }
 
   __attribute__((noinline)) void save() {
-    each_statistic<kPasses<Op>>(&Operands::saved, [](auto& lanes, int i, auto one, char* at) PKC_LAMBDA {
-      put(at, lane_of<decltype(one)>(lanes, i));
-    });
+    each_statistic<kPasses<Op>>(&Operands::saved, [](auto& lanes, int i, auto one, char* at)
+                                                      PKC_LAMBDA { put(at, lane_of<decltype(one)>(lanes, i)); });
   }
 
   __attribute__((noinline)) void recall() {

@@ -1,6 +1,7 @@
 // Eight floats in AVX2, with FMA and F16C.
 #pragma once
 #include "cpu/simd/tails.h"
+#include "cpu/simd/x86.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -27,6 +28,20 @@ PKC_INLINE Floats round_to_bfloat16(Floats a) {
   return from_bits(Ints(_mm256_and_si256(bfloat16_in_upper_half(a), _mm256_set1_epi32(int(0xffff0000)))));
 }
 PKC_INLINE Floats round_to_float16(Floats a) { return _mm256_cvtph_ps(to_float16(a)); }
+
+// As in tails.h, for 32 bytes.
+template <int Size>
+  requires(Size == 32)
+PKC_INLINE __m256i load_vector(const char* at, int bytes) {
+  if (bytes == 32) return _mm256_loadu_si256(reinterpret_cast<const __m256i*>(at));
+  if (bytes <= 16) return _mm256_zextsi128_si256(load_vector<16>(at, bytes));
+  return _mm256_set_m128i(load_up_to_16(at + 16, bytes - 16), fetch<Bytes16>(at));
+}
+PKC_INLINE void store_vector(char* at, __m256i value, int bytes) {
+  if (bytes == 32) return put(at, value);
+  store_vector(at, _mm256_castsi256_si128(value), min(bytes, 16));
+  if (bytes > 16) store_up_to_16(at + 16, _mm256_extracti128_si256(value, 1), bytes - 16);
+}
 
 template <>
 struct Memory<Floats> {

@@ -1,7 +1,11 @@
-// Doubles in the widest vectors that this file is built for: AVX2 or AVX-512. float64 need only match SciPy's speed,
-// so one type in the compiler's own vector notation serves both.
+// Doubles in the widest vectors that this file is built for: AVX2, AVX-512 or Neon. float64 need only match SciPy's
+// speed, so one type in the compiler's own vector notation serves all three.
 #pragma once
+#ifdef __aarch64__
+#include "cpu/simd/arm.h"
+#else
 #include "cpu/simd/x86.h"
+#endif
 
 namespace pkc::PKC_TARGET {
 
@@ -25,7 +29,6 @@ PKC_INLINE Flags operator<(Doubles a, Doubles b) { return {Raw<int64_t>(a.v < b.
 PKC_INLINE Flags operator==(Doubles a, Doubles b) { return {Raw<int64_t>(a.v == b.v)}; }
 PKC_INLINE Flags either_nan(Doubles a, Doubles b) { return {Raw<int64_t>((a.v != a.v) | (b.v != b.v))}; }
 PKC_INLINE Doubles select(Flags choice, Doubles yes, Doubles no) { return choice.v ? yes.v : no.v; }
-PKC_INLINE Doubles max_magnitude(Doubles a, Doubles b) { return bits(a).v > bits(b).v ? a.v : b.v; }
 PKC_INLINE Words operator*(Words a, uint64_t b) { return Words::of(a.lanes() * b); }
 
 template <>
