@@ -43,6 +43,7 @@ include "arrays/frameworks.pxi"
 
 include "call/job.pxi"
 include "call/row_job.pxi"
+include "call/short_call.pxi"
 include "call/ptx.pxi"
 
 include "ops/common/labelled.pxi"

@@ -92,6 +92,28 @@ inline bool may_overlap(const Array& a, const Array& b) {
   return true;
 }
 
+// The Call that a Plan would make of `count` dense floats in rows of `width`. `starts` has the inputs and the first
+// output. The other operands are absent, and an Index counts the elements.
+inline void describe_dense(Call& call, const Declaration* declared, char* const* starts, int64_t count, int64_t width) {
+  const bool has_rows = declared->shape == Shape::Row || declared->role[1] == Role::ColumnInput;
+  call.declared = declared;
+  call.in_double = call.fresh_out = false;
+  call.rank = 1;
+  call.width = has_rows ? width : count;
+  call.rows = call.shape[0] = call.width == count ? 1 : count / width;
+  call.row_values = 0;
+  for (int slot = 0; slot < declared->operands; ++slot) {
+    Operand& operand = call.operand[slot];
+    const Role role = declared->role[slot];
+    const bool is_given = slot <= declared->inputs;
+    operand.data = is_given ? starts[slot] : nullptr;
+    operand.type = is_given ? Type::Float32 : Type::Absent;
+    operand.step = is_given ? sizeof(float) : role == Role::Index;
+    operand.length = operand.step ? call.width : 0;
+    operand.stride[0] = role == Role::ColumnInput ? 0 : operand.step * call.width;
+  }
+}
+
 // Makes a Call from an op's arrays. How its axes may move and merge depends on the op's shape:
 //   Map     all of them; the first output's memory order decides
 //   Total   all may merge, in C order

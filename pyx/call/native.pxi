@@ -5,7 +5,7 @@ cdef extern from "core/call.h" namespace "pkc" nogil:
         Absent, Float32, BFloat16, Float16, Float64, Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64
 
     cdef enum class Role:
-        Input, MaskInput, Index
+        Input, MaskInput, ColumnInput, Index
 
     enum:
         kMaxRank
@@ -46,6 +46,8 @@ cdef extern from "call/layout.h" namespace "pkc" nogil:
     bint same_shape(const Array&, const Array&)
     bint same_elements(const Array&, const Array&)
     bint may_overlap(const Array&, const Array&)
+
+    void describe_dense(Call&, const Declaration*, char** starts, int64_t count, int64_t width)
 
     cdef cppclass Plan:
         Call call

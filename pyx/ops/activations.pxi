@@ -1,12 +1,16 @@
 # Sigmoid, SiLU and their relatives.
 
 cdef object unary(Op op, x, out, backend):
+    if (result := short_call(op, x, None, out, backend)) is not None:
+        return result
     cdef Job job = begin_map(x, "x", backend)
     job.output(out)
     return job.map(op, (job.data, job.out))
 
 
 cdef object binary(Op op, data, str data_name, other, str other_name, out, backend):
+    if (result := short_call(op, data, other, out, backend)) is not None:
+        return result
     cdef Job job = begin_map(data, data_name, backend)
     cdef View view = job.elementwise_input(other, other_name)
     job.output(out)

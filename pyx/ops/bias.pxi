@@ -1,6 +1,8 @@
 # Adding a bias along the last axis.
 
 cdef object with_bias(Op op, x, bias, out, backend):
+    if (result := short_call(op, x, bias, out, backend)) is not None:
+        return result
     cdef Job job = begin_map(x, "x", backend)
     cdef View bias_view = job.column_input(bias, "bias")
     job.output(out)

@@ -38,9 +38,11 @@ def dropout_train(x, mask, p, *, out=None, backend="auto"):
     >>> pkc.dropout_train(np.float32([1, 2, np.inf]), [True, True, False], 0.5)
     array([2., 4., 0.], dtype=float32)
     """
+    cdef double rate = probability(p)
+    if (result := short_call(Op.DropoutTrain, x, mask, out, backend, &rate)) is not None:
+        return result
     cdef Job job = begin_map(x, "x", backend)
     cdef View mask_view = job.elementwise_input(mask, "mask")
-    cdef double rate = probability(p)
     job.output(out)
     return job.map(Op.DropoutTrain, (job.data, mask_view, job.out), &rate)
 
@@ -61,9 +63,13 @@ def dropout_eval(x, *, out=None, backend="auto"):
 
 
 cdef object seeded(data, str name, p, seed, offset, row_stride, bint return_mask, out, backend):
+    cdef DropoutParams params
+    if type(seed) is int and row_stride is None and not return_mask:
+        read_stream(None, p, seed, offset, &params)
+        if (result := short_call(Op.Dropout, data, None, out, backend, &params)) is not None:
+            return result
     cdef Job job = begin_map(data, name, backend)
     job.output(out)
-    cdef DropoutParams params
     cdef View seed_view = read_stream(job, p, seed, offset, &params)
     cdef View mask = job.new_like_data(Type.Bool) if return_mask else None
     y = job.map(Op.Dropout, (job.data, job.out, mask, row_stride, seed_view), &params)

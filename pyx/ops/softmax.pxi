@@ -1,6 +1,9 @@
 # Softmax, its logarithm, and logsumexp.
 
 cdef object normalised(Op op, x, axis, dtype, out, backend, _Statistics statistics=None):
+    if type(axis) is int and axis == -1 and dtype is None and statistics is None:
+        if (result := short_call(op, x, None, out, backend)) is not None:
+            return result
     cdef RowJob job = begin_rows(x, "x", axis, backend)
     if dtype is not None:
         job.result_type = float_type(dtype)
