@@ -58,7 +58,7 @@ void Port::move(char* at, Window window) const {
     if (Gathers && row_per_lane_ && window.rows % kLanes)  // for the lanes with no row
       memset(buffer_, 0, size_t(buffered_count(window)) * sizeof(Real));
     each_run(at, window, [&](char* run, Real* held, int64_t count) PKC_LAMBDA {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int64_t i = 0; i < count; ++i) move_one(run + i * step, held[i]);
     });
   };

@@ -52,20 +52,35 @@ void transpose_window(char* at, int64_t row_step, int64_t rows, int64_t columns,
     column = transpose_strip<Gathers, T>(at, row_step, rows, columns, column, buffer);
 }
 
-// Reads every Step-th Real, where Step is 2 or 3. The loads span the elements between, but nothing past the last.
-template <int Step, class V = Vector>
-void gather_every(const char* at, int64_t count, Real* buffer) {
-  int64_t i = 0;
-  for (; i + kLanes < count; i += kLanes) {
-    const auto part = [&](int k) PKC_LAMBDA { return fetch<V>(at + (i * Step + k * kLanes) * sizeof(Real)).v; };
-    store_reals(buffer + i, with_indices<kLanes>([&](auto... lane) PKC_LAMBDA {
-                  const auto early =
-                      __builtin_shufflevector(part(0), part(1), decltype(lane)() * Step % (2 * kLanes)...);
-                  return V(__builtin_shufflevector(
-                      early, part(Step - 1),
-                      (decltype(lane)() * Step < 2 * kLanes ? decltype(lane)() : decltype(lane)() * Step - kLanes)...));
-                }));
+// Lane i of the result is lane source(i) of a and b, which are counted as one.
+template <class R>
+PKC_INLINE R shuffled(R a, R b, auto source) {
+  return with_indices<sizeof(R) / sizeof(a[0])>(
+      [&](auto... lane) PKC_LAMBDA { return __builtin_shufflevector(a, b, decltype(source)()(decltype(lane)())...); });
+}
+
+// Every Step-th Real of Step vectors, where Step is 2 or 3.
+template <int Step, class V>
+PKC_INLINE V load_every(const char* at) {
+  const auto a = fetch<V>(at).v;
+  const auto b = fetch<V>(at + sizeof(V)).v;
+  if constexpr (Step == 2 && kLanes == 8 && kIsFloat<V>) {
+    // AVX2 moves single floats between its halves slowly, and pairs of them quickly.
+    const auto pairs = bits(V(shuffled(a, b, [](int i) { return (i & 4) + (i & 2) * 4 + (i & 1) * 2; }))).v;
+    return from_bits(Bits<V>(__builtin_shufflevector(pairs, pairs, 0, 2, 1, 3)));
+  } else {
+    const auto early = shuffled(a, b, [](int i) { return i * Step % (2 * kLanes); });
+    const auto last = fetch<V>(at + (Step - 1) * sizeof(V)).v;
+    return shuffled(early, last, [](int i) { return i * Step < 2 * kLanes ? i : i * Step - kLanes; });
   }
+}
+
+// The loads span the elements between those wanted, but nothing past the last.
+template <int Step, class V = Vector>
+__attribute__((noinline)) void gather_every(const char* at, int64_t count, Real* buffer) {
+  int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + kLanes < count; i += kLanes) store_reals(buffer + i, load_every<Step, V>(at + i * Step * sizeof(Real)));
   for (; i < count; ++i) buffer[i] = fetch<Real>(at + i * Step * sizeof(Real));
 }
 
