@@ -1,4 +1,4 @@
-// The benchmark's ceilings: ways to copy and to read memory, of which it takes the fastest on each machine and size.
+// Ways to copy and to read memory. The benchmark takes the fastest on each machine and size as its ceilings.
 #include "cpu/io/port.h"
 
 namespace pkc::PKC_TARGET {

@@ -19,14 +19,17 @@ void run_transform(const void* state, Stream data, Stream buffer, int64_t count)
 
 template <class Schedule>
 void run_schedule(const Call& call, int64_t tasks, int64_t grain, const auto&... arguments) {
-  split(call.rows, tasks, grain, [&](int64_t, int64_t first, int64_t end) {
-    const cpu::OffStack<Schedule> schedule(call, arguments...);
-    while (first < end) {
-      const RowRun rows(call, first, end);
-      schedule->run(rows);
-      first += rows.rows;
-    }
-  });
+  split(
+      call.rows, tasks, grain,
+      [&](int64_t, int64_t first, int64_t end) {
+        const cpu::OffStack<Schedule> schedule(call, arguments...);
+        while (first < end) {
+          const RowRun rows(call, first, end);
+          schedule->run(rows);
+          first += rows.rows;
+        }
+      },
+      new_pages(call));
 }
 
 template <class Op>

@@ -73,21 +73,36 @@ class Callback {
   void (*call_)(const void*, Arguments...);
 };
 
+// The call's result, if it is new and so large that malloc will have taken it from the system.
+PKC_INLINE cpu::NewPages new_pages(const Call& call) {
+  constexpr int64_t kLeastBytes = 32 << 20;
+  if (!call.fresh_out) return {};
+  const Operand& out = call.operand[call.declared->inputs];
+  const int64_t bytes = call.rows * call.width * size_of(out.type);
+  return bytes >= kLeastBytes && out.step == size_of(out.type) ? cpu::NewPages{out.data, bytes} : cpu::NewPages{};
+}
+
 // Calls work(task, begin, end) on at most `tasks` parts of [0, count), cut at multiples of `grain`.
-inline void split(int64_t count, int64_t tasks, int64_t grain, Callback<int64_t, int64_t, int64_t> work) {
+inline void split(int64_t count, int64_t tasks, int64_t grain, Callback<int64_t, int64_t, int64_t> work,
+                  cpu::NewPages pages = {}) {
   if (tasks <= 1) return work(0, 0, count);
   const int64_t share = ceil_div(ceil_div(count, tasks), grain) * grain;
   const auto task = [&](int64_t i) { work(i, i * share, min(count, (i + 1) * share)); };
-  cpu::parallel_for(ceil_div(count, share), &task,
-                    [](const void* task_at, int64_t i) { (*static_cast<decltype(&task)>(task_at))(i); });
+  cpu::parallel_for(
+      ceil_div(count, share), &task,
+      [](const void* task_at, int64_t i) { (*static_cast<decltype(&task)>(task_at))(i); }, pages);
 }
 
 // Calls work(first row, end row, first column, end column) on parts of the call: by rows if there are enough.
 inline void split_elements(const Call& call, int64_t tasks, Callback<int64_t, int64_t, int64_t, int64_t> work) {
   if (call.rows >= tasks)
-    split(call.rows, tasks, 1, [&](int64_t, int64_t first, int64_t end) { work(first, end, 0, call.width); });
+    split(
+        call.rows, tasks, 1, [&](int64_t, int64_t first, int64_t end) { work(first, end, 0, call.width); },
+        new_pages(call));
   else
-    split(call.width, tasks, 1024, [&](int64_t, int64_t begin, int64_t end) { work(0, call.rows, begin, end); });
+    split(
+        call.width, tasks, 1024, [&](int64_t, int64_t begin, int64_t end) { work(0, call.rows, begin, end); },
+        call.rows == 1 ? new_pages(call) : cpu::NewPages{});
 }
 
 // A result this large would only push itself out of the cache, and writing past the cache saves reading each line

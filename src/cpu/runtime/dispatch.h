@@ -33,8 +33,8 @@ struct IndexCheck {
 inline constexpr Declaration kOfIndexCheck{Shape::Total, 1, 1, 0, {Role::Input}};
 bool check_indices(const Call& call, ShouldStop should_stop, IndexCheck& check);
 
-// For the benchmark. Both arrays start on a cache line. The copy runs on `streams` parts in turn, since some processors
-// fetch ahead further that way, and its stores may bypass the cache.
+// The benchmark's ceilings. `to` starts on a cache line. The copy runs on `streams` parts in turn, since some
+// processors fetch ahead further that way, and its stores may bypass the cache.
 void fast_copy(char* to, const char* from, int64_t bytes, int streams, bool past_cache);
 void fast_read(const char* from, int64_t bytes, int streams);
 

@@ -1,6 +1,7 @@
 #include "cpu/runtime/pool.h"
 
 #include <pthread.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -24,15 +25,32 @@ struct Job {
   void (*task)(const void*, int64_t);
   int64_t count;
   int helpers;
+  NewPages pages;
+  std::atomic<int64_t> mapped{pages.bytes ? 0 : count};  // tasks whose part of the pages is ready
   Watch* watch = Watch::current();
   std::atomic<int64_t> next{0};
   std::atomic<bool> failed{false};
   std::exception_ptr failure{};  // the first, which the caller throws once every thread has left
 
+  // The pages that this thread last freed wait in its own core's lists. Another core gets colder ones, and a virtual
+  // machine's host can take many times as long to supply those.
+  void map_pages() {
+    for (; mapped < count && !(watch && watch->stopped()); ++mapped) {
+#ifdef __linux__
+      constexpr int kPopulateWrite = 23;  // which older headers lack. A kernel before 5.14 refuses it, to no harm.
+      constexpr uintptr_t kPage = 4096;
+      const int64_t share = pages.bytes / count;
+      madvise(reinterpret_cast<void*>(uintptr_t(pages.start + mapped * share) & -kPage), share, kPopulateWrite);
+#endif
+    }
+    mapped = count;
+  }
+
   void work() {
     const Watch::Scope scope(watch);
     try {
       for (int64_t i; !failed && (i = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
+        while (mapped <= i) std::this_thread::yield();
         throw_if_interrupted();
         task(context, i);
       }
@@ -96,6 +114,7 @@ class Pool {
       workers_[i].called = true;
       workers_[i].sleeper.wake();
     }
+    job.map_pages();
     job.work();
     job_ = nullptr;
     const auto all_left = [this] { return inside_ == 0; };
@@ -167,9 +186,14 @@ int thread_count() {
 
 void set_thread_count(int count) { chosen_count = count; }
 
-void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t)) {
-  Job job{context, task, count, int(std::min<int64_t>(count, thread_count())) - 1};
-  if (job.helpers <= 0 || !pool->try_run(job)) job.work();
+void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t), NewPages pages) {
+  const int helpers = int(std::min<int64_t>(count, thread_count())) - 1;
+  // Mapping takes about as long as an op does. So one helper can follow the caller's mapping, and more would wait.
+  Job job{context, task, count, helpers, helpers == 1 ? pages : NewPages{}};
+  if (helpers <= 0 || !pool->try_run(job)) {
+    job.mapped = count;
+    job.work();
+  }
   if (job.failure) std::rethrow_exception(job.failure);
   // An interrupt that came after the last check must still reach the caller.
   throw_if_interrupted();

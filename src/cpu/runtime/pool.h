@@ -16,8 +16,14 @@ long cores_allowed();
 int thread_count();
 void set_thread_count(int count);
 
+// Memory that the system has not yet mapped, which the tasks write in equal parts and in their order.
+struct NewPages {
+  char* start = nullptr;
+  int64_t bytes = 0;
+};
+
 // Calls task(context, i) for each i below `count`, on this thread and the pool's, and returns when all are done.
 // A second caller, or a nested one, runs its tasks by itself. If a task throws, no more start, and so does this.
-void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t));
+void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t), NewPages pages = {});
 
 }  // namespace pkc::cpu
