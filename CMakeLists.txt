@@ -34,10 +34,12 @@ add_library(pkc_tuning INTERFACE)
 target_compile_options(pkc_tuning INTERFACE -fopenmp-simd -falign-loops=32 $<$<NOT:$<CXX_COMPILER_ID:GNU>>:-Wno-pass-failed>)
 string(REGEX MATCH "x86_64|AMD64" x86 ${CMAKE_SYSTEM_PROCESSOR})
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  set(by_size "vector_loop:512:noalign$<COMMA>libcall:-1:noalign")
   target_compile_options(pkc_tuning INTERFACE
-    -fno-tree-ter -fno-tree-slp-vectorize -fno-tree-loop-distribute-patterns -Wno-psabi
-    "$<$<BOOL:${x86}>:-mmemset-strategy=${by_size};-mmemcpy-strategy=${by_size}>")
+    -fno-tree-ter -fno-tree-slp-vectorize -fno-tree-loop-distribute-patterns -Wno-psabi)
+  if(x86 AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+    # Not -mmemcpy-strategy=vector_loop, whose aligned stores GCC 12 can aim at a stack that it has not aligned.
+    target_compile_options(pkc_tuning INTERFACE -mmove-max=512 -mstore-max=512)
+  endif()
 endif()
 
 # ---- CPU: the loops and each family once for each lane type, and the rest for the baseline processor

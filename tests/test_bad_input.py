@@ -123,13 +123,11 @@ def test_refused_with_nothing_written(error, name, call):
 def test_a_missing_backend_says_why():
     missing = pkc._kernels._describe()["missing"]
     assert sorted([*missing, *pkc.backends()]) == ["avx2", "avx512", "cuda", "neon", "scalar"]
-    if not missing:
-        pytest.skip("every backend runs here")
     for backend, why in missing.items():
         with pytest.raises(RuntimeError, match=rf"{backend}.*{re.escape(why)}") as raised:
             pkc.sigmoid(X, backend=backend)
         assert raised.type is pkc.BackendUnavailableError
-        assert re.search("lacks|x86-64|without CUDA|driver|GPU", why)
+        assert re.search("lacks|x86-64|aarch64|without CUDA|driver|GPU", why)
 
 
 def test_names_take_any_letter_case():

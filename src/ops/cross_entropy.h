@@ -79,8 +79,7 @@ struct Loss : LabelledOp<C> {
   }
 
   PKC_INLINE bool is_plain(const auto& row) const {
-    return !row.dloss.present() && !row.weights.present() && !row.merged[0].present() && classes.first == 0 &&
-           !classes.has(classes.ignored) && !this->transform.active();
+    return this->picks_plainly(row) && !row.dloss.present() && !row.weights.present();
   }
   template <class V>
   PKC_INLINE Given<V> plain_given(V picked) const {

@@ -75,6 +75,9 @@ struct TokenLogprobs : LogprobOp<C> {
   PKC_INLINE void amend(const Operands& row, const LogProbability<C>& log_p, int64_t, int64_t) const {
     this->write_logprobs(row, log_p);
   }
+
+  PKC_INLINE bool is_plain(const Operands& row) const { return this->picks_plainly(row); }
+  PKC_INLINE auto plain_amendment(const auto& log_p, auto picked) const { return log_p(picked) + 0; }
 };
 
 template <class C>

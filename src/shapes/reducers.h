@@ -179,6 +179,11 @@ template <class... R>
 PKC_INLINE void add(Tuple<R...>& reducers, const auto& terms) {
   each_index<sizeof...(R)>([&](auto i) PKC_LAMBDA { get<i>(reducers).add(get<i>(terms)); });
 }
+// One by one, since GCC would clear them all with `rep stos`, which takes tens of cycles to start.
+template <class... R>
+PKC_INLINE void reset(Tuple<R...>& reducers) {
+  each_index<sizeof...(R)>([&](auto i) PKC_LAMBDA { get<i>(reducers) = {}; });
+}
 template <class... R>
 PKC_INLINE void settle(Tuple<R...>& reducers, int count) {
   each_index<sizeof...(R)>([&](auto i) PKC_LAMBDA { get<i>(reducers).settle(count); });

@@ -20,7 +20,8 @@
 //   bool is_plain(Operands)            whether its first RowInput is a label for each row, and for one that names a
 //                                      column, `skips` is false and the next two stand for `given` and `amend`:
 //   Given<V> plain_given(V)            from the data in that column
-//   V plain_amendment(PerRow)          for the first output in that column
+//   V plain_amendment(PerRow)          for the first output in that column. With no outputs, it also takes the data
+//                                      there, and gives the one value of the first RowOutput.
 //   transform                          changes the data as it is read, and carries the first output back
 //   ShardOperands, among its own       lets shards run one pass at a time
 //   RowOutput saved                    takes each row's statistics, which are its reducers, for a backward pass
@@ -90,12 +91,12 @@ constexpr bool kSaves = requires(typename Op::Operands row) { row.saved; };
 template <class Op>
 constexpr bool kDelegatesRecall = requires { typename Op::Recalling; };
 template <class Op>
-constexpr int kRecalledPasses = [] {
-  if constexpr (requires { Op::kRecalledPasses; })
-    return Op::kRecalledPasses;
-  else
-    return !kDelegatesRecall<Op> && requires(typename Op::Operands row) { row.recalled; } ? kPasses<Op> : 0;
-}();
+constexpr bool kRecalls = requires(typename Op::Operands row) { row.recalled; } && !kDelegatesRecall<Op>;
+template <class Op>
+constexpr int kRecalledPasses = kRecalls<Op> ? kPasses<Op> : 0;
+template <class Op>
+  requires(Op::kRecalledPasses > 0)
+constexpr int kRecalledPasses<Op> = Op::kRecalledPasses;
 
 template <class Op, int P, class V>
 using PassOf = ItemOf<P, typename Op::template Passes<V>>;

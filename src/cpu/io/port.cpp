@@ -72,6 +72,18 @@ void Port::move(char* at, Window window) const {
     const auto move_vector = [](char* stored, Real* held, auto live) PKC_LAMBDA {
       Gathers ? store_reals(held, Io::load<T>(stored, live)) : Io::store<T>(stored, load_reals(held), live);
     };
+    // A few rows whose columns follow each other. A whole vector then reaches into the next columns, which is harmless:
+    // the lanes with no row are never looked at, and what they store is overwritten.
+    if (contiguous_ && row_per_lane_ && window.rows < kLanes && column_step_ == window.rows * step) {
+      const int rows = int(window.rows);
+      Real* held = buffer_;
+      for (int64_t left = rows * window.columns; left; left -= rows) {
+        left >= kLanes ? move_vector(at, held, Full{}) : move_vector(at, held, rows);
+        at += rows * size_of(T);
+        held += kLanes;
+      }
+      return;
+    }
     if (contiguous_)
       return each_run(at, window, [&](char* run, Real* held, int64_t count) PKC_LAMBDA {
         int64_t i = 0;

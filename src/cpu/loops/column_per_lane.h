@@ -168,7 +168,7 @@ class ColumnPerLane : public RowGroups<Op> {
       if (live >> i & 1)
         passes[i] = make_pass<P, Vector>(this->op_, in_every_lane(group.found, i));
       else
-        rows[i] = {};
+        reset(rows[i]);
     }
     if (parts_.count == 1)
       reduce_stretches<P == 0, kIsLast>(passes.of, live, ports_, whole_row(0), rows.of);

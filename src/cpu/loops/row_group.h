@@ -157,7 +157,7 @@ class RowGroups {
       if constexpr (kPicks<Op>) {
         group->is_plain = picks.find(group->first, group->count, group->columns);
         if (group->is_plain) {
-          group->given = op.plain_given(picks.gather(group->first, group->columns));
+          if constexpr (kHasGiven<Op>) group->given = op.plain_given(picks.gather(group->first, group->columns));
           continue;
         }
       }
@@ -205,11 +205,16 @@ class RowGroups {
 
   static __attribute__((noinline)) void amend(const Op& __restrict op, const Call& __restrict call,
                                               const RowRun& __restrict rows, Group* __restrict groups, int count) {
-    const Picks<Op> picks(op, call, rows, kInputs<Op>);
+    const Picks<Op> picks(op, call, rows, kOutputs<Op> ? kInputs<Op> : 0);
     for (Group* group = groups; group < groups + count; ++group) {
       if constexpr (kPicks<Op>) {
         if (group->is_plain) {
-          picks.scatter(group->first, group->columns, op.plain_amendment(group->per_row));
+          if constexpr (kOutputs<Op> > 0) {
+            picks.scatter(group->first, group->columns, op.plain_amendment(group->per_row));
+          } else {
+            const Vector values = op.plain_amendment(group->per_row, picks.gather(group->first, group->columns));
+            Picks<Op>(op, call, rows, kSlotOf<Op, Role::RowOutput>).scatter(group->first, {}, values);
+          }
           continue;
         }
       }

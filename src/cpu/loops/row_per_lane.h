@@ -25,7 +25,12 @@ class RowPerLane : public RowGroups<Op> {
   void run(const RowRun& rows) {
     for (int64_t first = 0; first < rows.rows; first += tile_rows_) {
       tile_rows_ = min(most_rows_, rows.rows - first);
-      if (ports_.unbuffered && tile_rows_ > kLanes) tile_rows_ -= tile_rows_ % kLanes;  // a short group needs a buffer
+      // A short group needs a buffer. So it goes by itself, or is filled with rows that are then done twice.
+      if (ports_.unbuffered && tile_rows_ > kLanes) tile_rows_ -= tile_rows_ % kLanes;
+      if (ports_.unbuffered && tile_rows_ < kLanes && first > 0 && keeps_inputs()) {
+        first = rows.rows - kLanes;
+        tile_rows_ = kLanes;
+      }
       this->select_rows(rows, first, tile_rows_);
       run_rows<Op>(*this);
     }
@@ -41,14 +46,17 @@ class RowPerLane : public RowGroups<Op> {
     Uninitialised<Pass, RowGroups<Op>::kMostGroups> passes;
     for (int g = 0; g < this->count_; ++g) {
       passes[g] = make_pass<P, Vector>(op, this->groups_[g].found);
-      get<P>(this->groups_[g].found) = {};
+      reset(get<P>(this->groups_[g].found));
     }
     each_piece([&](RowRun::Row row, int64_t column, Window window) PKC_LAMBDA {
       const auto tile = ports_.open<Pass::kInputs>(row, column, window, kPrefetches ? most_rows_ : 0);
-      each_vector(tile, window.columns, [&](int g, auto in, auto live) PKC_LAMBDA {
-        if (kPrefetches) in.template prefetch<Pass::kInputs, Vector, 2>();
-        take_terms<Vector>(passes[g], in, live, get<P>(this->groups_[g].found));
-      });
+      if (kLanes > 1 && this->count_ == 1 && hold_reals(tile))
+        reduce_alone(passes[0], tile, window.columns, get<P>(this->groups_[0].found));
+      else
+        each_step(tile, window.columns, [&](int g, auto in, auto live) PKC_LAMBDA {
+          if (kPrefetches) in.template prefetch<Pass::kInputs, Vector, 2>();
+          take_terms<Vector>(passes[g], in, live, get<P>(this->groups_[g].found));
+        });
       for (int g = 0; g < this->count_; ++g) settle(get<P>(this->groups_[g].found), int(window.columns));
     });
   }
@@ -57,7 +65,7 @@ class RowPerLane : public RowGroups<Op> {
     const Op op = this->op_;
     each_piece([&](RowRun::Row row, int64_t column, Window window) PKC_LAMBDA {
       const auto tile = ports_.open<kInputs<Op>, kOutputs<Op>>(row, column, window);
-      each_vector(tile, window.columns, [&](int g, auto streams, auto live) PKC_LAMBDA {
+      each_step(tile, window.columns, [&](int g, auto streams, auto live) PKC_LAMBDA {
         streams.template map<Op, Vector>(
             live, false, [&](auto... in) PKC_LAMBDA { return op.map(this->groups_[g].per_row, in...); });
       });
@@ -66,20 +74,51 @@ class RowPerLane : public RowGroups<Op> {
   }
 
  private:
+  // An output either is an input or lies apart from it.
+  PKC_INLINE bool keeps_inputs() const {
+    bool keeps = true;
+    for (int out = kInputs<Op>; out < kInputs<Op> + kOutputs<Op>; ++out)
+      for (int in = 0; in < kInputs<Op>; ++in) keeps &= call.operand[out].data != call.operand[in].data;
+    return keeps;
+  }
+
+  template <int Count>
+  static PKC_INLINE bool hold_reals(const Streams<Count>& tile) {
+    bool all = true;
+    each_index<Count>([&](auto i) PKC_LAMBDA { all &= tile.of[i].type == kTypeOf<Real>; });
+    return all;
+  }
+
+  template <int Count>
+  static PKC_INLINE void next_column(Streams<Count>& tile) {
+    each_index<Count>([&](auto i) PKC_LAMBDA { tile.of[i].at += tile.of[i].stride; });
+  }
+
+  // A lone group would wait for its reducers' trips through memory, so they stay in registers.
+  template <class Pass>
+  static PKC_INLINE void reduce_alone(Pass pass, Streams<Pass::kInputs> tile, int64_t columns,
+                                      typename Pass::Reducers& found) {
+    auto reducers = found;
+    for (; columns > 0; --columns) {
+      auto in = tile;
+      take_terms<Vector>(pass, in, Dense{}, reducers);
+      next_column(tile);
+    }
+    found = reducers;
+  }
+
   // Every group takes a column before any takes the next. In place, that is the order of memory.
   template <int Count>
-  PKC_INLINE void each_vector(Streams<Count> tile, int64_t columns, auto use) {
+  PKC_INLINE void each_step(Streams<Count> tile, int64_t columns, auto use) {
     const auto run = [&, count = this->count_](auto live) PKC_LAMBDA {
       for (; columns > 0; --columns) {
         for (int g = 0; g < count; ++g) use(g, tile.group(g), live);
-        each_index<Count>([&](auto i) PKC_LAMBDA { tile.of[i].at += tile.of[i].stride; });
+        next_column(tile);
       }
     };
     // To a step that takes one vector, any stream of Reals is dense.
-    bool dense = true;
-    each_index<Count>([&](auto i) PKC_LAMBDA { dense &= tile.of[i].type == kTypeOf<Real>; });
     if constexpr (kIsFloat<Real>)
-      if (!dense) return run(Full{});
+      if (!hold_reals(tile)) return run(Full{});
     run(Dense{});
   }
 

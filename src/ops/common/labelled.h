@@ -28,6 +28,12 @@ struct LabelledOp : RowOp {
     return column < uint64_t(logits.length) && label != classes.ignored ? int64_t(column) : -1;
   }
 
+  // Whether a row has one label, which picks a logit of these columns as it is.
+  PKC_INLINE bool picks_plainly(const auto& row) const {
+    return row.labels.length == 1 && !row.merged[0].present() && classes.first == 0 && !classes.has(classes.ignored) &&
+           !transform.active();
+  }
+
   PKC_INLINE C raw_logit(const Values& logits, int64_t label) const {
     const int64_t column = column_of(logits, label);
     return column < 0 ? -Format<C>::kInfinity : read<C>(logits, column);
