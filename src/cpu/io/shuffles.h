@@ -64,15 +64,9 @@ template <int Step, class V>
 PKC_INLINE V load_every(const char* at) {
   const auto a = fetch<V>(at).v;
   const auto b = fetch<V>(at + sizeof(V)).v;
-  if constexpr (Step == 2 && kLanes == 8 && kIsFloat<V>) {
-    // AVX2 moves single floats between its halves slowly, and pairs of them quickly.
-    const auto pairs = bits(V(shuffled(a, b, [](int i) { return (i & 4) + (i & 2) * 4 + (i & 1) * 2; }))).v;
-    return from_bits(Bits<V>(__builtin_shufflevector(pairs, pairs, 0, 2, 1, 3)));
-  } else {
-    const auto early = shuffled(a, b, [](int i) { return i * Step % (2 * kLanes); });
-    const auto last = fetch<V>(at + (Step - 1) * sizeof(V)).v;
-    return shuffled(early, last, [](int i) { return i * Step < 2 * kLanes ? i : i * Step - kLanes; });
-  }
+  const auto early = shuffled(a, b, [](int i) { return i * Step % (2 * kLanes); });
+  const auto last = fetch<V>(at + (Step - 1) * sizeof(V)).v;
+  return shuffled(early, last, [](int i) { return i * Step < 2 * kLanes ? i : i * Step - kLanes; });
 }
 
 // The loads span the elements between those wanted, but nothing past the last.

@@ -81,7 +81,7 @@ struct Stream {
   PKC_INLINE void store(W value, Full, bool past_cache = false) {
     with_direct_type<WithBool>(type, [&](auto tag) PKC_LAMBDA {
       constexpr Type kType = tag();
-      if constexpr (kLanes > 1 && kIsFloat<Real> && !WithBool)
+      if constexpr (Io::kStoresPastCache && !WithBool)
         if (past_cache)
           return each_vector(value,
                              [&](Vector v, int k) PKC_LAMBDA { Io::store_past_cache<kType>(at + k * stride, v); });

@@ -1,6 +1,7 @@
 // The schedule for rows that are wide or few. A row's columns follow each other through the lanes, each lane reduces
 // its own, and the lanes are then merged. Rows of middling width take each step a group at a time, since merged and
 // finished one by one their latency would dominate. A few very wide rows are each shared among the threads.
+// Two, four or eight rows whose elements alternate in memory are taken as one, in which each keeps to its own lanes.
 #pragma once
 #include "cpu/loops/row_group.h"
 
@@ -11,7 +12,24 @@ struct Stretch {
   RowRun::Row row;
   int64_t begin, end;
   int64_t rows_ahead;  // or 0, where the next rows would not fit in the cache
+  int woven;           // how many rows alternate in it, or 1
+
+  // A head must not move the rows to other lanes.
+  PKC_INLINE int head(const Stream& stream, int64_t count) const {
+    const int head = stream.head(count);
+    return head & (woven - 1) ? -1 : head;
+  }
 };
+
+// What the lanes need of a group's values while they take its row i. Woven rows' are in their lanes already.
+template <class S>
+PKC_INLINE S for_row(const S& all, int i, int woven) {
+  S spread;
+  each_index<kWords<S>>([&](int word) PKC_LAMBDA {
+    set_word(spread, word, woven > 1 ? word_of(all, word) : Vector(real_of(all, word, i)));
+  });
+  return spread;
+}
 
 // Shares one row among some threads, each with its own ports.
 struct RowParts {
@@ -20,11 +38,12 @@ struct RowParts {
   const Call& call;
   const Transform* transform;
   int64_t count;
+  int woven;
 
   PKC_OUTLINE void each(RowRun::Row row, Callback<int64_t, Ports&, const Stretch&> work) const {
     split(call.width, count, 1024, [&](int64_t part, int64_t begin, int64_t end) {
       const cpu::OffStack<Ports> ports(call, Lay::ColumnPerLane, transform);
-      work(part, *ports, {row, begin, end, 0});
+      work(part, *ports, {row, begin, end, 0, woven});
       Io::fence();
     });
   }
@@ -33,10 +52,10 @@ struct RowParts {
 // The first pass waits for memory unless the rows before have prefetched for it. The last is bound by arithmetic, so
 // the next rows' trip from memory hides behind it.
 template <bool IsFirst, bool IsLast, class Pass>
-PKC_INLINE void reduce_piece(Pass pass, Streams<Pass::kInputs> in, int64_t count, bool from_memory,
+PKC_INLINE void reduce_piece(Pass pass, Streams<Pass::kInputs> in, int64_t count, int head, bool from_memory,
                              typename Pass::Reducers& reducers) {
   int taken = 0;
-  sweep(count, in.of[0].head(count), in.are_dense(), [&](auto w, auto live) PKC_LAMBDA {
+  sweep(count, head, in.are_dense(), [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
     if constexpr (IsLast) {
       in.template prefetch<Pass::kInputs, W, 2>();
@@ -64,7 +83,7 @@ __attribute__((noinline)) void reduce_stretches(const Pass* passes, unsigned row
     for (int64_t column = stretch.begin; column < stretch.end; column += piece) {
       const int64_t count = min(piece, stretch.end - column);
       auto in = ports.open<Pass::kInputs>(row, column, {1, count}, rows_ahead, bytes_ahead);
-      reduce_piece<IsFirst, IsLast>(passes[i], in, count, bytes_ahead, reducers);
+      reduce_piece<IsFirst, IsLast>(passes[i], in, count, stretch.head(in.of[0], count), bytes_ahead, reducers);
     }
     lanes[i] = reducers;
   }
@@ -89,12 +108,12 @@ template <class Op>
 __attribute__((noinline)) void map_stretch(const Op& shared_op, const PerRowOf<Op, Vector>& group, int lane,
                                            Ports& ports, const Stretch& stretch, bool large) {
   const Op op = shared_op;
-  const auto per_row = in_every_lane(group, lane);
+  const auto per_row = for_row(group, lane, stretch.woven);
   const int64_t piece = ports.unbuffered ? cpu::kElementsBetweenChecks : ports.capacity;
   for (int64_t column = stretch.begin; column < stretch.end; column += piece) {
     const Window window{1, min(piece, stretch.end - column)};
     auto streams = ports.open<kInputs<Op>, kOutputs<Op>>(stretch.row, column, window);
-    const int head = streams.of[kInputs<Op>].head(window.columns);
+    const int head = stretch.head(streams.of[kInputs<Op>], window.columns);
     const bool past_cache = large && head >= 0 && ports.writes_in_place(window);
     sweep(window.columns, head, streams.are_dense(), [&](auto w, auto live) PKC_LAMBDA {
       streams.template map<Op, decltype(w)>(live, past_cache,
@@ -134,19 +153,44 @@ __attribute__((noinline)) void merge_lanes(const Reducers* rows, bool one_row, R
   merged = all;
 }
 
+// Gives lane i the merge of all the lanes of row i % woven.
+template <class Reducers>
+__attribute__((noinline)) void merge_woven(Reducers all, int woven, Reducers& merged) {
+  each_index<__builtin_ctz(kLanes)>([&](auto level) PKC_LAMBDA {
+    constexpr int kDistance = 1 << level;
+    if (kDistance < woven) return;
+    Reducers others;
+    each_index<kWords<Reducers>>([&](int word)
+                                     PKC_LAMBDA { set_word(others, word, swap_lanes<kDistance>(word_of(all, word))); });
+    merge(all, others);
+  });
+  settle(all, 0);
+  merged = all;
+}
+
+// Gives lane i what lane i % woven has.
+template <class S>
+__attribute__((noinline)) void weave(S& all, int woven) {
+  for (int word = 0; word < kWords<S>; ++word)
+    set_word(all, word, from_lanes([&](int lane) PKC_LAMBDA { return real_of(all, word, lane & (woven - 1)); }));
+}
+
 template <class Op>
 class ColumnPerLane : public RowGroups<Op> {
  public:
   using RowGroups<Op>::call;
 
-  // `parts` threads share each row.
-  PKC_INLINE ColumnPerLane(const Call& call, const Op& op, const Transform* transform, int64_t parts)
+  // `parts` threads share each row. `walked` is the call itself, or has its woven rows as one.
+  PKC_INLINE ColumnPerLane(const Call& call, const Op& op, const Transform* transform, int64_t parts,
+                           const Call& walked)
       : RowGroups<Op>(call, op),
-        parts_{call, transform, min(parts, RowParts::kMost)},
-        group_rows_(call.shape[call.rank - 1] >= 4 && call.width <= kWidestInGroups ? kLanes : 1),
-        rows_ahead_(call.rows > 1 && call.width * size_of(call.operand[0].type) <= kRowInCache ? group_rows_ : 0),
+        parts_{walked, transform, min(parts, RowParts::kMost), &walked == &call ? 1 : int(call.shape[call.rank - 1])},
+        group_rows_(is_woven() || (call.shape[call.rank - 1] >= 4 && call.width <= kWidestInGroups) ? kLanes : 1),
+        rows_ahead_(!is_woven() && call.rows > 1 && call.width * size_of(call.operand[0].type) <= kRowInCache
+                        ? group_rows_
+                        : 0),
         past_cache_(bypasses_cache(call)),
-        ports_(call, Lay::ColumnPerLane, transform) {}
+        ports_(walked, Lay::ColumnPerLane, transform) {}
 
   void run(const RowRun& rows) {
     for (int64_t first = 0; first < rows.rows; first += group_rows_) {
@@ -161,12 +205,13 @@ class ColumnPerLane : public RowGroups<Op> {
     if (this->template recalls<P>()) return;
     constexpr bool kIsLast = P == kPasses<Op> - 1;
     auto& group = this->groups_[0];
-    const unsigned live = group.live();
+    const unsigned live = is_woven() ? 1 : group.live();
+    if (P > 0 && is_woven()) weave(group.found, parts_.woven);
     Uninitialised<PassOf<Op, P, Vector>, kLanes> passes;
     Uninitialised<ReducersOf<Op, P, Vector>, kLanes> rows;
     for (int i = 0; i < group_rows_; ++i) {
       if (live >> i & 1)
-        passes[i] = make_pass<P, Vector>(this->op_, in_every_lane(group.found, i));
+        passes[i] = make_pass<P, Vector>(this->op_, for_row(group.found, i, parts_.woven));
       else
         reset(rows[i]);
     }
@@ -174,15 +219,19 @@ class ColumnPerLane : public RowGroups<Op> {
       reduce_stretches<P == 0, kIsLast>(passes.of, live, ports_, whole_row(0), rows.of);
     else if (live)
       reduce_parts<P == 0, kIsLast>(passes[0], parts_, whole_row(0).row, rows[0]);
-    merge_lanes(rows.of, group_rows_ == 1, get<P>(group.found));
+    if (is_woven())
+      merge_woven(rows[0], parts_.woven, get<P>(group.found));
+    else
+      merge_lanes(rows.of, group_rows_ == 1, get<P>(group.found));
   }
 
   PKC_INLINE void map() {
-    const auto& group = this->groups_[0];
-    for (int i = 0; i < group.count; ++i) {
+    auto& group = this->groups_[0];
+    if (is_woven()) weave(group.per_row, parts_.woven);
+    for (int i = 0; i < (is_woven() ? 1 : group.count); ++i) {
+      if (group.skips(i) && !is_woven()) continue;
       const auto map = [&](int64_t, Ports& ports, const Stretch& stretch)
                            PKC_LAMBDA { map_stretch(this->op_, group.per_row, i, ports, stretch, past_cache_); };
-      if (group.skips(i)) continue;
       if (parts_.count == 1)
         map(0, ports_, whole_row(i));
       else
@@ -194,8 +243,10 @@ class ColumnPerLane : public RowGroups<Op> {
   static constexpr int64_t kWidestInGroups = 256 * kLanes;
   static constexpr int64_t kRowInCache = 600 << 10;
 
+  PKC_INLINE bool is_woven() const { return kLanes > 2 && parts_.woven > 1; }
+
   PKC_INLINE Stretch whole_row(int i) const {
-    return {(*this->rows_)[this->groups_[0].first + i], 0, call.width, rows_ahead_};
+    return {(*this->rows_)[this->groups_[0].first + i], 0, parts_.call.width, rows_ahead_, parts_.woven};
   }
 
   const RowParts parts_;

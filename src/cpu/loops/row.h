@@ -32,6 +32,25 @@ void run_schedule(const Call& call, int64_t tasks, int64_t grain, const auto&...
       new_pages(call));
 }
 
+// Whether the elements of too few rows to fill the lanes alternate, with no gaps, in every input and output.
+inline bool has_woven_rows(const Call& call) {
+  const int64_t rows = call.shape[call.rank - 1];
+  bool woven = 1 < rows && rows < kLanes && kLanes % rows == 0 && call.width > kWidestShortRow;
+  for (int slot = 0; woven && slot < call.declared->inputs + call.declared->outputs; ++slot) {
+    const Operand& operand = call.operand[slot];
+    woven = operand.stride[call.rank - 1] == size_of(operand.type) && operand.step == rows * size_of(operand.type);
+  }
+  return woven;
+}
+
+// The call as ports see it, with each run of woven rows as one.
+inline Call with_rows_joined(Call call) {
+  call.width *= call.shape[call.rank - 1];
+  for (int slot = 0; slot < call.declared->inputs + call.declared->outputs; ++slot)
+    call.operand[slot].step = size_of(call.operand[slot].type);
+  return call;
+}
+
 template <class Op>
 void run_row_op(const Call& call, const Op& op) {
   if constexpr (kDelegatesRecall<Op>)
@@ -48,12 +67,15 @@ void run_row_op(const Call& call, const Op& op) {
   const int64_t tasks = task_count(call.rows * row_cost(call) * 2);
   const Operand& data = call.operand[0];
   const int last = call.rank - 1;
+  const auto along_rows = [&](const Call& walked, int64_t rows, int64_t grain) {
+    const int64_t parts = tasks > 1 && rows < 2 * cpu::thread_count() ? task_count(walked.width) : 1;
+    run_schedule<ColumnPerLane<Op>>(call, parts > 1 ? 1 : tasks, grain, op, transform, parts, walked);
+  };
+  if (has_woven_rows(call)) return along_rows(with_rows_joined(call), call.rows / call.shape[last], call.shape[last]);
   const bool side_by_side = data.stride[last] == size_of(data.type) && data.step != size_of(data.type);
   if (call.shape[last] >= 4 && call.width > 0 && (call.width <= kWidestShortRow || side_by_side))
     return run_schedule<RowPerLane<Op>>(call, tasks, kCacheLine, op, transform);
-  const int64_t parts = tasks > 1 && call.rows < 2 * cpu::thread_count() ? task_count(call.width) : 1;
-  const int64_t grain = call.rows >= tasks * kLanes ? kLanes : 1;
-  run_schedule<ColumnPerLane<Op>>(call, parts > 1 ? 1 : tasks, grain, op, transform, parts);
+  along_rows(call, call.rows, call.rows >= tasks * kLanes ? kLanes : 1);
 }
 
 }  // namespace pkc::PKC_TARGET

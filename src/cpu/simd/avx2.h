@@ -46,6 +46,7 @@ PKC_INLINE void store_vector(char* at, __m256i value, int bytes) {
 template <>
 struct Memory<Floats> {
   static constexpr int kUnroll = 4;
+  static constexpr bool kStoresPastCache = true;
   static constexpr bool kMasksEveryType = false;
 
   template <Type T>

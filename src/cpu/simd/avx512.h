@@ -33,6 +33,7 @@ PKC_INLINE Words operator*(Words a, uint64_t b) { return _mm512_mullo_epi64(a.v,
 template <>
 struct Memory<Floats> {
   static constexpr int kUnroll = 4;
+  static constexpr bool kStoresPastCache = true;
   static constexpr bool kMasksEveryType = true;
 
   template <Type T>

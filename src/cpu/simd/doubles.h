@@ -34,6 +34,7 @@ PKC_INLINE Words operator*(Words a, uint64_t b) { return Words::of(a.lanes() * b
 template <>
 struct Memory<Doubles> {
   static constexpr int kUnroll = 4;
+  static constexpr bool kStoresPastCache = false;
   static constexpr bool kMasksEveryType = false;
 
   template <Type T, class Count>

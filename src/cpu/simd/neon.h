@@ -29,6 +29,7 @@ PKC_INLINE Floats round_to_float16(Floats a) { return vcvt_f32_f16(vcvt_f16_f32(
 template <>
 struct Memory<Floats> {
   static constexpr int kUnroll = 4;
+  static constexpr bool kStoresPastCache = false;
   static constexpr bool kMasksEveryType = false;
 
   template <Type T>

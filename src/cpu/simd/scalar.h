@@ -20,7 +20,8 @@ PKC_INLINE int live_count(auto count) {
 template <class V>
 struct Memory {
   static constexpr int kUnroll = 2;
-  static constexpr bool kMasksEveryType = true;  // whether a part of a vector of any type takes one instruction
+  static constexpr bool kStoresPastCache = false;  // whether `store_past_cache` differs from `store`
+  static constexpr bool kMasksEveryType = true;    // whether a part of a vector of any type takes one instruction
 
   template <Type T>
   static PKC_INLINE V load(const char* at, auto) {

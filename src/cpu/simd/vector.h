@@ -87,11 +87,4 @@ PKC_INLINE void set_lane(S& all, int lane, const auto& one) {
   });
 }
 
-template <class S>
-PKC_INLINE S in_every_lane(const S& all, int lane) {
-  S spread;
-  each_index<kWords<S>>([&](int word) PKC_LAMBDA { set_word(spread, word, real_of(all, word, lane)); });
-  return spread;
-}
-
 }  // namespace pkc::PKC_TARGET
