@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 import subprocess
 import sys
 from pathlib import Path

@@ -15,7 +15,8 @@ FORMAT_VERSION = 1
 
 def cell_of(result: dict[str, Any]) -> Cell:
     settings = {field.name: result[field.name] for field in fields(Cell)}
-    return Cell(**settings | {"shape": tuple(result["shape"])})
+    settings["shape"] = tuple(settings["shape"])
+    return Cell(**settings)
 
 
 def _is_sound(cell: Cell, seconds: dict[str, Any]) -> bool:
