@@ -88,13 +88,18 @@ def test_bench_writes_its_table_report_and_plot(tmp_path, monkeypatch, capsys):
 def test_bench_compares_with_the_cells_of_an_earlier_report(tmp_path, capsys):
     cell = {"op": "silu", "shape": [4, 300], "type": "float32", "mode": "out", "backend": "auto", "threads": 1}
     cells = [cell | {"seconds": {"pkc": 2.0, "copy": 1.0, "numpy": 1.0}}]
-    (earlier := tmp_path / "earlier.json").write_text(json.dumps({"format_version": 1, "cells": cells}))
+    (earlier := tmp_path / "earlier.json").write_text(
+        json.dumps({"format_version": 1, "machine": {"cpu": "Z80"}, "cells": cells})
+    )
     options = ["bench", "--compare", str(earlier), "--peers=numpy", "--rounds=1", "--json", str(earlier)]
     assert cli.main(options) == 0
     now = json.loads(earlier.read_text())["cells"]
     assert [each["op"] for each in now] == ["silu"]
     gain = 2 / now[0]["seconds"]["pkc"]
-    assert re.search(rf"silu +4 x 300 +2000 ms .* {gain:.2f} +0.50 -> [\d.]+ numpy", capsys.readouterr().out)
+    assert re.search(
+        rf"silu +4 x 300 +2000 ms .* {gain:.2f} +0.50 -> [\d.]+ numpy(?s:.*)another processor: Z80",
+        capsys.readouterr().out,
+    )
     assert cli.main([*options, "--ops=sigmoid", "--shapes=4x300"]) == 0
     assert "has none of these cells" in capsys.readouterr().out
 

@@ -5,6 +5,7 @@ import pytest
 from calls import arguments_for, call, each_array, fingerprint, parameters, plain_results
 from random_calls import aligned_bytes
 
+import pkc
 from pkc.contracts import FORMATS
 from pkc.contracts.formats import same_bits
 
@@ -97,3 +98,22 @@ def test_one_vector_of_rows_side_by_side_at_any_alignment(run, rows, offset):
     arguments |= {"weight": random.random(100, np.float32), "label_smoothing": 0.1}
     expected = fingerprint(plain_results("cross_entropy_with_grad", arguments))
     assert fingerprint(call("cross_entropy_with_grad", arguments, run)) == expected
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_copy_past_the_cache_at_any_alignment(backend, count, threads):
+    threads(count)
+    random = np.random.default_rng(count)
+    x = random.integers(2**16, size=2**23 + 77, dtype=np.uint16)[random.integers(9) :].view(np.float16)
+    memory, start = np.zeros(x.size + 64, np.uint16), random.integers(1, 32)
+    pkc.dropout_eval(x, out=memory[start : start + x.size].view(np.float16), backend=backend)
+    assert np.array_equal(memory, np.pad(x.view(np.uint16), (start, 64 - start)))
+
+
+@pytest.mark.parametrize("op", ["sigmoid", "log_softmax", "dropout_eval"])
+def test_a_new_result_whose_pages_are_mapped_ahead_of_a_helper(op, threads):
+    x = np.random.default_rng(0).standard_normal((171, 50257), np.float32)
+    threads(1)
+    expected = getattr(pkc, op)(x)
+    threads(2)
+    assert np.array_equal(getattr(pkc, op)(x), expected)

@@ -52,8 +52,8 @@ def _shapes(text: str) -> list[Shape]:
 
 
 def _count(text: str) -> int:
-    if not text.isdigit() or not 1 <= int(text) <= 1024:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to 1024")
+    if not text.isdigit() or not 1 <= int(text) <= earlier.MOST_THREADS:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count from 1 to {earlier.MOST_THREADS}")
     return int(text)
 
 
@@ -123,7 +123,7 @@ def _missing(packages: list[str]) -> list[str]:
 
 def _cells(options: argparse.Namespace) -> list[Cell]:
     if options.compare and all(getattr(options, name) is None for name in SELECTORS):
-        return list(options.compare)
+        return list(options.compare.results)
     ops = chosen(options.ops, CORE)
     cells = [
         Cell(op, shape, type, mode, backend, threads)
@@ -140,7 +140,7 @@ def _cells(options: argparse.Namespace) -> list[Cell]:
 def run(options: argparse.Namespace) -> int:
     cells = _cells(options)
     if not cells:
-        sys.exit("pkc: none of these ops has these modes and shapes")
+        sys.exit("pkc: none of these ops has these modes and shapes; only the _axis ops take more than two axes")
     backends = list(dict.fromkeys(cell.backend for cell in cells))
     require(backends)
     needs = ["matplotlib"] * bool(options.plot)
@@ -165,7 +165,9 @@ def run(options: argparse.Namespace) -> int:
 
     machine = info.machine()
     hardware = machine["gpu"] if backends == ["cuda"] else machine["cpu"]
-    print(f"{hardware}\n{report.text(results, options.compare)}")
+    print(f"{hardware}\n{report.text(results, options.compare and options.compare.results)}")
+    if options.compare and options.compare.processor not in (None, machine["cpu"]):
+        print(f"The earlier report is from another processor: {options.compare.processor}")
     for peer, why in missing.items():
         print(f"Missing peer: {peer} ({why})")
     if options.json:

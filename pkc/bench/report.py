@@ -100,7 +100,7 @@ def _comparison(cells: Cells, earlier: Earlier) -> str:
 def text(cells: Cells, earlier: Earlier | None = None) -> str:
     parts = [
         "Ratios are another's time over pkc's. 'of copy' is pkc's share of the fastest copy's speed, "
-        "and 'read' of the fastest read's."
+        "and 'read' of the fastest read's.\nA peer shows '-' where it lacks the op, the type or the mode."
     ]
     for title, group in _groups(cells).items():
         others = [

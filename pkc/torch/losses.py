@@ -104,7 +104,7 @@ def _eager_backward(ctx: Any, dloss: Tensor) -> tuple[Tensor | None, ...]:
     else:
         logits, *others = ctx.saved_tensors
         *options, overwrite = ctx.options
-        out = logits.detach() if overwrite else None
+        out = logits.detach() if overwrite and may_overwrite(logits) else None
         found = [_kernels._cross_entropy_recalling(ctx.statistics, dloss, logits, *others, *options, out)]
     return (*found, *[None] * (len(needed) - len(found)))
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
@@ -13,6 +14,7 @@ from pkc._kernels import _Statistics
 Function = Callable[..., Any]
 Operator = Callable[..., Tensor]  # a `Function` with one result
 _LIBRARY: Any = torch.library.Library("pkc", "DEF")
+_saved_tensor_hooks = torch._C._autograd._top_saved_tensors_default_hooks
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -135,14 +137,21 @@ def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
         raise NotImplementedError(f"pkc.torch.{name} has no forward-mode derivative")
 
 
-def _recorder(name: str, forward: Function, backward: Function) -> Function:
-    """Runs `forward` and records `backward`, as an autograd.Function does, without its wrappers in Python."""
+def _recorder(name: str, kernel: Function, forward: Function, backward: Function, tensors: int) -> Function:
+    """What an autograd.Function's `apply` does, without its wrappers in Python, or any record that is not needed."""
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"Pkc{name.title().replace('_', '')}", (torch.autograd.Function,), methods)
     function._backward_cls.apply = backward
     bare = super(torch.autograd.Function, function).apply
-    is_transformed = torch._C._are_functorch_transforms_active
-    return lambda arguments: (function.apply if is_transformed() else bare)(*arguments)
+
+    def record(arguments: tuple[Any, ...]) -> Any:
+        if torch._C._are_functorch_transforms_active():
+            return function.apply(*arguments)
+        if tensors > 1:
+            arguments = unwrap_dead_wrappers(arguments)  # which torch.func may have left behind
+        return bare(*arguments) if torch._C._any_requires_grad(*arguments) else kernel(*arguments)
+
+    return record
 
 
 def define(
@@ -174,8 +183,9 @@ def define(
         if saving_kernel is None:
             output = kernel(*arguments)
         else:
-            ctx.statistics = statistics = _Statistics()
-            output = saving_kernel(statistics, *arguments)
+            # A hook on saved tensors may give other values back, or be there to free their memory.
+            ctx.statistics = None if _saved_tensor_hooks(True) else _Statistics()
+            output = saving_kernel(ctx.statistics, *arguments)
         setup(ctx, arguments, output)
         return output
 
@@ -191,15 +201,14 @@ def define(
     torch.library.register_fake(f"pkc::{name}", fake, lib=_LIBRARY)
     torch.library.register_autograd(f"pkc::{name}", gradients, setup_context=setup, lib=_LIBRARY)
     operator = getattr(torch.ops.pkc, name).default
-    record = _recorder(name, forward, gradients_or_shortcut if eager_backward else gradients)
+    tensors = schema.partition("->")[0].count("Tensor")
+    record = _recorder(name, kernel, forward, gradients_or_shortcut if eager_backward else gradients, tensors)
 
     def call(*arguments: Any) -> Any:
         if forward_ad._current_level >= 0:
             _refuse_tangents(name, arguments)
         if not is_plain(arguments[0]):
             return operator(*arguments)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-            return record(arguments)
-        return kernel(*arguments)
+        return record(arguments) if torch.is_grad_enabled() else kernel(*arguments)
 
     return call

@@ -15,7 +15,7 @@ cdef bint is_torch(source) except -1:
         if not isinstance(source, getattr(torch, "Tensor", ())):
             return False
         torch_types = tuple([name and getattr(torch, name, None) for name in TYPE_NAMES])
-        torch_empty_like, torch_increment_version = torch.empty_like, torch._C._increment_version
+        torch_empty_like, torch_increment_version = torch.empty_like, torch.autograd.graph.increment_version
         torch_is_tracing, torch_forward_ad = torch._C._is_tracing, torch.autograd.forward_ad
         torch_modes = torch.utils._python_dispatch
         capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
@@ -79,7 +79,7 @@ cdef int require_storage(View view, str name) except -1:
 cdef int mark_written(View view) except -1:
     """So that autograd notices a change to a tensor that it has saved."""
     if view is not None and view.kind == TORCH and not view.fresh:
-        torch_increment_version((view.source,))
+        torch_increment_version(view.source)
     return 0
 
 

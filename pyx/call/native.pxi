@@ -79,6 +79,8 @@ cdef extern from "cpu/runtime/dispatch.h" namespace "pkc::cpu" nogil:
     double read_number(const char* at, Type)
     bint stays_finite(double value, bint in_double)
     bint stays_positive(double value, bint in_double)
+
+cdef extern from "cpu/runtime/pages.h" namespace "pkc::cpu" nogil:
     void expect_large_array(char* data, int64_t size)
 
 cdef extern from "cpu/runtime/pool.h" namespace "pkc::cpu" nogil:

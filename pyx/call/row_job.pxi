@@ -81,10 +81,12 @@ cdef class RowJob(Job):
         return statistics.rows
 
     cdef inline View recalling(self, _Statistics statistics):
-        """The operand `recalled`, or None. A hook on saved tensors may have changed the data's device or type."""
+        """The operand `recalled`, or None. The statistics are then let go, and a second backward pass finds them again."""
         if statistics is None or statistics.rows is None or self.backend == CUDA:
             return None
-        return statistics.rows if statistics.in_double == self.in_double and self.has_rows(statistics.rows, 1) else None
+        cdef View rows = statistics.rows
+        statistics.rows = None
+        return rows if statistics.in_double == self.in_double and self.has_rows(rows, 1) else None
 
     cdef inline object statistic(self, View view):
         """As NumPy's own reductions do, this gives a NumPy scalar for a 0-d array."""

@@ -96,7 +96,7 @@ cdef class LossJob(LabelledJob):
         if self.exchanged is not None:
             operands += self.exchanged
         elif self.saved is not None or self.recalled is not None:
-            operands += (None, None, None, None, self.saved, self.recalled)  # after the ShardOperands
+            operands += (None,) * <int>kShardOperands + (self.saved, self.recalled)
         return self.run(self.op, operands, &self.params)
 
     cdef object total(self, View losses, View result):

@@ -25,7 +25,8 @@
 //   transform                          changes the data as it is read, and carries the first output back
 //   ShardOperands, among its own       lets shards run one pass at a time
 //   RowOutput saved                    takes each row's statistics, which are its reducers, for a backward pass
-//   RowInput recalled                  such statistics, which stand for its first kRecalledPasses passes, or for all
+//   RowInput recalled                  such statistics, which stand for its first kRecalledPasses passes, or for all.
+//                                      Those must be the passes of the op that saved them.
 //   Recalling                          an op with the same bits, which takes its place where `recalled` is given
 //
 // Only a CPU saves and recalls. On a GPU the passes cost no trip through memory.
@@ -65,6 +66,7 @@ struct ShardOperands {
   RowInput merged[3];
   RowOutput shared;
 };
+constexpr int kShardOperands = sizeof(ShardOperands) / sizeof(Values);
 
 // A row's statistics take at most so many words of the computing type.
 constexpr int kSavedWords = 17;

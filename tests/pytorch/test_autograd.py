@@ -1,5 +1,7 @@
 """Gradients, what they save, and the rest of PyTorch's machinery."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,6 +9,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
+import pkc
 import pkc.torch as pt
 
 ROWS, WIDTH = 4, 6
@@ -189,3 +192,23 @@ def test_a_wide_operand_stays_wide_under_autocast(device):
         assert_close(pt.bias_dropout_add(x, -x[0], residual, 0.5), residual, rtol=0, atol=0)
         assert_close(pt.bias_dropout_add(x, residual[0], residual, 0.0), x + residual + residual, rtol=0, atol=0)
         assert_close(pt.silu_mul(x, residual), F.silu(x) * residual, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax", "logsumexp", "cross_entropy"])
+@pytest.mark.parametrize("lossy", [False, True])
+def test_wide_rows_get_the_bits_of_the_plain_backward_op(name, lossy):
+    x, targets = (torch.randn(9, 300) * 3 - 100).requires_grad_(), torch.arange(9)
+    second = targets if name == "cross_entropy" else -1
+    rounded = lambda saved: saved.bfloat16().float() if saved.is_floating_point() else saved  # noqa: E731
+    with torch.autograd.graph.saved_tensors_hooks(rounded, rounded) if lossy else contextlib.nullcontext():
+        y = getattr(pt, name)(x, second)
+    dy = torch.randn_like(y)
+    expected = getattr(pkc, f"{name}_backward")(dy, (rounded(x) if lossy else x).detach(), second)
+    for _ in range(2):
+        assert torch.equal(torch.autograd.grad(y, x, dy, retain_graph=True)[0], expected)
+
+
+def test_a_tensor_that_torch_func_left_behind_is_an_ordinary_one():
+    left = []
+    torch.func.grad(lambda bias: left.append(bias) or bias.sum())(torch.ones(3))
+    assert pt.bias_add(torch.ones(2, 3), left[0]).tolist() == [[2, 2, 2]] * 2

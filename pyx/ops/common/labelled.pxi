@@ -2,7 +2,7 @@
 
 cdef extern from "ops/common/labelled.h" namespace "pkc::baseline":
     enum:
-        kLeaderFields
+        kLeaderFields, kShardOperands
 
     struct Classes:
         int64_t first, count, ignored

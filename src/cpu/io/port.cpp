@@ -72,8 +72,8 @@ void Port::move(char* at, Window window) const {
     const auto move_vector = [](char* stored, Real* held, auto live) PKC_LAMBDA {
       Gathers ? store_reals(held, Io::load<T>(stored, live)) : Io::store<T>(stored, load_reals(held), live);
     };
-    // A few rows whose columns follow each other. A whole vector then reaches into the next columns, which is harmless:
-    // the lanes with no row are never looked at, and what they store is overwritten.
+    // Too few rows for a group, with no gaps between them. A whole vector then reaches into the next columns, which is
+    // harmless: the lanes with no row are never looked at, and what they store is overwritten.
     if (contiguous_ && row_per_lane_ && window.rows < kLanes && column_step_ == window.rows * step) {
       const int rows = int(window.rows);
       Real* held = buffer_;

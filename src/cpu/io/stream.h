@@ -35,7 +35,7 @@ PKC_INLINE auto with_direct_type(Type type, Use use) {
 PKC_PURE Vector load_part(const char* at, Type type, int count);
 void store_part(char* at, Type type, Vector value, int count);
 
-// In place of `Full`, where each stream is known to hold Reals, one vector after another.
+// In place of `Full`, where each stream is known to hold Reals, and the vectors of one step lie one after another.
 struct Dense : Full {};
 
 struct Stream {

@@ -119,11 +119,11 @@ class ColumnPerLane : public RowGroups<Op> {
  public:
   using RowGroups<Op>::call;
 
-  // `parts` threads share each row. `walked` is the call itself, or has its woven rows as one.
+  // `parts` threads share each row. `walked` is the call itself, or has each `woven` rows as one.
   PKC_INLINE ColumnPerLane(const Call& call, const Op& op, const Transform* transform, int64_t parts,
-                           const Call& walked)
+                           const Call& walked, int woven)
       : RowGroups<Op>(call, op),
-        parts_{walked, transform, min(parts, RowParts::kMost), &walked == &call ? 1 : int(call.shape[call.rank - 1])},
+        parts_{walked, transform, min(parts, RowParts::kMost), woven},
         group_rows_(is_woven() || (call.shape[call.rank - 1] >= 4 && call.width <= kWidestInGroups) ? kLanes : 1),
         rows_ahead_(!is_woven() && call.rows > 1 && call.width * size_of(call.operand[0].type) <= kRowInCache
                         ? group_rows_

@@ -1,4 +1,4 @@
-// Ways to copy and to read memory. The benchmark takes the fastest on each machine and size as its ceilings.
+// Ways to copy and to read memory. The benchmark takes the fastest as its ceilings, and a large copy uses one.
 #include "cpu/io/port.h"
 
 namespace pkc::PKC_TARGET {

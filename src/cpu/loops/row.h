@@ -67,15 +67,15 @@ void run_row_op(const Call& call, const Op& op) {
   const int64_t tasks = task_count(call.rows * row_cost(call) * 2);
   const Operand& data = call.operand[0];
   const int last = call.rank - 1;
-  const auto along_rows = [&](const Call& walked, int64_t rows, int64_t grain) {
-    const int64_t parts = tasks > 1 && rows < 2 * cpu::thread_count() ? task_count(walked.width) : 1;
-    run_schedule<ColumnPerLane<Op>>(call, parts > 1 ? 1 : tasks, grain, op, transform, parts, walked);
+  const auto along_rows = [&](const Call& walked, int woven, int64_t grain) {
+    const int64_t parts = tasks > 1 && call.rows / woven < 2 * cpu::thread_count() ? task_count(walked.width) : 1;
+    run_schedule<ColumnPerLane<Op>>(call, parts > 1 ? 1 : tasks, grain, op, transform, parts, walked, woven);
   };
-  if (has_woven_rows(call)) return along_rows(with_rows_joined(call), call.rows / call.shape[last], call.shape[last]);
+  if (has_woven_rows(call)) return along_rows(with_rows_joined(call), int(call.shape[last]), call.shape[last]);
   const bool side_by_side = data.stride[last] == size_of(data.type) && data.step != size_of(data.type);
   if (call.shape[last] >= 4 && call.width > 0 && (call.width <= kWidestShortRow || side_by_side))
     return run_schedule<RowPerLane<Op>>(call, tasks, kCacheLine, op, transform);
-  along_rows(call, call.rows, call.rows >= tasks * kLanes ? kLanes : 1);
+  along_rows(call, 1, call.rows >= tasks * kLanes ? kLanes : 1);
 }
 
 }  // namespace pkc::PKC_TARGET

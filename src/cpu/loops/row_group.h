@@ -127,7 +127,6 @@ class RowGroups {
   // each row.
   template <int Passes>
   PKC_INLINE void each_statistic(auto operand, auto use) {
-    static_assert(Passes < kPasses<Op> || kWords<Found<Op, Vector>> <= kSavedWords);
     each_row(call, *rows_, groups_, count_, [&](Group& group, int i, const Operands& row) PKC_LAMBDA {
       char* at = (row.*operand).start;
       each_index<Passes>([&](auto pass) PKC_LAMBDA {
@@ -138,6 +137,7 @@ class RowGroups {
   }
 
   __attribute__((noinline)) void save() {
+    static_assert(kWords<Found<Op, Vector>> <= kSavedWords);
     each_statistic<kPasses<Op>>(&Operands::saved, [](auto& lanes, int i, auto one, char* at)
                                                       PKC_LAMBDA { put(at, lane_of<decltype(one)>(lanes, i)); });
   }

@@ -1,8 +1,6 @@
 // Picks the kernel for a call. Built for the baseline processor, like the loops that have no use for lanes.
 #include "cpu/runtime/dispatch.h"
 
-#include <sys/mman.h>
-
 #include <initializer_list>
 
 #include "core/environment.h"
@@ -118,8 +116,10 @@ Backend widest_backend() {
 
 bool run(Backend backend, const Call& call, ShouldStop should_stop) {
   const DefaultFloatingPoint environment;
-  const auto kernel = call.op == kCopy ? run_copy : target_for(backend, call.in_double).kernels[call.op]->run;
-  return watched(should_stop, [&] { kernel(call); });
+  const Target& target = target_for(backend, call.in_double && call.op != kCopy);
+  if (call.op != kCopy) return watched(should_stop, [&] { target.kernels[call.op]->run(call); });
+  const bool stores_past_cache = backend == Backend::Avx2 || backend == Backend::Avx512;
+  return watched(should_stop, [&] { run_copy(call, stores_past_cache ? target.fast_copy : nullptr); });
 }
 
 bool check_indices(const Call& call, ShouldStop should_stop, IndexCheck& check) {
@@ -144,14 +144,6 @@ bool stays_finite(double value, bool in_double) {
 }
 
 bool stays_positive(double value, bool in_double) { return value > (in_double ? 0 : 0x1p-150); }
-
-void expect_large_array([[maybe_unused]] char* data, [[maybe_unused]] int64_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr int64_t kPage = 4096, kLarge = 4 << 20;
-  const int64_t before_page = -uintptr_t(data) % kPage;
-  if (bytes >= kLarge) madvise(data + before_page, size_t(bytes - before_page), MADV_HUGEPAGE);
-#endif
-}
 
 }  // namespace cpu
 }  // namespace pkc

@@ -44,7 +44,4 @@ double read_number(const char* at, Type type);
 bool stays_finite(double value, bool in_double);
 bool stays_positive(double value, bool in_double);
 
-// Asks for huge pages under a large new array, as NumPy does for its own. Small ones would each cost a fault.
-void expect_large_array(char* data, int64_t bytes);
-
 }  // namespace pkc::cpu

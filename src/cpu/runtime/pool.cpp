@@ -1,7 +1,6 @@
 #include "cpu/runtime/pool.h"
 
 #include <pthread.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -16,6 +15,7 @@
 
 #include "core/environment.h"
 #include "cpu/runtime/interrupt.h"
+#include "cpu/runtime/pages.h"
 
 namespace pkc::cpu {
 namespace {
@@ -36,12 +36,8 @@ struct Job {
   // machine's host can take many times as long to supply those.
   void map_pages() {
     for (; mapped < count && !(watch && watch->stopped()); ++mapped) {
-#ifdef __linux__
-      constexpr int kPopulateWrite = 23;  // which older headers lack. A kernel before 5.14 refuses it, to no harm.
-      constexpr uintptr_t kPage = 4096;
       const int64_t share = pages.bytes / count;
-      madvise(reinterpret_cast<void*>(uintptr_t(pages.start + mapped * share) & -kPage), share, kPopulateWrite);
-#endif
+      map_for_writing(pages.start + mapped * share, share);
     }
     mapped = count;
   }
