@@ -155,8 +155,8 @@ struct Streams {
   }
 
   // Stores what `map` makes of the inputs. Only the first output is aligned, so only that one may bypass the cache.
-  template <class Op, class W>
-  PKC_INLINE void map(auto live, bool past_cache, auto map) {
+  template <class Op, class W, class Live>
+  PKC_INLINE void map(Live live, bool past_cache, auto map) {
     // Neither is const, which would make GCC 12 copy it through the stack.
     auto results = with_indices<kInputs<Op>>([&](auto... i) PKC_LAMBDA {
       W inputs[] = {of[i].template load<W, (kRole<Op, i> == Role::MaskInput)>(live)...};
@@ -165,7 +165,7 @@ struct Streams {
     each_index<Count - kInputs<Op>>([&](auto i) PKC_LAMBDA {
       constexpr bool kIsMask = kRole<Op, kInputs<Op> + i> == Role::MaskOutput;
       Stream& out = of[kInputs<Op> + i];
-      if constexpr (!kIsMask || !std::is_same_v<decltype(live), Dense>)
+      if constexpr (!kIsMask || !std::is_same_v<Live, Dense>)
         if (!kIsMask || out.at) out.store<kIsMask>(get<i>(results), live, i == 0 && past_cache);
     });
   }
