@@ -37,7 +37,7 @@ def build(folder: str) -> None:
 
 def dense_loop(assembly: str, pattern: str) -> list[str]:
     """The function's longest loop with no branch inside. The loop for other types has one at each load."""
-    function = re.search(rf"(?ms)^\w*{pattern}\w*:$(.*?)\.cfi_endproc", assembly)
+    function = re.search(rf"(?ms)^\w*{pattern}[\w.]*:$(.*?)\.cfi_endproc", assembly)
     assert function, f"no function matches {pattern}"
     branch = r"\t(?:b|bl|b[a-z]{2}|[ct]bn?z)\t"
     step = rf"(?:(?!{branch}|\.L\d+:).*\n|\t(?:bsl|bic|bit|bif)\t.*\n)"
