@@ -113,6 +113,10 @@ target_compile_definitions(_kernels PRIVATE
   PKC_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
   PKC_CUDA_ARCHITECTURES="${built_architectures}")
 target_compile_options(_kernels PRIVATE -O3 -fno-plt)  # a small call spends most of its time here
+if(x86)
+  # Each Job and View is cleared as it is made.
+  target_compile_options(_kernels PRIVATE $<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
+endif()
 if(PKC_SANITIZE)
   # Cython calls a derived class's methods through pointers of its base's type.
   target_compile_options(_kernels PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
