@@ -1,6 +1,9 @@
-"""pkc's ops for PyTorch: differentiable functions, modules, language-model losses, and `patch` for whole models."""
+"""pkc for PyTorch: `reproducible` and `patch` for whole models, differentiable functions, modules and losses."""
 
+from pkc.torch.allreduce import ordered_allreduce
+from pkc.torch.aten.kernels import NotReproducibleError
 from pkc.torch.attention import scaled_dot_product_attention
+from pkc.torch.block import reproducible
 from pkc.torch.distributed import vocab_parallel_cross_entropy
 from pkc.torch.distributions import kl_div, sample
 from pkc.torch.dropouts import bias_dropout_add, dropout, dropout_eval, dropout_train
@@ -16,6 +19,7 @@ from pkc.torch.optimizers import AdamW, adamw
 from pkc.torch.patching import PatchReport, patch, unpatch
 from pkc.torch.products import linear, matmul
 from pkc.torch.rows import log_softmax, logsumexp, softmax, token_logprobs
+from pkc.torch.sampler import Sampler
 from pkc.torch.stock import StockCodeWarning
 from pkc.torch.sums import mean, norm
 from pkc.torch.sums import sum as sum
@@ -28,8 +32,10 @@ __all__ = [
     "Dropout",
     "LayerNorm",
     "LogSoftmax",
+    "NotReproducibleError",
     "PatchReport",
     "RMSNorm",
+    "Sampler",
     "SiLU",
     "Sigmoid",
     "Softmax",
@@ -61,7 +67,9 @@ __all__ = [
     "matmul",
     "mean",
     "norm",
+    "ordered_allreduce",
     "patch",
+    "reproducible",
     "rms_norm",
     "rsqrt",
     "sample",

@@ -1,15 +1,15 @@
-"""Makes a gated MLP, such as Llama's, use `silu_mul`."""
+"""Makes a gated MLP, such as Llama's or Gemma's, use `silu_mul` or `gelu_mul`."""
 
 import functools
 import inspect
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pkc.torch import stock
-from pkc.torch.elementwise import silu_mul
-from pkc.torch.modules import SiLU
+from pkc.torch.activations import form_of_gelu, is_silu
+from pkc.torch.elementwise import gelu_mul, silu_mul
 from pkc.torch.subclasses import has_subclass
 
 
@@ -33,30 +33,36 @@ def is_gated(forward: Any) -> bool:
     return inspect.isfunction(forward) and _behaviour(forward) in (_behaviour(_returns_it), _behaviour(_names_it))
 
 
-def is_silu(module: Any) -> bool:
-    kind = type(module)
-    return kind in (nn.SiLU, SiLU) or (kind.__name__, kind.__module__) == ("SiLUActivation", "transformers.activations")
+def fused_op(activation: Any) -> str | None:
+    """The name of the op that multiplies by this activation."""
+    return "silu_mul" if is_silu(activation) else "gelu_mul" if form_of_gelu(activation) else None
 
 
 def obstacle(mlp: Any) -> str | None:
     """Why `act_fn` has to be called, as things stand now."""
-    if not is_silu(mlp.act_fn):
-        return "act_fn is not SiLU"
-    if getattr(mlp.act_fn, "inplace", False):
+    activation = mlp.act_fn
+    if not fused_op(activation):
+        return "act_fn is not SiLU or GELU"
+    if vars(activation).get("inplace"):
         return "act_fn works in place"
-    return stock.call_obstacle(mlp.act_fn, "act_fn")
+    return stock.call_obstacle(activation, "act_fn")
 
 
 def fused_forward(mlp: Any, x: Tensor) -> Any:
-    if stock.runs_stock("silu_mul", obstacle(mlp)):
+    activation = mlp.act_fn
+    name = fused_op(activation) or "silu_mul"
+    if stock.runs_stock(name, obstacle(mlp)):
         return _returns_it(mlp, x)
     gate, up = mlp.gate_proj(x), mlp.up_proj(x)
     why = stock.obstacle(gate, up)
     if why is None and not (isinstance(up, Tensor) and gate.dtype == up.dtype and gate.shape == up.shape):
         why = "its two projections differ in shape or type"
-    if stock.runs_stock("silu_mul", why):
-        return mlp.down_proj(mlp.act_fn(gate) * up)
-    return mlp.down_proj(silu_mul(gate, up))
+    if stock.runs_stock(name, why):
+        return mlp.down_proj(activation(gate) * up)
+    form = form_of_gelu(activation)
+    hidden = silu_mul(gate, up) if form is None else gelu_mul(gate, up, form)
+    del gate, up  # so that the peak of memory is no higher than the stock one
+    return mlp.down_proj(hidden)
 
 
 def methods(mlp_class: Any) -> dict[str, Any]:
@@ -68,7 +74,8 @@ def methods(mlp_class: Any) -> dict[str, Any]:
         return fused_forward(self, *arguments, *keywords.values())
 
     def extra_repr(self: Any) -> str:
-        return "\n".join(filter(None, [mlp_class.extra_repr(self), "" if obstacle(self) else "pkc.torch.silu_mul"]))
+        ours = "" if obstacle(self) else f"pkc.torch.{fused_op(self.act_fn)}"
+        return "\n".join(filter(None, [mlp_class.extra_repr(self), ours]))
 
     # TorchScript reads the source of what is wrapped, and so compiles the stock forward.
     return {"forward": functools.wraps(mlp_class.forward)(call_in_python), "extra_repr": extra_repr}

@@ -80,7 +80,8 @@ class LayerNorm(_Kernel, nn.LayerNorm):
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input, self.weight, self.bias):
-                return layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+                y = layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
+                return y if self._pkc_was is None else y.contiguous()
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
 

@@ -10,15 +10,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from pkc.torch import fused_head, gated_mlp, modules
+from pkc.torch import activations, fused_head, gated_mlp, modules, own_norms
 from pkc.torch.losses import causal_lm_loss
 from pkc.torch.subclasses import has_subclass, stock_class, subclass, without_subclass
 
-_INSIDE_ATTENTION = "attention dropout runs inside PyTorch's attention kernel"
+_INSIDE_ATTENTION = "attention dropout runs inside the attention kernel"
 _REPLACED = "another library has replaced its forward"
 # Each of pkc's modules, with the stock class that it replaces and the op that it runs.
 _MODULES: dict[Any, tuple[type, str]] = {
     modules.SiLU: (nn.SiLU, "silu"),
+    modules.GELU: (nn.GELU, "gelu"),
+    modules.LayerNorm: (nn.LayerNorm, "layer_norm"),
+    modules.RMSNorm: (nn.RMSNorm, "rms_norm"),
     modules.Sigmoid: (nn.Sigmoid, "sigmoid"),
     modules.Softmax: (nn.Softmax, "softmax"),
     modules.LogSoftmax: (nn.LogSoftmax, "log_softmax"),
@@ -73,7 +76,8 @@ def _drop_stored_forward(module: nn.Module) -> None:
 
 def _patch_leaf(module: nn.Module, name: str, report: PatchReport) -> None:
     """In place, which keeps the module's settings, hooks and any sharing."""
-    kind = nn.SiLU if gated_mlp.is_silu(module) else type(module)
+    form = activations.form_of_gelu(module)
+    kind = nn.SiLU if activations.is_silu(module) else nn.GELU if form else type(module)
     ours = next((ours for ours, (theirs, _) in _MODULES.items() if kind in (ours, theirs)), None)
     if ours is None:
         return
@@ -85,7 +89,22 @@ def _patch_leaf(module: nn.Module, name: str, report: PatchReport) -> None:
         module.__class__ = ours
     if ours is modules.SiLU:
         vars(module).setdefault("inplace", False)
+    if ours is modules.GELU:
+        vars(module)["approximate"] = form
     report.swapped[name] = _MODULES[ours][1]
+
+
+def _patch_own_norm(module: Any, name: str, report: PatchReport) -> None:
+    if not own_norms.is_candidate(module):
+        return
+    if not has_subclass(module):
+        formula = own_norms.formula_of(module)
+        if "forward" in vars(module) or formula is None:
+            report.skipped[name] = _REPLACED if "forward" in vars(module) else "it is not an RMS norm of the last axis"
+            return
+        vars(module)["_pkc_formula"] = formula
+        module.__class__ = subclass(own_norms.methods, module.__class__)
+    report.swapped[name] = "rms_norm"
 
 
 def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
@@ -93,7 +112,7 @@ def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
     _drop_stored_forward(module)
     if not gated_mlp.is_gated(inspect.getattr_static(stock_class(type(module)), "forward")):
         return False
-    if not has_subclass(module) and not gated_mlp.is_silu(getattr(module, "act_fn", None)):
+    if not has_subclass(module) and not gated_mlp.fused_op(getattr(module, "act_fn", None)):
         return False
     # A library that wraps the forward after `patch` still calls pkc's.
     why = _REPLACED if "forward" in vars(module) and not has_subclass(module) else gated_mlp.obstacle(module)
@@ -102,7 +121,7 @@ def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
         return False
     if not has_subclass(module):
         module.__class__ = subclass(gated_mlp.methods, module.__class__)
-    report.swapped[name] = "silu_mul"
+    report.swapped[name] = str(gated_mlp.fused_op(module.act_fn))
     return True
 
 
@@ -139,6 +158,7 @@ def _patch(module: nn.Module, name: str, fused_loss: bool, report: PatchReport) 
         report.skipped[name] = "it is compiled TorchScript"
         return
     _patch_leaf(module, name, report)
+    _patch_own_norm(module, name, report)
     children = dict(module.named_children())
     if _patch_mlp(module, name, report):
         children.pop("act_fn", None)
@@ -164,7 +184,7 @@ def _require_module(model: Any) -> None:
 
 
 def patch(model: nn.Module, *, fused_loss: bool = False) -> PatchReport:
-    """Swaps the model's dropout, activations, softmaxes, gated MLPs and loss for pkc's, in place.
+    """Swaps the model's dropout, activations, norms, softmaxes, gated MLPs and loss for pkc's, in place.
 
     Its state_dict stays as it was. With `fused_loss`, a causal language model trains through `linear_cross_entropy`,
     and then returns no logits. Calling it again reports on the model as it is then.
@@ -195,6 +215,7 @@ def unpatch(model: nn.Module) -> None:
         state = vars(module)
         _drop_stored_forward(module)
         _unpatch_loss(module)
+        state.pop("_pkc_formula", None)
         # The first release's own CrossEntropyLoss has z_loss, and one that it swapped does not.
         if type(module) in _MODULES and module._pkc_was is not None and "z_loss" not in state:
             module.__class__ = state.pop("_pkc_was", module._pkc_was)

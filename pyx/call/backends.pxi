@@ -11,6 +11,7 @@ cdef enum:
 
 cdef tuple BACKEND_NAMES = ("auto", "scalar", "avx2", "avx512", "neon", "cuda")
 cdef int widest_cpu_backend = SCALAR + <int>widest_backend()
+cdef int auto_on_host = widest_cpu_backend
 
 
 cdef object why_missing(int backend, int device=HOST):
@@ -36,6 +37,14 @@ def backends():
     'scalar'
     """
     return tuple([BACKEND_NAMES[b] for b in range(SCALAR, CUDA + 1) if why_missing(b) is None])
+
+
+def _set_auto_backend(backend):
+    """Sets what "auto" means for host arrays, in every thread."""
+    global auto_on_host
+    cdef int chosen = choice(backend, "backend", BACKEND_NAMES) or widest_cpu_backend
+    require_backend(chosen)
+    auto_on_host = chosen
 
 
 def _describe():
@@ -66,7 +75,7 @@ def get_num_threads():
     >>> pkc.get_num_threads() >= 1
     True
     """
-    return thread_count()
+    return most_threads()
 
 
 def set_num_threads(n):
@@ -78,6 +87,11 @@ def set_num_threads(n):
     if not 1 <= count <= kMostThreads:
         raise ValueError(f"n must be from 1 to {kMostThreads}, got {count}")
     set_thread_count(count)
+
+
+def _borrow_threads(uintptr_t parallel_for, uintptr_t count):
+    """Takes the addresses of two C functions of another library's pool, or zeros to go back to pkc's own."""
+    borrow_threads(<LentFor>parallel_for, <LentCount>count)
 
 
 def _fast_copy(cnp.ndarray out not None, cnp.ndarray x not None, int streams, bint past_cache):

@@ -21,7 +21,7 @@ cdef class Job:
         if self.data.kind != NUMPY:
             self.keeps_masks = False
         if self.data.device == HOST:
-            self.backend = self.backend or widest_cpu_backend
+            self.backend = self.backend or auto_on_host
         elif self.backend in (AUTO, CUDA):
             self.backend, self.stream = CUDA, current_stream(self.data.kind, self.data.device)
         else:

@@ -90,7 +90,10 @@ cdef extern from "cpu/runtime/pages.h" namespace "pkc::cpu" nogil:
 cdef extern from "cpu/runtime/pool.h" namespace "pkc::cpu" nogil:
     enum:
         kMostThreads
-    int thread_count()
+    ctypedef void* LentFor
+    ctypedef void* LentCount
+    int most_threads()
+    void borrow_threads(LentFor, LentCount)
     void set_thread_count(int)
     long cores_in_quota(const char* root) except +
 

@@ -29,7 +29,7 @@ cdef object short_call(Op op, data, other, out, backend, const void* params=NULL
         count *= shape[axis]
     if not 0 < count < <int>ELEMENTS_THAT_KEEP_THE_GIL:
         return None
-    cdef int chosen = choice(backend, "backend", BACKEND_NAMES) or widest_cpu_backend
+    cdef int chosen = choice(backend, "backend", BACKEND_NAMES) or auto_on_host
     if chosen == CUDA:
         return None
     require_backend(chosen)

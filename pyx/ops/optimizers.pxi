@@ -1,9 +1,16 @@
-# AdamW's step.
+# AdamW's step, and the updates of PyTorch's own optimizers.
 
 cdef extern from "ops/optimizers.h" namespace "pkc::baseline":
     struct AdamParams:
         double lr, beta1, beta2, eps, weight_decay
         int64_t step
+
+    cdef enum class UpdateForm:
+        pass
+
+    struct UpdateParams:
+        double number
+        UpdateForm form
 
 
 cdef AdamParams read_adam(step, lr, betas, eps, weight_decay, bint in_double) except *:
@@ -50,3 +57,15 @@ def adamw(param, grad, m, v, step, *, lr, betas=(0.9, 0.999), eps=1e-8, weight_d
                 raise ValueError(f"{names[later]} must not overlap {names[earlier]}")
     job.run(Op.Adamw, inputs + outputs, &params)
     return tuple([job.result(view) for view in outputs])
+
+
+def _update(form, x, a, b, double number, *, out=None, backend="auto"):
+    """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x)."""
+    cdef Job job = begin(x, "x", backend)
+    cdef UpdateParams params
+    params.number = number
+    params.form = <UpdateForm>choice(form, "form", ("product", "quotient", "lerp"))
+    cdef View a_view = job.elementwise_input(a, "a")
+    cdef View b_view = None if b is None and form != "quotient" else job.elementwise_input(b, "b")
+    job.output(out)
+    return job.map(Op.Update, (job.data, a_view, b_view, job.out), &params)

@@ -1,4 +1,4 @@
-// AdamW. docs/training.md gives its steps.
+// AdamW, whose steps docs/training.md gives, and the updates that PyTorch's own optimizers are made of.
 #pragma once
 #include "shapes/map.h"
 
@@ -47,6 +47,41 @@ struct Adamw : MapOp {
     v = fma(grad * rate2, grad, v * beta2);
     const V direction = m / fma(sqrt(v), V(correction), V(eps));
     return tuple(fma(param, V(decay), direction * -step_size), m, v);
+  }
+};
+
+enum class UpdateForm { AddProduct, AddQuotient, Lerp };
+
+struct UpdateParams {
+  double number;
+  UpdateForm form;
+};
+
+// x + number a b, x + number a / b, or the point at number b of the way from x to a. An absent b is 1.
+template <class C>
+struct Update : MapOp {
+  struct Operands {
+    Input x, a, b;
+    Output y;
+  };
+  using Params = UpdateParams;
+
+  C number;
+  UpdateForm form;
+  bool has_b = false;
+
+  explicit Update(Params params) : number(C(params.number)), form(params.form) {}
+
+  PKC_INLINE void prepare(const Operands& all) { has_b = all.b.present(); }
+
+  template <class V>
+  PKC_INLINE V operator()(V x, V a, V b) const {
+    if (form == UpdateForm::AddQuotient) return x + a * number / b;
+    if (form == UpdateForm::AddProduct) return has_b ? fma(a * number, b, x) : fma(a, V(number), x);
+    // It starts from the nearer end, so that a weight of 0 or 1 gives that end exactly.
+    const V weight = has_b ? b * number : V(number);
+    const auto is_near_x = abs(weight) < C(0.5);
+    return fma(a - x, select(is_near_x, weight, weight - 1), select(is_near_x, x, a));
   }
 };
 

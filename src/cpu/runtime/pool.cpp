@@ -169,10 +169,34 @@ int from_environment(const char* name) {
 }
 
 std::atomic<int> chosen_count{0};
+std::atomic<LentFor> lent_for{nullptr};
+std::atomic<LentCount> lent_count{nullptr};
+
+bool try_run_elsewhere(Job& job) {
+  const LentFor run = lent_for;
+  if (!run) return pool->try_run(job);
+  const auto take_part = [](int64_t begin, int64_t, void* job) {
+    const DefaultFloatingPoint environment;
+    if (begin == 0) static_cast<Job*>(job)->map_pages();
+    static_cast<Job*>(job)->work();
+  };
+  return run(0, job.helpers + 1, 1, take_part, &job) == 0;
+}
 
 }  // namespace
 
+void borrow_threads(LentFor run, LentCount count) {
+  lent_for = run;
+  lent_count = count;
+}
+
 int thread_count() {
+  uint32_t lent = kMostThreads;
+  if (const LentCount count = lent_count) count(&lent);
+  return std::min(most_threads(), int(lent));
+}
+
+int most_threads() {
   int count = chosen_count.load(std::memory_order_relaxed);
   if (count) return count;
   if (!(count = from_environment("PKC_NUM_THREADS")) && !(count = from_environment("OMP_NUM_THREADS")))
@@ -186,7 +210,7 @@ void parallel_for(int64_t count, const void* context, void (*task)(const void*, 
   const int helpers = int(std::min<int64_t>(count, thread_count())) - 1;
   // Mapping takes about as long as an op does. So one helper can follow the caller's mapping, and more would wait.
   Job job{context, task, count, helpers, helpers == 1 ? pages : NewPages{}};
-  if (helpers <= 0 || !pool->try_run(job)) {
+  if (helpers <= 0 || !try_run_elsewhere(job)) {
     job.mapped = count;
     job.work();
   }

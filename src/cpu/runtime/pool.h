@@ -13,8 +13,16 @@ long cores_in_quota(const char* root);
 // The least of the processor's cores, the affinity mask and the quota.
 long cores_allowed();
 
+// The count that was set, and how many threads a call gets now: fewer, if they are borrowed from a smaller pool.
+int most_threads();
 int thread_count();
 void set_thread_count(int count);
+
+// Two pools in one program take cores from each other, since an idle one spins. So pkc can run on another's threads.
+// These are the signatures of PyTorch's torch_parallel_for and torch_get_num_threads. Nulls end the loan.
+using LentFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, void (*)(int64_t, int64_t, void*), void*);
+using LentCount = int32_t (*)(uint32_t* count);
+void borrow_threads(LentFor, LentCount);
 
 // Memory that the system has not yet mapped, which the tasks write in equal parts and in their order.
 struct NewPages {

@@ -1,0 +1,183 @@
+"""Arithmetic on elements. PyTorch's kernels do what takes one IEEE operation, and pkc's what may be fused."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pkc._kernels import _update
+from pkc.torch.aten.replacements import FLOATS, NARROW, Unsupported, converted, guards, if_it_fits, replaces, require
+from pkc.torch.aten.stock_kernel import Stock, constant
+
+
+def _result_type(a: Any, b: Any) -> torch.dtype:
+    dtype = torch.result_type(a, b)
+    if dtype.is_complex:
+        raise Unsupported("for complex numbers")
+    return dtype
+
+
+def _on_device_of(data: Tensor, value: Any, dtype: torch.dtype) -> Tensor:
+    """A number, or a 0-d tensor on the host, is filled in, since a copy to a GPU would wait for it."""
+    if isinstance(value, Tensor) and (value.device == data.device or value.ndim or not value.is_cpu):
+        return converted(value, dtype)
+    number = converted(value, dtype) if isinstance(value, Tensor) else constant(value, dtype)
+    return number if data.is_cpu else torch.full((), number.item(), dtype=dtype, device=data.device)
+
+
+def _data_among(*values: Any) -> Tensor:
+    return max((each for each in values if isinstance(each, Tensor)), key=lambda each: (not each.is_cpu, each.ndim))
+
+
+def _rounded_operands(stock: Stock, a: Any, b: Any, keywords: dict[str, Any], op: Any, is_scaling: bool) -> Any:
+    """An operation on operands of two types. PyTorch rounds them in ways that depend on the device and the shapes.
+
+    Here both are rounded to the result's type, but for a scalar factor or divisor, which keeps float32's digits.
+    """
+    dtype = _result_type(a, b)
+    if dtype not in FLOATS and op is not torch.div:
+        return stock(a, b, **keywords)
+    dtype = dtype if dtype in FLOATS else torch.get_default_dtype()
+    data = _data_among(a, b)
+    keeps_digits = is_scaling and dtype in NARROW and not getattr(b, "ndim", 0)
+    left = _on_device_of(data, a, dtype)
+    right = _on_device_of(data, b, torch.float32 if keeps_digits else dtype)
+    if not keeps_digits or (data.is_cpu and left.ndim):
+        is_written = stock.is_in_place and left is not a
+        if not is_written:
+            return stock.on_tensors(left, right, **keywords)
+    result = op(left.float(), right).to(dtype) if keeps_digits else op(left, right)
+    return stock.deliver(result, stock.destinations((a,), keywords))
+
+
+def _one_operation(stock: Stock, a: Any, b: Any, keywords: dict[str, Any], op: Any, is_scaling: bool) -> Any:
+    """These calls are a model's commonest, so the usual ones come first."""
+    dtype = getattr(a, "dtype", None)
+    if dtype in FLOATS:
+        if getattr(b, "dtype", None) is dtype:
+            if a.is_cpu or b.is_cuda:
+                return stock.on_tensors(a, b, **keywords)
+        elif type(b) is float and dtype is torch.float32 and a.is_cpu:
+            return stock.on_tensors(a, constant(b, dtype), **keywords)
+    return _rounded_operands(stock, a, b, keywords, op, is_scaling)
+
+
+def _updated(form: str, x: Any, a: Any, b: Any, number: Any, out: Tensor | None, dtype: torch.dtype) -> Any:
+    if dtype.is_complex or isinstance(number, complex):
+        raise Unsupported("for complex numbers")
+    data = _data_among(x, a, b)
+    operands = torch.broadcast_tensors(*[_on_device_of(data, each, dtype) for each in (x, a, b) if each is not None])
+    x, a, b = *operands[:2], operands[2] if b is not None else None
+    return _update(form, x, a, b, number, out=if_it_fits(out, x))
+
+
+def _scaled_sum(stock: Stock, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:
+    dtype = _result_type(a, b)
+    if dtype not in FLOATS:
+        return stock(a, b, alpha=alpha, **keywords)
+    destinations = stock.destinations((a,), keywords)
+    result = _updated("product", a, b, None, sign * alpha, destinations[0] if destinations else None, dtype)
+    return stock.deliver(result, destinations)
+
+
+@guards("add")
+def add(stock: Stock, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
+    return _one_operation(stock, a, b, out, torch.add, False) if alpha == 1 else _scaled_sum(stock, a, b, alpha, 1, out)
+
+
+@guards("sub")
+def sub(stock: Stock, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
+    return (
+        _one_operation(stock, a, b, out, torch.sub, False) if alpha == 1 else _scaled_sum(stock, a, b, alpha, -1, out)
+    )
+
+
+@guards("rsub")
+def rsub(stock: Stock, a: Any, b: Any, *, alpha: Any = 1) -> Any:
+    return torch.ops.aten.sub.Tensor(b, a, alpha=alpha)
+
+
+@guards("mul")
+def mul(stock: Stock, a: Any, b: Any, **out: Tensor) -> Any:
+    return _one_operation(stock, a, b, out, torch.mul, True)
+
+
+@guards("div")
+def div(stock: Stock, a: Any, b: Any, **keywords: Any) -> Any:
+    """A GPU would multiply by the reciprocal of a divisor that is on the host."""
+    if keywords.get("rounding_mode") is not None:
+        return whole_quotient(stock, a, b, **keywords)
+    return _one_operation(stock, a, b, keywords, torch.div, True)
+
+
+@guards("floor_divide", "remainder", "fmod")
+def whole_quotient(stock: Stock, a: Any, b: Any, **keywords: Any) -> Any:
+    """PyTorch's kernels for these differ in their steps. NumPy has one, from the exact fmod."""
+    dtype = _result_type(a, b)
+    if dtype not in FLOATS:
+        return stock(a, b, **keywords)
+    data = _data_among(a, b)
+    destinations = stock.destinations((a,), keywords)
+    x, y = (_on_device_of(data, each, dtype).to("cpu", torch.float64).numpy() for each in (a, b))
+    name = keywords.get("rounding_mode") or stock.name.removeprefix("aten::").partition(".")[0].rstrip("_")
+    require(name in _QUOTIENTS, f"rounding_mode must be None, 'trunc' or 'floor', got {name!r}")
+    with np.errstate(all="ignore"):
+        result = torch.from_numpy(np.asarray(_QUOTIENTS[name](x, y)))
+    return stock.deliver(result.to(data.device, dtype), destinations)
+
+
+_QUOTIENTS: dict[str, Any] = {
+    "floor": np.floor_divide,
+    "floor_divide": np.floor_divide,
+    "trunc": lambda x, y: np.trunc(x / y),
+    "remainder": np.remainder,
+    "fmod": np.fmod,
+}
+
+
+@guards("abs", "reciprocal", "sgn")
+def of_real_numbers(stock: Stock, x: Tensor, **out: Tensor) -> Any:
+    _result_type(x, x)
+    return stock.on_tensors(x, **out)
+
+
+@guards("maximum", "minimum", "fmax", "fmin", "max", "min", "amax", "amin", "aminmax")
+@guards("clamp", "clamp_min", "clamp_max")
+def with_positive_zeros(stock: Stock, *arguments: Any, **keywords: Any) -> Any:
+    """Which of -0 and +0 is the larger depends on the instruction, and on their order."""
+    result = stock(*arguments, **keywords)
+    for each in result if isinstance(result, tuple) else [result]:
+        if each.dtype in FLOATS:
+            each.add_(0.0)
+    return result
+
+
+@replaces("relu")
+def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return torch.threshold_(x, 0, 0) if out is x else torch.threshold(x, 0, 0)
+
+
+def _common_type(*tensors: Any) -> torch.dtype:
+    """A 0-d float widens no float that has axes."""
+    floats = [each for each in tensors if isinstance(each, Tensor) and each.dtype.is_floating_point]
+    others = [each for each in tensors if isinstance(each, Tensor) and each.is_complex()]
+    leading = others or [each for each in floats if each.ndim] or floats
+    return functools.reduce(torch.promote_types, [each.dtype for each in leading])
+
+
+@replaces("addcmul")
+def addcmul(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
+    return _updated("product", x, a, b, value, out, _common_type(x, a, b))
+
+
+@replaces("addcdiv")
+def addcdiv(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
+    return _updated("quotient", x, a, b, value, out, _common_type(x, a, b))
+
+
+@replaces("lerp")
+def lerp(x: Tensor, end: Tensor, weight: Tensor | float, *, out: Tensor | None = None) -> Any:
+    weights, number = (weight, 1) if isinstance(weight, Tensor) else (None, weight)
+    return _updated("lerp", x, end, weights, number, out, _common_type(x, end, weight))

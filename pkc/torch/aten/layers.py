@@ -1,0 +1,91 @@
+"""The operators that become one of pkc.torch's differentiable functions."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pkc
+from pkc._kernels import _attention_with_dropout
+from pkc.torch import attention, dropouts, losses, norms, products
+from pkc.torch.aten.replacements import FLOATS, converted, replaces, replaces_layer, require, widened
+
+
+@replaces_layer("linear")
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    dtype = x.dtype
+    if weight.dtype is not dtype or weight.ndim != 2:
+        return NotImplemented
+    if bias is not None and (bias.dtype is not dtype or bias.shape != weight.shape[:1]):
+        return NotImplemented
+    if torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack():
+        return products._linear(x, weight, bias)
+    return pkc.linear(x, weight, bias)
+
+
+@replaces_layer("scaled_dot_product_attention")
+def scaled_dot_product_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    if not q.dtype is k.dtype is v.dtype:
+        return NotImplemented
+    is_inference = not (p or torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack())
+    if is_inference and q.ndim == k.ndim == v.ndim == 4:
+        # A step of decoding has no time for the general function's rearranging.
+        of_q, of_k = q.shape, k.shape
+        if of_k[:2] == v.shape[:2] and of_q[0] == of_k[0] and (enable_gqa or of_q[1] == of_k[1]):
+            return _attention_with_dropout(q, k, v, mask, 0, 0.0, "first" if is_causal else "none", scale)
+    return attention.scaled_dot_product_attention(q, k, v, mask, p, is_causal, scale=scale, enable_gqa=enable_gqa)
+
+
+@replaces_layer("layer_norm")
+def layer_norm(
+    x: Tensor, shape: list[int], weight: Any = None, bias: Any = None, eps: float = 1e-5, cudnn_enable: bool = True
+) -> Tensor:
+    return norms.layer_norm(x, shape, weight, bias, eps).contiguous()
+
+
+@replaces("native_layer_norm")
+def native_layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor, Tensor]:
+    """For the calls that PyTorch splits. Their backward pass reads the two statistics."""
+    with torch.no_grad():
+        y = layer_norm(x, shape, weight, bias, eps)
+    variance, mean = torch.var_mean(widened(x), list(range(-len(shape), 0)), correction=0, keepdim=True)
+    return y, mean, (variance + eps).rsqrt()
+
+
+@replaces_layer("rms_norm")
+def rms_norm(x: Tensor, shape: list[int], weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    return norms.rms_norm(x, shape, weight, eps)
+
+
+@replaces_layer("dropout")
+def dropout(x: Tensor, p: float, train: bool, inplace: bool = False) -> Tensor:
+    return dropouts.dropout(x, p, train, inplace)
+
+
+@replaces("native_dropout")
+def native_dropout(x: Tensor, p: float, train: bool | None) -> Any:
+    require(0 <= p <= 1, f"native_dropout: p must be in [0, 1], got {p}")
+    if train is False or p == 1:
+        return x * (train is False), torch.full_like(x, train is False, dtype=torch.bool)
+    return pkc.dropout(x, p, torch.randint(2**63 - 1, (), device=x.device), return_mask=True)
+
+
+@replaces_layer("cross_entropy_loss")
+def cross_entropy(
+    logits: Tensor, target: Tensor, weight: Any = None, reduction: int = 1, ignored: int = -100, smoothing: float = 0.0
+) -> Any:
+    if not logits.numel() or not logits.ndim or (target.dtype not in FLOATS and target.dtype != torch.int64):
+        return NotImplemented
+    how = ("none", "mean", "sum")[reduction]
+    loss = losses.cross_entropy(logits, target, weight, ignore_index=ignored, reduction=how, label_smoothing=smoothing)
+    return converted(loss, torch.promote_types(logits.dtype, target.dtype))

@@ -1,0 +1,200 @@
+"""A model's output depends on its input alone."""
+
+import json
+import os
+import subprocess
+import sys
+
+import families
+import pytest
+import torch
+import transformers
+from families import DECODERS, ENCODERS, FAMILIES, TYPES, assert_same_bits, build, hash_of, padded, sequences
+
+import pkc
+import pkc.torch as pt
+
+REAL = {
+    "sentence-transformers/all-MiniLM-L6-v2": "",
+    "distilbert/distilgpt2": "",
+    "HuggingFaceTB/SmolLM2-135M": "",
+}
+each_type = pytest.mark.parametrize("dtype", TYPES.values(), ids=TYPES)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def block():
+    with pt.reproducible():
+        yield
+
+
+def pooled(hidden, mask):
+    """As sentence-transformers does."""
+    weights = mask[..., None].expand(hidden.shape).to(hidden.dtype)
+    return torch.nn.functional.normalize((hidden * weights).sum(1) / weights.sum(1).clamp(min=1e-9), dim=1)
+
+
+@torch.no_grad()
+def check_batches(model, rows, sides=("right", "left")):
+    """Returns the outputs of the sequences alone."""
+    alone = [model(row[None])[0] for row in rows]
+    for side in sides:
+        batch = padded(rows, side)
+        outputs, mask = model(**batch)[0], batch["attention_mask"]
+        for index, expected in enumerate(alone):
+            assert_same_bits(outputs[index][mask[index] == 1], expected[0])
+            assert_same_bits(pooled(outputs, mask)[index], pooled(expected, torch.ones(expected.shape[:2]))[0])
+    return alone
+
+
+@torch.no_grad()
+def check_decoding(model, row, prompt=3):
+    step = model(row[None, :prompt], use_cache=True)
+    logits = [step.logits]
+    for token in row[prompt:]:
+        step = model(token.view(1, 1), past_key_values=step.past_key_values, use_cache=True)
+        logits.append(step.logits)
+    assert_same_bits(torch.cat(logits, 1), model(row[None]).logits)
+
+
+def generated(model, rows, seeds, count=6, **options):
+    batch = padded(rows, "right" if model.config.is_encoder_decoder else "left")
+    del batch["position_ids"]
+    processors = [pt.Sampler(seeds, temperature=1.5, top_p=0.95)] if seeds else []
+    lengths = {"max_new_tokens": count, "min_new_tokens": count, "pad_token_id": 0}
+    returned = {"output_logits": True, "return_dict_in_generate": True}
+    output = model.generate(**batch, logits_processor=processors, **lengths, **returned, **options)
+    return output.sequences[:, -count:], torch.stack(output.logits, 1)
+
+
+def check_generation(model, rows, count=6):
+    for seeds in (None, list(range(50, 50 + len(rows)))):
+        tokens, logits = generated(model, rows, seeds, count)
+        for index, row in enumerate(rows):
+            own_tokens, own_logits = generated(model, [row], seeds and [seeds[index]], count)
+            assert torch.equal(own_tokens[0], tokens[index])
+            assert_same_bits(own_logits[0], logits[index])
+
+
+@each_type
+@pytest.mark.parametrize("family", [*DECODERS, *ENCODERS, "torch"])
+def test_a_sequence_is_the_same_alone_padded_and_decoded(family, dtype):
+    model = build(family, dtype)
+    for _ in ("stock", "patched"):
+        check_batches(model, sequences())
+        if family in DECODERS:
+            check_decoding(model, sequences([9])[0])
+        pt.patch(model)
+
+
+@pytest.mark.parametrize("family", [*DECODERS, "t5"])
+def test_generate_is_the_same_at_any_batch_size(family):
+    check_generation(build(family), sequences([5, 11]), count=4)
+
+
+@each_type
+@torch.no_grad()
+def test_t5_is_the_same_alone_padded_and_decoded(dtype):
+    model, rows = build("t5", dtype), sequences()
+    answers = torch.stack(sequences([6] * len(rows)))
+    for side in ("right", "left"):
+        batch = padded(rows, side)
+        together = model(batch["input_ids"], batch["attention_mask"], answers).logits
+        for index, row in enumerate(rows):
+            assert_same_bits(model(row[None], decoder_input_ids=answers[None, index]).logits[0], together[index])
+    cache = None
+    for place in range(6):
+        step = model(rows[0][None], decoder_input_ids=answers[:1, place, None], past_key_values=cache, use_cache=True)
+        cache = step.past_key_values
+        assert_same_bits(step.logits[0, 0], together[0, place])
+
+
+@each_type
+@torch.no_grad()
+def test_an_image_is_the_same_alone_and_in_a_batch(dtype):
+    model, images = build("vit", dtype), families.inputs_for("vit", dtype)["pixel_values"]
+    assert_same_bits(torch.cat([model(image[None])[0] for image in images]), model(images)[0])
+
+
+@pytest.mark.parametrize("options", [{"attn_implementation": "eager"}, {"experts_implementation": "eager"}], ids=str)
+def test_attention_and_experts_that_are_written_out_are_the_same_with_padding_on_the_right(options):
+    model = build("mixtral", **options)
+    check_batches(model, sequences([300, 1, 13]), sides=["right"])
+    check_decoding(model, sequences([6])[0])
+
+
+def test_long_sequences_and_a_static_cache_change_nothing():
+    model = build("llama")
+    check_batches(model, sequences([530, 270]))
+    rows = sequences([5, 11])
+    assert_same_bits(generated(model, rows, None, cache_implementation="static")[1], generated(model, rows, None)[1])
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_hashes_are_the_stored_ones(family):
+    assert families.hashes(family) == json.loads(families.STORED.read_text())[family]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_every_backend_and_thread_count_gives_one_hash(backend, threads, count):
+    """The sequences are long enough for the threads to split them."""
+    before = torch.get_num_threads()
+    model, batch = build("gpt2"), padded(sequences([700, 450]))
+    try:
+        with torch.no_grad():
+            expected = model(**batch).logits
+            threads(count)
+            torch.set_num_threads(count)
+            with pt.reproducible(backend):
+                assert_same_bits(model(**batch).logits, expected)
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("capability", "count", "widest"), [("default", 3, 0), ("avx2", 1, 1)])
+def test_pytorchs_instruction_set_changes_no_hash(capability, count, widest):
+    """The test above has run on the processor's widest."""
+    settings = {"ATEN_CPU_CAPABILITY": capability, "OMP_NUM_THREADS": str(count), "MKL_DYNAMIC": "false"}
+    backend = [each for each in pkc.backends() if each != "cuda"][: widest + 1][-1]
+    command = [sys.executable, families.__file__, "--backend", backend]
+    assert subprocess.check_output(command, env=os.environ | settings, text=True) == families.STORED.read_text()
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_a_real_model(name):
+    is_encoder = "MiniLM" in name
+    kind = transformers.AutoModel if is_encoder else transformers.AutoModelForCausalLM
+    model = kind.from_pretrained(name, dtype=torch.float32)
+    rows = sequences([7, 4], classes=30000)
+    assert hash_of(*check_batches(model, rows)) == REAL[name]
+    if not is_encoder:
+        check_decoding(model, rows[0], prompt=4)
+        check_generation(model, rows, count=2)
+
+
+def test_a_sampler_follows_pkc_sample_and_starts_again_for_a_new_prompt():
+    model, rows, seeds = build("llama"), sequences([4, 4]), [7, 2**64 - 1]
+    sampler = pt.Sampler(seeds, temperature=2.0, top_k=50, min_p=0.01)
+    options = {"max_new_tokens": 5, "min_new_tokens": 5, "output_logits": True, "return_dict_in_generate": True}
+    for do_sample in (False, True):
+        output = model.generate(torch.stack(rows), logits_processor=[sampler], do_sample=do_sample, **options)
+        for offset, logits in enumerate(output.logits):
+            logits[:, 2] = -torch.inf  # what min_new_tokens does
+            expected = pkc.sample(logits, seeds, offset=offset, temperature=2.0, top_k=50, min_p=0.01)
+            assert torch.equal(output.sequences[:, 4 + offset], expected)
+
+
+def test_a_sampler_names_what_is_wrong():
+    with pytest.raises(ValueError, match="seeds must hold one for each of the 3 sequences, got 2"):
+        pt.Sampler([1, 2])(torch.zeros(3, 1, dtype=torch.long), torch.zeros(3, 5))
+    with pytest.raises(TypeError, match="seeds"):
+        pt.Sampler([1.5])
+    with pytest.raises(ValueError, match="top_p"):
+        pt.Sampler([1], top_p=2)
+
+
+def test_a_gpu_gives_the_hosts_bits(device):
+    model, batch = build("llama"), padded(sequences())
+    with torch.no_grad():
+        logits = model.to(device)(**{name: each.to(device) for name, each in batch.items()}).logits
+    assert hash_of(logits) == json.loads(families.STORED.read_text())["llama"]["float32"]
