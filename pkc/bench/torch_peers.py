@@ -1,6 +1,7 @@
 """PyTorch, eager and compiled, and Liger's kernels for it."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -92,9 +93,13 @@ def peak_bytes(contender: Contender) -> int:
         before = torch.cuda.memory_allocated()
         eval(contender.expression, dict(contender.names))
         return torch.cuda.max_memory_allocated() - before
+    return peak_on_host(lambda: eval(contender.expression, dict(contender.names)))
+
+
+def peak_on_host(work: Callable[[], Any]) -> int:
     profile: Any = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
     with profile:
-        eval(contender.expression, dict(contender.names))
+        work()
     changes = sorted(
         (e.start_ns(), e.nbytes()) for e in profile.profiler.kineto_results.events() if e.name() == "[memory]"
     )

@@ -37,9 +37,8 @@ def _fake_backward(dy: Tensor, q: Tensor, k: Tensor, v: Tensor, *others: Any) ->
 
 def _backward(ctx: Any, dy: Tensor) -> Any:
     """A mask's gradient comes for every head's queries by keys, and autograd sums it to the mask's shape."""
-    return _gradients(
-        dy, *ctx.saved_tensors, *ctx.options, ctx.saved_tensors[3] is not None and ctx.needs_input_grad[3]
-    )
+    q, k, v, mask, seed = ctx.saved_tensors  # checkpointing lets them be read only once
+    return _gradients(dy, q, k, v, mask, seed, *ctx.options, mask is not None and ctx.needs_input_grad[3])
 
 
 _gradients = define(

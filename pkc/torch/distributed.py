@@ -166,7 +166,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None
 
 def _backward(ctx: Any, dloss: Tensor, *_: Tensor) -> list[Tensor | None]:
     pairs = zip((_logits_gradient, _targets_gradient), ctx.needs_input_grad, strict=False)
-    return [gradient(dloss, *ctx.saved_tensors, *ctx.options) if needed else None for gradient, needed in pairs]
+    saved = ctx.saved_tensors  # checkpointing lets them be read only once
+    return [gradient(dloss, *saved, *ctx.options) if needed else None for gradient, needed in pairs]
 
 
 _loss = define(

@@ -177,7 +177,14 @@ def _needs_only_a_kernel(dy: Tensor) -> bool:
     return not dy._is_zerotensor()
 
 
+def _is_below_autograd() -> bool:
+    """Whether the caller is an operator's kernel, whose derivative autograd has already recorded."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutogradFunctionality)
+
+
 def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:
+    if _is_below_autograd():
+        return
     if any(isinstance(each, Tensor) and forward_ad.unpack_dual(each).tangent is not None for each in arguments):
         raise NotImplementedError(f"pkc.torch.{name} has no forward-mode derivative")
 

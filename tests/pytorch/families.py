@@ -1,7 +1,7 @@
 """A small random model of each family, and the hashes of what they compute.
 
-    python tests/pytorch/families.py [--backend NAME] [FAMILY ...]      prints the hashes
-    python tests/pytorch/families.py > tests/pytorch/stored/model_hashes.json
+python tests/pytorch/families.py [--backend NAME] [FAMILY ...]      prints the hashes
+python tests/pytorch/families.py > tests/pytorch/stored/model_hashes.json
 """
 
 import argparse

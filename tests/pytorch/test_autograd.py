@@ -99,6 +99,12 @@ def test_a_second_backward_pass_gives_the_same(case):
     assert all(map(torch.equal, (*first, *inputs), (*second, *before)))
 
 
+def test_checkpointing_gives_the_same_gradients(case):
+    function, inputs = case
+    totals = function(*inputs).sum(), checkpoint(function, *inputs, use_reentrant=False).sum()
+    assert all(map(torch.equal, *(torch.autograd.grad(total, inputs) for total in totals)))
+
+
 def test_second_derivatives(case, request):
     function, inputs = case
     if request.node.callspec.params["case"] not in NO_SECOND_DERIVATIVE:

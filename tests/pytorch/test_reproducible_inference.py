@@ -15,9 +15,9 @@ import pkc
 import pkc.torch as pt
 
 REAL = {
-    "sentence-transformers/all-MiniLM-L6-v2": "",
-    "distilbert/distilgpt2": "",
-    "HuggingFaceTB/SmolLM2-135M": "",
+    "sentence-transformers/all-MiniLM-L6-v2": "159315e8f4b65450",
+    "distilbert/distilgpt2": "500e3f621f19e703",
+    "HuggingFaceTB/SmolLM2-135M": "33b8ce0bad57a0bc",
 }
 each_type = pytest.mark.parametrize("dtype", TYPES.values(), ids=TYPES)
 

@@ -1,0 +1,132 @@
+"""Compresses text losslessly with a language model and a range coder.
+
+The decoder must find the very probabilities that the encoder used: one other bit, and the rest of the text is lost.
+Here the encoder gets them from one batched pass, and the decoder token by token, on any backend, thread count or machine.
+"""
+
+import argparse
+import hashlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import constriction
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+from tqdm import tqdm
+
+import pkc
+import pkc.torch
+
+FORMAT = b"pkc-text 1\n"  # and then a line of JSON, the coder's words, and a checksum of all that
+WINDOW = 128  # the tokens that are predicted from one another
+BATCH = 16  # windows in a pass, which bounds the memory of a long text's logits
+CATEGORICAL = constriction.stream.model.Categorical(perfect=False)
+
+
+def checksum(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:8]
+
+
+class Predictor:
+    def __init__(self, name: str) -> None:
+        try:
+            self.tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
+            self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        except (OSError, ValueError) as error:
+            sys.exit(f"cannot load the model {name}: {error}")
+        self.start = torch.tensor([[self.tokenizer.eos_token_id]])
+        self.model.generation_config = transformers.GenerationConfig(pad_token_id=0)  # so that no token ends a window
+        # Other weights, or another version of the model's code, would give other logits.
+        logits = self.model(torch.arange(32)[None]).logits
+        self.fingerprint = checksum(logits.numpy().tobytes()).hex()
+
+    def text_of(self, tokens: list[int]) -> bytes:
+        return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)).encode()
+
+    def encode(self, tokens: list[int]) -> bytes:
+        encoder = constriction.stream.queue.RangeEncoder()
+        windows = list(torch.tensor(tokens).split(WINDOW)) if tokens else []
+        for first in tqdm(range(0, len(windows), BATCH), unit="pass", disable=None):
+            batch = windows[first : first + BATCH]
+            padded = torch.nn.utils.rnn.pad_sequence(batch, batch_first=True)
+            inputs = torch.cat([self.start.expand(len(batch), 1), padded[:, :-1]], 1)
+            for window, logits in zip(batch, self.model(inputs).logits, strict=True):
+                encoder.encode(window.int().numpy(), CATEGORICAL, logits[: len(window)].softmax(-1).numpy())
+        return bytes(encoder.get_compressed().astype("<u4"))
+
+    def decode(self, words: bytes, count: int) -> list[int]:
+        decoder = constriction.stream.queue.RangeDecoder(np.frombuffer(words, "<u4").astype(np.uint32))
+        tokens: list[int] = []
+
+        def force_next_token(input_ids: Tensor, logits: Tensor) -> Tensor:
+            tokens.append(int(decoder.decode(CATEGORICAL, logits.softmax(-1).numpy())[0]))
+            bar.update()
+            return torch.zeros_like(logits).index_fill_(1, torch.tensor(tokens[-1:]), 1)
+
+        with tqdm(total=count, unit="token", disable=None) as bar:
+            while len(tokens) < count:
+                options = {"max_new_tokens": min(WINDOW, count - len(tokens)), "logits_processor": [force_next_token]}
+                self.model.generate(self.start, attention_mask=torch.ones_like(self.start), **options)
+        return tokens
+
+
+def compress(text: bytes, name: str | None) -> bytes:
+    name = name or "distilbert/distilgpt2"
+    try:
+        string = text.decode()
+    except UnicodeDecodeError as error:
+        sys.exit(f"the input is not UTF-8 text: {error}")
+    predictor = Predictor(name)
+    tokens = predictor.tokenizer(string, add_special_tokens=False, verbose=False)["input_ids"]
+    if predictor.text_of(tokens) != text:
+        sys.exit(f"the tokenizer of {name} would not give this text back as it is")
+    header = {"model": name, "fingerprint": predictor.fingerprint, "tokens": len(tokens), "text": checksum(text).hex()}
+    body = FORMAT + json.dumps(header, separators=(",", ":")).encode() + b"\n" + predictor.encode(tokens)
+    return body + checksum(body)
+
+
+def decompress(data: bytes, name: str | None) -> bytes:
+    if not data.startswith(FORMAT):
+        sys.exit(f"the input is not in the format {FORMAT.decode().strip()!r}")
+    if checksum(data[:-8]) != data[-8:]:
+        sys.exit("the input is damaged or cut short: its checksum is wrong")
+    line, _, words = data[len(FORMAT) : -8].partition(b"\n")
+    header = json.loads(line)
+    predictor = Predictor(name or header["model"])
+    if predictor.fingerprint != header["fingerprint"]:
+        sys.exit(f"wrong model: the input needs {header['model']}, with the weights and the code that compressed it")
+    text = predictor.text_of(predictor.decode(words, header["tokens"]))
+    if checksum(text).hex() != header["text"]:
+        sys.exit(f"the text's checksum is wrong: the model or its tokenizer is not the same {header['model']}")
+    return text
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("action", choices=["compress", "decompress"])
+    parser.add_argument("input", type=Path)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("--model", help="by default distilgpt2, or the one that the input names")
+    parser.add_argument("--backend", default="auto", type=str.lower, choices=["auto", *pkc.backends()])
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    options = parser.parse_args()
+    if options.threads < 1:
+        parser.error("--threads must be at least 1")
+    torch.set_num_threads(options.threads)
+    pkc.set_num_threads(options.threads)
+    try:
+        data = options.input.read_bytes()
+        with pkc.torch.reproducible(options.backend), torch.inference_mode():
+            result = (compress if options.action == "compress" else decompress)(data, options.model)
+        options.output.write_bytes(result)
+    except OSError as error:
+        sys.exit(str(error))
+    print(f"{options.input}: {len(data):,} bytes; {options.output}: {len(result):,} bytes")
+
+
+if __name__ == "__main__":
+    main()

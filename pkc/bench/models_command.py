@@ -1,0 +1,68 @@
+"""Time whole models inside pkc.torch.reproducible, beside stock PyTorch and ONNX Runtime."""
+
+import argparse
+import itertools
+import json
+import os
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import pkc
+from pkc import info
+from pkc.bench.command import HUGE_PAGES
+from pkc.terminal import add_names, chosen, progress, table
+
+CASES = ["embed", "prefill", "decode_1", "decode_8", "train"]
+WAYS = ["unpatched", "patched", "onnxruntime"]
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add_names(parser, "--cases", CASES, "all")
+    add_names(parser, "--types", ["float32", "bfloat16"], "float32")
+    parser.add_argument("--threads", type=int, nargs="+", metavar="N", help="(default: 1 and all)")
+    parser.add_argument("--rounds", type=int, default=7, metavar="N", help="(default: 7)")
+    parser.add_argument("--no-onnx", action="store_true", help="leave out ONNX Runtime, whose export takes minutes")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write a JSON report")
+
+
+def _text(cells: list[dict[str, Any]]) -> str:
+    rows = [["case", "type", "threads", "stock ms", *WAYS, "peak memory: unpatched", "patched"]]
+    for cell in cells:
+        ratios = [f"{cell['ratios'][way]:.2f}" if way in cell["ratios"] else "" for way in WAYS]
+        peaks = [f"{cell['peak_bytes'][way] / cell['peak_bytes']['stock']:.2f}" for way in WAYS[:2]]
+        rows.append(
+            [cell["case"], cell["type"], str(cell["threads"]), f"{cell['seconds']['stock'] * 1e3:.0f}", *ratios, *peaks]
+        )
+    for dtype in dict.fromkeys(cell["type"] for cell in cells):
+        means = [statistics.geometric_mean(c["ratios"][way] for c in cells if c["type"] == dtype) for way in WAYS[:2]]
+        rows.append(["geometric mean", dtype, "", "", *(f"{mean:.2f}" for mean in means), "", "", ""])
+    return f"Speed and peak memory as multiples of stock PyTorch's:\n{table(rows)}"
+
+
+def run(options: argparse.Namespace) -> int:
+    counts = list(dict.fromkeys(options.threads or [1, pkc.get_num_threads()]))
+    if min(*counts, options.rounds) < 1:
+        print("pkc: --threads and --rounds must be at least 1", file=sys.stderr)
+        return 2
+    cells = []
+    for case, dtype in progress(
+        list(itertools.product(chosen(options.cases, CASES), chosen(options.types, ["float32"]))), "models"
+    ):
+        # Huge pages are chosen as a process starts.
+        task = json.dumps([case, dtype, counts, options.rounds, not options.no_onnx])
+        command = [sys.executable, "-m", "pkc.bench.models", task]
+        done = subprocess.run(command, env=os.environ | HUGE_PAGES, capture_output=True, text=True)
+        if done.returncode:
+            print(
+                f"{done.stderr[-2000:]}\npkc: {case} failed; it needs pkc's `bench` extra and its models",
+                file=sys.stderr,
+            )
+            return 2
+        cells += json.loads(done.stdout.splitlines()[-1])
+    print(_text(cells))
+    if options.json:
+        options.json.write_text(json.dumps({"format_version": 1, "machine": info.machine(), "cells": cells}, indent=1))
+    return 0

@@ -1,0 +1,1 @@
+"""`pkc check-model`."""

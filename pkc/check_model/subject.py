@@ -1,0 +1,92 @@
+"""A transformers model, with inputs for it and one way to call it."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+from transformers.models.auto import modeling_auto
+
+ROWS, LENGTH, NEW_TOKENS = 4, 48, 8
+
+
+class ModelError(Exception):
+    """The model cannot be had, or cannot be run on made-up inputs."""
+
+
+def _loader(config: Any) -> Any:
+    names = config.architectures or []
+    if config.is_encoder_decoder and config.model_type in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES:
+        return transformers.AutoModelForSeq2SeqLM
+    if modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type) in names:
+        return transformers.AutoModelForCausalLM
+    return transformers.AutoModel
+
+
+def _load(name: str, dtype: torch.dtype) -> Any:
+    if Path(name).is_dir() and not (Path(name) / "config.json").is_file():
+        raise ModelError(f"cannot load {name}: the folder has no config.json")
+    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+        raise ModelError(f"cannot load {name}: there is no such folder")
+    torch.manual_seed(0)  # for any weight that the checkpoint lacks
+    try:
+        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        return _loader(config).from_pretrained(name, dtype=dtype, trust_remote_code=False).eval()
+    except Exception as error:  # the hub, the parsers and each format of weights have their own kinds
+        if "trust_remote_code" in str(error):
+            raise ModelError(f"cannot load {name}: it comes with its own code, which pkc does not run") from error
+        raise ModelError(f"cannot load {name}: {str(error).strip() or repr(error)}") from error
+
+
+class Subject:
+    def __init__(self, name: str, dtype: torch.dtype) -> None:
+        self.model = _load(name, dtype)
+        self.takes_text = self.model.main_input_name == "input_ids"
+        if not self.takes_text and self.model.main_input_name != "pixel_values":
+            raise ModelError(f"cannot check {name}: it takes {self.model.main_input_name}, not tokens or images")
+        self.decodes = self.takes_text and self.model.can_generate()
+        if self.decodes:
+            start = self.model.generation_config.decoder_start_token_id
+            self.model.generation_config = transformers.GenerationConfig(decoder_start_token_id=start, pad_token_id=0)
+        self.rows = self._drawn_rows()
+
+    def _drawn_rows(self) -> Tensor:
+        config, generator = self.model.config, torch.Generator().manual_seed(0)
+        if self.takes_text:
+            config = config.get_text_config()
+            length = min(LENGTH, getattr(config, "max_position_embeddings", 2 * LENGTH) // 2)
+            # Special tokens are at the two ends of a vocabulary.
+            return torch.randint(
+                config.vocab_size // 8, config.vocab_size * 3 // 4, (ROWS, length), generator=generator
+            )
+        size = getattr(config, "image_size", 224)
+        shape = (ROWS, getattr(config, "num_channels", 3), *((size, size) if isinstance(size, int) else size))
+        return torch.randn(shape, generator=generator).to(self.model.dtype)
+
+    def outputs(self, rows: Tensor, mask: Tensor | None = None) -> Any:
+        """Logits or hidden states. An encoder-decoder model is always given the same answer."""
+        if not self.takes_text:
+            return self.model(rows)[0]
+        mask = torch.ones_like(rows) if mask is None else mask
+        inputs = {"attention_mask": mask}
+        if self.model.config.is_encoder_decoder:
+            inputs["decoder_input_ids"] = self.rows[:1, :NEW_TOKENS].expand(len(rows), -1)
+        elif "position_ids" in inspect.signature(self.model.forward).parameters:
+            inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
+        return self.model(rows, **inputs)[0]
+
+    def generate(self, prompt: Tensor) -> Any:
+        returned = {"output_logits": True, "return_dict_in_generate": True}
+        return self.model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, **returned
+        )
+
+    def decoded_and_in_one_pass(self) -> tuple[Tensor, Tensor]:
+        prompt = self.rows[:1, :NEW_TOKENS]
+        output = self.generate(prompt)
+        decoded, tokens = torch.stack(output.logits, 1), output.sequences[:, :-1]
+        if self.model.config.is_encoder_decoder:
+            return decoded, self.model(prompt, decoder_input_ids=tokens).logits.float()
+        return decoded, self.model(tokens).logits[:, -len(output.logits) :].float()

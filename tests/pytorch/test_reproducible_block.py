@@ -1,0 +1,200 @@
+"""Nothing slips through the block, and nothing of it is left afterwards."""
+
+import asyncio
+import threading
+
+import pytest
+import torch
+import torch.nn.functional as F
+from families import assert_same_bits
+
+import pkc
+import pkc.torch as pt
+from pkc.torch.aten import table
+from pkc.torch.aten.replacements import GUARDED, LAYERS, REPLACED
+from pkc.torch.aten.table import Kind
+
+C = torch._C
+X = torch.linspace(0.1, 9, 1003)
+
+
+def state():
+    kernels = [
+        C._dispatch_dump_table(f"aten::{name}") for name in ("mm", "linear", "lgamma", "add.Tensor", "convolution")
+    ]
+    flags = torch.are_deterministic_algorithms_enabled(), torch.utils.deterministic.fill_uninitialized_memory
+    fusers = torch.backends.mha.get_fastpath_enabled(), C._jit_texpr_fuser_enabled(), torch._dynamo.eval_frame._stance
+    return kernels, flags, fusers, pkc.get_num_threads(), X.sqrt().tolist(), X.lgamma().tolist()
+
+
+def test_pytorch_is_as_it_was_after_blocks_that_nest_and_raise():
+    before = state()
+    with pytest.raises(KeyError), pt.reproducible():
+        with pt.reproducible("Scalar", allow=["lgamma"]):
+            X.lgamma()
+        with pytest.raises(pt.NotReproducibleError):
+            X.lgamma()
+        assert_same_bits(X.sqrt(), pkc.sqrt(X))
+        raise KeyError
+    assert state() == before
+
+
+def test_it_decorates_functions_and_generators():
+    @pt.reproducible()
+    def function(depth):
+        return function(depth - 1) if depth else X.exp()
+
+    @pt.reproducible()
+    def generator():
+        yield X.exp()
+
+    assert not torch.equal(X.exp(), pkc.exp(X))
+    assert_same_bits(function(2), pkc.exp(X))
+    assert_same_bits(next(generator()), pkc.exp(X))
+    with pytest.raises(TypeError, match="async"):
+        pt.reproducible()(asyncio.sleep)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"backend": "sse"}, ValueError, "backend"),
+        ({"backend": "neon" if "avx2" in pkc.backends() else "avx2"}, pkc.BackendUnavailableError, "cannot run"),
+        ({"allow": ["lgama"]}, ValueError, "allow .* 'lgama'"),
+        ({"allow": [3]}, TypeError, "allow"),
+    ],
+)
+def test_bad_options_are_named(options, error, message):
+    with pytest.raises(error, match=message):
+        pt.reproducible(**options)
+
+
+@pytest.mark.parametrize("name", ["lgamma", "aten::lgamma_", "Aten.Lgamma.default", torch.ops.aten.lgamma], ids=str)
+def test_an_allowed_operator_is_pytorchs_in_every_form(name):
+    expected = X.lgamma(), X.sqrt()
+    with pt.reproducible(allow=name):
+        for result in (X.lgamma(), X.clone().lgamma_(), torch._foreach_lgamma([X])[0]):
+            assert torch.equal(result, expected[0])
+    with pt.reproducible(allow=[name, "sqrt"]):
+        assert torch.equal(X.sqrt(), expected[1])
+
+
+def test_every_operator_has_a_class_and_every_name_an_operator():
+    """Outside the lists, an operator is refused unless PyTorch splits it before any kernel runs."""
+    stems = {table.stem(name) for name in C._dispatch_get_all_op_names()}
+    listed = [table.EXACT, table.COMPOSED, set(REPLACED), set(GUARDED)]
+    assert set().union(*listed, LAYERS) <= stems
+    assert sum(map(len, listed)) == len(set().union(*listed))
+
+    kinds = {name: kind for name, key, kind in table.classify("CPU") if key == "CPU"}
+    has = C._dispatch_has_kernel_for_dispatch_key
+    for name in C._dispatch_get_all_op_names():
+        if name.startswith("aten::") and has(name, "CPU"):
+            assert kinds[name] is not Kind.COMPOSED, name
+            assert kinds[name] is not Kind.EXACT or table.stem(name) in table.EXACT | REPLACED.keys(), name
+
+
+def test_an_operator_that_pytorch_adds_is_refused():
+    for key in ("CPU", "CompositeExplicitAutograd"):
+        with torch.library._scoped_library("aten", "FRAGMENT") as library:
+            library.define(f"added_for_{key}(Tensor x) -> Tensor")
+            library.impl(f"added_for_{key}", torch.clone, key)
+            with pt.reproducible(), pytest.raises(pt.NotReproducibleError, match="added_for"):
+                getattr(torch.ops.aten, f"added_for_{key}")(X)
+
+
+COMPLEX, SPARSE, SQUARE = torch.complex(X, X), X.to_sparse(), X[:9].view(3, 3) + torch.eye(3)
+REFUSED = {
+    "functional": lambda x: x.lgamma(),
+    "in place": lambda x: x.lgamma_(),
+    "out": lambda x: torch.lgamma(X, out=x),
+    "foreach": lambda x: torch._foreach_tan_([x]),
+    "alias": lambda x: torch.special.gammaln(x),
+    "from integers": lambda x: torch.arange(3).tan(),
+    "from nothing": lambda x: torch.logspace(0, 1, 5),
+    "backward": lambda x: F.max_pool2d(SQUARE[None].requires_grad_(), 2, 1).sum().backward(),
+    "linear algebra": lambda x: SQUARE.inverse(),
+    "a kernel in a generic operator": lambda x: torch.mkldnn_convolution(
+        *[SQUARE[None, None]] * 2, None, *[[1, 1]] * 3, 1
+    ),
+    "fused attention": lambda x: torch._scaled_dot_product_flash_attention_for_cpu(*[SQUARE[None, None]] * 3),
+    "complex product": lambda x: COMPLEX * COMPLEX,
+    "complex factor": lambda x: x * 1j,
+    "complex sum": lambda x: COMPLEX.sum(),
+    "complex size": lambda x: COMPLEX.abs(),
+    "complex function": lambda x: COMPLEX.exp(),
+    "sparse": lambda x: SPARSE + SPARSE,
+    "quantised": lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8),
+    "scatter that adds": lambda x: x.scatter_reduce_(0, torch.tensor([0, 0]), X[:2], "sum"),
+    "compiled": torch.compile(lambda x: x.lgamma() + 1),
+}
+
+
+class TestInside:
+    @pytest.fixture(autouse=True, scope="class")
+    def block(self):
+        with pt.reproducible():
+            yield
+
+    @pytest.mark.parametrize("form", REFUSED)
+    def test_a_refusal_names_the_operator_and_writes_nothing(self, form):
+        x = X.clone()
+        with pytest.raises(pt.NotReproducibleError, match=r"aten::\w+.* is not reproducible.*allow=\['\w+'\]"):
+            REFUSED[form](x)
+        assert torch.equal(x, X)
+
+    def test_integer_work_is_left_alone(self):
+        assert torch.tensor([3, 1, 2]).kthvalue(2).values == 2
+        assert (torch.tensor([-7, 7]) // 2).tolist() == [-4, 3]
+
+    def test_other_threads_compiled_code_and_inference_mode_are_inside(self):
+        expected, found = pkc.linear(pkc.exp(X.view(17, 59)), X.view(17, 59)), []
+
+        def function(x):
+            return F.linear(x.exp(), x)
+
+        thread = threading.Thread(target=lambda: found.append(function(X.view(17, 59))))
+        thread.start()
+        thread.join()
+        for form in (torch.compile(function), torch.inference_mode()(function), torch.jit.script(function)):
+            found += [form(X.view(17, 59)) for _ in range(3)]
+        assert len(found) == 10
+        for each in found:
+            assert_same_bits(each, expected)
+
+    def test_transforms_and_second_derivatives_give_pytorchs_values(self):
+        def loss(x):
+            y = F.layer_norm(F.linear(x, SQUARE), [3])[None]
+            return F.cross_entropy(F.scaled_dot_product_attention(y, y, y)[0], torch.tensor([0, 2, 1]))
+
+        x = SQUARE.sin().requires_grad_()
+        (expected,) = torch.autograd.grad(loss(x), x)
+        torch.testing.assert_close(torch.func.grad(loss)(x), expected)
+        torch.testing.assert_close(torch.func.jvp(loss, (x,), (SQUARE,))[1], (expected * SQUARE).sum())
+        assert torch.autograd.gradgradcheck(lambda x: F.gelu(F.linear(x, x)), x.double())
+
+
+def test_a_graph_from_inside_can_be_differentiated_outside():
+    x = SQUARE.clone().requires_grad_()
+    with pt.reproducible():
+        y = F.linear(x, SQUARE).sum()
+    torch.testing.assert_close(torch.autograd.grad(y, x)[0], SQUARE.sum(0).expand(3, 3))
+
+
+def test_it_will_not_start_where_it_could_not_hold():
+    with pytest.raises(pt.NotReproducibleError, match="compiled"):
+        torch.compile(pt.reproducible()(lambda x: x.exp()), backend="eager")(X)
+    if torch.set_flush_denormal(True):
+        try:
+            with pytest.raises(pt.NotReproducibleError, match="set_flush_denormal"):
+                pt.reproducible().__enter__()
+        finally:
+            torch.set_flush_denormal(False)
+
+
+def test_the_blocks_backend_is_the_one_that_runs(monkeypatch):
+    chosen = []
+    monkeypatch.setattr(pkc._kernels, "_set_auto_backend", chosen.append)
+    with pt.reproducible("scalar"), pt.reproducible():
+        pass
+    assert chosen == ["scalar", "auto", "scalar", "auto"]
