@@ -1,7 +1,7 @@
 """Compresses text losslessly with a language model and a range coder.
 
 The decoder must find the very probabilities that the encoder used: one other bit, and the rest of the text is lost.
-Here the encoder gets them from one batched pass, and the decoder token by token, on any backend, thread count or machine.
+Here the encoder gets them from one batched pass, and the decoder token by token, on any backend or machine.
 """
 
 import argparse

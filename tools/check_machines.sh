@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Checks the same bits from other compilers and processors, and runs the CPU code under sanitizers.
 #
-#     tools/check_machines.sh [old-processors] [clang] [aarch64] [sanitizers] [cuda-12]
+#     tools/check_machines.sh [old-processors] [clang] [aarch64] [aarch64-models] [sanitizers] [cuda-12]
 #
 # Run it on x86-64 Debian, as root for aarch64, where `python` has pkc and its test extra. It needs the packages
 # qemu-user, clang, libclang-rt-dev, g++-aarch64-linux-gnu and mmdebstrap. cuda-12 needs micromamba.
@@ -57,6 +57,25 @@ aarch64() {
   done
 }
 
+# Whole models against the hashes from x86-64, with the build that `aarch64` left. PyTorch for Arm takes 5 GB.
+aarch64-models() {
+  local root=$work/arm64 version cpu platforms=()
+  version=$(readlink "$root/usr/bin/python3")
+  for glibc in {17..28}; do platforms+=(--platform "manylinux_2_${glibc}_aarch64"); done
+  [ -d aarch64-torch ] || "$python" -m pip install --quiet --no-compile --target aarch64-torch --only-binary :all: \
+    "${platforms[@]}" --platform manylinux2014_aarch64 --python-version "${version#python}" \
+    $("$python" -m pip freeze | grep -E '^(torch|transformers)==' | cut -d+ -f1)
+  # PyTorch reads which processor it is on from these files, and crashes on the host's.
+  mkdir -p "$root/proc" "$root/sys/devices/system/cpu/cpu0/regs/identification"
+  echo 0x00000000410fd083 > "$root/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
+  for cpu in $(seq 0 $(($(nproc --all) - 1))); do
+    printf 'processor\t: %s\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\nCPU architecture: 8\n' "$cpu"
+    printf 'CPU variant\t: 0x0\nCPU part\t: 0xd08\nCPU revision\t: 3\n\n'
+  done > "$root/proc/cpuinfo"
+  PYTHONPATH=aarch64:aarch64-torch qemu-aarch64 -cpu cortex-a72 -L "$root" "$root/usr/bin/python3" \
+    "$checkout/tests/pytorch/families.py" | diff - "$checkout/tests/pytorch/stored/model_hashes.json"
+}
+
 sanitizers() {
   # GCC takes many times as long to build this.
   PKC_SANITIZE=address,undefined CXX=clang++ build sanitizers -Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O1
@@ -81,7 +100,7 @@ cuda-12() {
   done
 }
 
-[ $# -gt 0 ] || set -- old-processors clang aarch64 sanitizers cuda-12
+[ $# -gt 0 ] || set -- old-processors clang aarch64 aarch64-models sanitizers cuda-12
 for check; do
   echo "== $check"
   "$check"

@@ -2,8 +2,8 @@
 
     python tools/check_operators.py [NAME ...]
 
-Each must be refused, or else be close to PyTorch's result and have one hash under every ATEN_CPU_CAPABILITY, backend and
-thread count. It needs the package expecttest, and takes about ten minutes.
+Each must be refused, or else be close to PyTorch's result and have one hash under three settings of the instruction
+set, backend and thread count.
 """
 
 import contextlib
@@ -52,9 +52,9 @@ def results_of(op: Any, sample: Any, dtype: torch.dtype) -> list[torch.Tensor]:
     with torch.no_grad():
         if isinstance(output, torch.Tensor) and op.supports_out and dtype == torch.float32:
             results.append(op.op(*arguments, **keywords, out=output.new_empty(0)))
-        if op.inplace_variant and isinstance(output, torch.Tensor) and not sample.broadcasts_input:
-            if isinstance(arguments[0], torch.Tensor) and output.dtype == arguments[0].dtype:
-                results.append(op.inplace_variant(*arguments, **keywords))
+        keeps_type = getattr(output, "dtype", None) == getattr(arguments[0], "dtype", "none")
+        if op.inplace_variant and keeps_type and not sample.broadcasts_input:
+            results.append(op.inplace_variant(*arguments, **keywords))
     results = [each.detach().resolve_conj().resolve_neg() for each in results]
     return [torch.view_as_real(each) if each.is_complex() else each for each in results]
 

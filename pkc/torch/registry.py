@@ -178,8 +178,8 @@ def _needs_only_a_kernel(dy: Tensor) -> bool:
 
 
 def _is_below_autograd() -> bool:
-    """Whether the caller is an operator's kernel, whose derivative autograd has already recorded."""
-    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutogradFunctionality)
+    """Whether the caller is the kernel of one of aten's operators, whose derivatives autograd already has."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.ADInplaceOrView)
 
 
 def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:

@@ -46,8 +46,8 @@ cdef View borrow_torch(source, str name):
 
 
 cdef bint is_below_autograd() except -1:
-    """Whether the caller is an operator's kernel, whose derivative autograd has already recorded."""
-    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.AutogradFunctionality)
+    """Whether the caller is the kernel of one of aten's operators, whose derivatives autograd already has."""
+    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.ADInplaceOrView)
 
 
 cdef int refuse_gradient(source, str name) except -1:

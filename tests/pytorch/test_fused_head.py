@@ -204,6 +204,6 @@ def test_a_model_that_caps_its_logits_is_not_fused():
     model = transformers.Gemma2ForCausalLM(transformers.Gemma2Config(**TINY, num_key_value_heads=4, head_dim=8)).train()
     inputs = batch(model)
     expected, report = model(**inputs).loss, pt.patch(model, fused_loss=True)
-    assert report.swapped == {"loss_function": "causal_lm_loss"}
+    assert report.swapped["loss_function"] == "causal_lm_loss"
     assert "final_logit_softcapping" in str(report)
     assert_close(model(**inputs).loss, expected)

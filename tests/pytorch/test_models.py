@@ -37,7 +37,7 @@ def test_every_reported_swap_runs(model, fused):
     assert (output.logits is None) == fused
     swapped = sorted(what.replace("causal_lm_loss", "cross_entropy") for what in report.swapped.values())
     assert sorted(name.removeprefix("pkc::") for name in ran if name.startswith("pkc::")) == swapped
-    assert len(swapped) == (3 if model.config.model_type == "llama" else 14)
+    assert len(swapped) == (8 if model.config.model_type == "llama" else 33)
     assert len(report.skipped) == model.config.num_hidden_layers
     assert "attention dropout" in str(report)
 

@@ -1,0 +1,108 @@
+"""`pkc check-model`, `pkc bench-models` and the compression example, on small saved models."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from families import build
+
+import pkc
+import pkc.torch as pt
+from pkc import cli
+from pkc.bench import models, models_command
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "compress.py"
+TEXT = "\ufeff Two  spaces , a tab\t<|endoftext|> é \U0001f600\r\n".encode() * 9
+
+
+def saved(family, folder):
+    with pt.reproducible():
+        build(family).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    ("family", "count"), [("llama", 5), ("t5", 5), ("bert", 4), ("vit", 2)], ids=["decoder", "t5", "encoder", "images"]
+)
+def test_check_model_counts_changes(family, count, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
+    assert cli.main(["check-model", saved(family, tmp_path), "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["format_version"] == 1 and report["passed"] and report["refused"] == []
+    assert [each["changed"] for each in report["reproducible"]["changes"].values()] == [0] * count
+    assert report["stock"]["seconds"].keys() == report["reproducible"]["seconds"].keys()
+    if family == "llama":
+        assert report["stock"]["changes"]["decoding"]["changed"] > 0
+        assert cli.main(["check-model", str(tmp_path), "--backend", "scalar"]) == 0
+        assert f"Fingerprint: {report['fingerprint']}" in capsys.readouterr().out
+
+
+def test_check_model_lists_what_was_refused(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
+    monkeypatch.setattr(transformers.activations.SiLUActivation, "forward", lambda self, x: x.atan().sinh())
+    assert cli.main(["check-model", saved("llama", tmp_path)]) == 1
+    assert "own: atan, sinh" in capsys.readouterr().out
+
+
+def test_check_model_says_why_a_model_cannot_be_had(tmp_path, capsys):
+    def message(folder):
+        assert cli.main(["check-model", str(folder)]) == 2
+        return capsys.readouterr().err.splitlines()[-1]
+
+    assert "no such folder" in message(tmp_path / "absent")
+    assert "no config.json" in message(tmp_path)
+    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
+    assert "its own code" in message(tmp_path)
+    assert not (tmp_path / "ran").exists()
+    saved("bert", tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    assert "cannot load" in message(tmp_path)
+
+
+@pytest.mark.parametrize("case", ["decode_8", "train"])
+def test_the_benchmark_of_models_runs_every_way(case, tmp_path, monkeypatch):
+    config = transformers.LlamaConfig(
+        vocab_size=20000, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2
+    )
+    transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
+    monkeypatch.setitem(models.CASES, case, (str(tmp_path), 2, 1 if case == "decode_8" else 4))
+    monkeypatch.setattr(models, "NEW_TOKENS", 3)
+    (cell,) = models.measure(case, "float32", [1], 1, True)
+    assert list(cell["ratios"]) == ["stock", *models_command.WAYS[: 2 if case == "train" else 3]]
+    assert "geometric mean" in models_command._text([cell])
+    assert list(models.CASES) == models_command.CASES
+
+
+def test_the_compression_example(tmp_path, monkeypatch, threads):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["compress.py", *map(str, arguments)])
+        runpy.run_path(str(EXAMPLE), run_name="__main__")
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
+    for name in ("model", "other"):
+        transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=8, n_head=2)).save_pretrained(
+            tmp_path / name
+        )
+        tokenizer.save_pretrained(tmp_path / name)
+    text, packed, back = (tmp_path / name for name in ("text", "packed", "back"))
+    own_threads = torch.get_num_threads()
+    for content in (b"", TEXT):
+        text.write_bytes(content)
+        run("compress", text, packed, "--model", tmp_path / "model", "--backend", pkc.backends()[0], "--threads", 1)
+        run("decompress", packed, back, "--threads", own_threads)
+        assert back.read_bytes() == content
+
+    back.unlink()
+    with pytest.raises(SystemExit, match="wrong model"):
+        run("decompress", packed, back, "--model", tmp_path / "other")
+    with pytest.raises(SystemExit, match="not in the format"):
+        run("decompress", text, back)
+    packed.write_bytes(packed.read_bytes()[:-20])
+    with pytest.raises(SystemExit, match="damaged"):
+        run("decompress", packed, back)
+    assert not back.exists()
