@@ -1,7 +1,15 @@
 # The CUDA sources, compiled for the host against a stand-in. It is test code, and is never installed.
 find_package(CUDAToolkit QUIET)
-set_source_files_properties(${cuda_sources} PROPERTIES LANGUAGE CXX)
-add_library(host_cuda SHARED EXCLUDE_FROM_ALL ${cuda_sources} host_cuda/runtime.cpp host_cuda/threads.cpp)
+
+# The kernels are one unit, so that the headers and the templates that families share are compiled once.
+set(kernels ${cuda_sources})
+list(FILTER kernels INCLUDE REGEX "\\.cu$")
+list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"")
+write_lines(host_kernels.cpp "#include \"rolled_loops.h\"" ${kernels})
+list(FILTER cuda_sources EXCLUDE REGEX "\\.cu$")
+
+add_library(host_cuda SHARED EXCLUDE_FROM_ALL
+  ${generated}/host_kernels.cpp ${cuda_sources} host_cuda/runtime.cpp host_cuda/threads.cpp)
 target_include_directories(host_cuda PRIVATE host_cuda)
 target_include_directories(host_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(host_cuda PRIVATE PKC_TARGET=gpu PKC_GPU PKC_NO_FORCED_INLINING)
