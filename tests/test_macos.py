@@ -12,6 +12,8 @@ ROOT = Path(__file__).parent.parent
 SOURCES = {path.name: path for path in sorted(ROOT.glob("src/cpu/*/*.cpp"))}
 # These are built like the families, for each lane type.
 SHARED = sorted(name for name, path in SOURCES.items() if path.parent.name != "runtime")
+OPTIONS = ["-target", "aarch64-macos.11.0", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined"]
+OPTIONS += ["-DPKC_NO_FORCED_INLINING", "-Isrc"]
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +29,14 @@ def python(*arguments):
 
 
 def assert_compiles(source, flags, folder):
-    target = ["-target", "aarch64-macos.11.0", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined"]
-    target += ["-DPKC_NO_FORCED_INLINING"]
-    python("ziglang", "c++", *target, "-Isrc", *flags, "-c", source, "-o", folder / "unit.o")
+    python("ziglang", "c++", *OPTIONS, *flags, "-c", source, "-o", folder / "unit.o")
     assert (folder / "unit.o").read_bytes().startswith(bytes.fromhex("cffaedfe"))  # Mach-O
+
+
+def assert_is_valid(source, flags, folder):
+    """All but the making of code, which takes most of the time. `zig c++` insists on that, and has the headers."""
+    python("ziglang", "c++", *OPTIONS, *flags, "-E", source, "-o", folder / "unit.ii")
+    python("ziglang", "clang", "--target=arm64-apple-macos11", "-std=c++20", "-fsyntax-only", folder / "unit.ii")
 
 
 @pytest.mark.parametrize("name", sorted(SOURCES.keys() - set(SHARED)))
@@ -43,7 +49,9 @@ def test_the_kernels_compile(lanes, header, generated, tmp_path):
     sources = [*generated.glob("*.cpp"), *(SOURCES[name] for name in SHARED)]
     (tmp_path / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))
     flags = ["-DPKC_TARGET=lanes", f"-DPKC_LANES={lanes}", f'-DPKC_LANES_HEADER="cpu/simd/{header}.h"']
-    assert_compiles(tmp_path / "all.cpp", flags, tmp_path)
+    # Only the making of code can refuse an intrinsic or an assembler's constraint.
+    check = assert_compiles if header == "neon" else assert_is_valid
+    check(tmp_path / "all.cpp", flags, tmp_path)
 
 
 def test_the_bindings_compile(generated, tmp_path):
@@ -57,4 +65,4 @@ def test_the_bindings_compile(generated, tmp_path):
         f"-I{folder}" for folder in ("pyx", generated, tmp_path, sysconfig.get_path("include"), np.get_include())
     ]
     names = [f'-DPKC_{name}=""' for name in ("VERSION", "COMPILER", "CUDA_ARCHITECTURES")]
-    assert_compiles(source, [*folders, *names, "-DPKC_TARGET=baseline"], tmp_path)
+    assert_is_valid(source, [*folders, *names, "-DPKC_TARGET=baseline"], tmp_path)
