@@ -9,13 +9,14 @@ import numpy as np
 
 import pkc
 from pkc import contracts
-from pkc.contracts.formats import canonical_bits, decode, type_of
+from pkc.contracts.formats import FORMATS, decode, type_of
 from pkc.testing import BFloat16Bits
 
 PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward"]
 UPDATED = {"bias_add_inplace": ["x"], "adamw": ["param", "m", "v"]}  # the arguments that an op writes to
 
 
+@functools.cache
 def parameters(op):
     return inspect.signature(getattr(pkc, op)).parameters
 
@@ -88,11 +89,15 @@ def _attention_arguments(op, shape, floats, random, options):
     return arguments | {name: value for name, value in extras.items() if random.random() < 0.5}
 
 
+def shape_of(array):
+    return np.shape(getattr(array, "bits", array))
+
+
 def result_shape(op, arguments):
     """Of the result that `out` takes."""
     if op in ("matmul", "linear", "attention"):
-        return decode(plain_results(op, arguments)[0]).shape
-    return decode(arguments[data_name(arguments)]).shape
+        return shape_of(plain_results(op, arguments)[0])
+    return shape_of(arguments[data_name(arguments)])
 
 
 def arguments_for(op, shape, format, random, options=True, axis=None):
@@ -189,8 +194,24 @@ def as_list(results):
     return list(results) if isinstance(results, tuple) else [results]
 
 
+def _fingerprint_of(result):
+    """A NaN's sign and payload are free. Floats keep their own type, since widening them takes longer than an op."""
+    type = type_of(result)
+    if type not in FORMATS:
+        values = decode(result)
+        return type, values.shape, values.tobytes()
+    format = FORMATS[type]
+    stored = np.asarray(getattr(result, "bits", result))
+    bits = stored.view(np.dtype(f"u{stored.itemsize}").newbyteorder(stored.dtype.byteorder))
+    all_but_sign = 2 ** (8 * bits.itemsize - 1) - 1
+    infinity = all_but_sign + 1 - 2 ** (format.precision - 1)
+    canonical = bits.astype(f"u{bits.itemsize}", order="C")
+    canonical[(canonical & all_but_sign) > infinity] = all_but_sign
+    return type, bits.shape, canonical.tobytes()
+
+
 def fingerprint(results):
-    return [(type_of(result), decode(result).shape, canonical_bits(decode(result)).tobytes()) for result in results]
+    return [_fingerprint_of(result) for result in results]
 
 
 def plain_results(op, arguments):

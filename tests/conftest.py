@@ -1,10 +1,21 @@
+import gc
+import os
+
 import pytest
-from devices import DEVICE, HOST_CUDA, PLACES
+from devices import CPU_BACKENDS, DEVICE, HOST_CUDA, PLACES
 
 import pkc
 from pkc.contracts import FORMATS, Runner
 
 MISSING = {} if HOST_CUDA or DEVICE else pkc._kernels._describe()["missing"]
+
+
+def pytest_configure():
+    # Workers and the tests' own processes inherit these. A thread that spins would take another worker's core.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # PyTorch and transformers make millions of objects, which each full collection walks.
+    gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(items):
@@ -25,7 +36,7 @@ def run(place):
     return Runner(format=FORMATS["float32"], **place)
 
 
-@pytest.fixture(params=[backend for backend in pkc.backends() if backend != "cuda"])
+@pytest.fixture(params=CPU_BACKENDS)
 def backend(request):
     return request.param
 

@@ -12,6 +12,7 @@ from pkc.testing import BFloat16Bits
 HOST_CUDA = os.environ.get("PKC_TEST_HOST_CUDA")  # the stand-in's library, set by test_native.py
 # "cuda" gives the tests only arrays on the GPU. "cpu" keeps those arrays on the host, to try the tests out.
 DEVICE = os.environ.get("PKC_TEST_DEVICE")
+CPU_BACKENDS = [backend for backend in pkc.backends() if backend != "cuda"]
 
 
 class StandInArray(Producer):

@@ -143,8 +143,8 @@ class RandomCall:
             )
             if is_array(value) and may_retype and random.random() < 0.25:
                 arguments[name] = value = retyped(value, random)
-            if is_array(value) and decode(value).ndim and random.random() < 0.05 and name not in UPDATED.get(op, ()):
-                along = random.integers(decode(value).ndim)
+            if is_array(value) and stored(value).ndim and random.random() < 0.05 and name not in UPDATED.get(op, ()):
+                along = random.integers(stored(value).ndim)
                 arguments[name] = changed(value, lambda array, along=along: repeated(array, along))
         order = list(random.permutation(len(shape))) if random.random() < 0.3 else list(range(len(shape)))
         return cls(op, arguments, order, pick(random, [1, 2, 3, 7]), random)
@@ -162,9 +162,9 @@ class RandomCall:
         if "out" not in parameters(self.op) or random.random() < 0.3:
             return arguments
         data = self.arguments[data_name(arguments)]
-        blank = FORMATS[arguments.get("dtype", type_of(data))].encode(
-            np.full(result_shape(self.op, self.arguments), 77.0)
-        )
+        shape = result_shape(self.op, self.arguments)
+        element = FORMATS[arguments.get("dtype", type_of(data))].encode([77.0])
+        blank = changed(element, lambda array: np.full(shape, array[0]))
         inputs = [value for value in arguments.values() if is_array(value) and could_hold(value, blank)]
         if inputs and random.random() < 0.4:
             return arguments | {"out": pick(random, inputs)}

@@ -3,6 +3,7 @@
 PKC_TEST_DRAWS multiplies the number of draws, and PKC_TEST_SEED gives other draws.
 """
 
+import collections
 import inspect
 import os
 
@@ -23,25 +24,28 @@ SIZES = {3000: 30, 50_000: 4} if HOST_CUDA else {3000: 160, 50_000: 80, 600_000:
 SIZES |= {} if HOST_CUDA else {9_000_000: 0.25}
 
 
-def difference(drawn, run, expected):
-    """What is wrong with one backend's call, or None."""
-    arguments = drawn.laid_out(on_host=isinstance(run.prepare(np.zeros(1)), np.ndarray))
+def faults(drawn, runners, on_host, expected):
+    """What is wrong with each backend's call. They share one layout, which each must leave as it found it."""
+    arguments = drawn.laid_out(on_host)
     arrays = [value for value in arguments.values() if is_array(value)]
     before = [memory_around(array).copy() for array in arrays]
     written = [stored(arguments[name]) for name in UPDATED.get(drawn.op, ["out"]) if name in arguments]
-    overwritten = [array.copy() for array in written]
-    if fingerprint(call(drawn.op, arguments, run)) != expected:
-        return "other bits"
-    for array, values in zip(written, overwritten, strict=True):
-        array[...] = values
-    if not all(map(np.array_equal, map(memory_around, arrays), before)):
-        return "a write outside its output"
-    return None
+    overwritten = [array.copy(order="K") for array in written]
+    for name, run in runners.items():
+        if fingerprint(call(drawn.op, arguments, run)) != expected:
+            yield f"{name} gave other bits"
+        for array, values in zip(written, overwritten, strict=True):
+            array[...] = values
+        if not all(map(np.array_equal, map(memory_around, arrays), before)):
+            yield f"{name} wrote outside its output"
 
 
 @pytest.mark.parametrize("op", CONTRACTS)
 def test_any_call_has_the_bits_of_scalar_on_a_dense_copy(op, threads):
-    runners = {name: Runner(format=FORMATS["float32"], **place) for name, place in PLACES.items()}
+    groups = collections.defaultdict(dict)
+    for name, place in PLACES.items():
+        run = Runner(format=FORMATS["float32"], **place)
+        groups[isinstance(run.prepare(np.zeros(1)), np.ndarray)][name] = run
     for elements, count in SIZES.items():
         for number in range(int(count * TIMES)):
             with np.errstate(all="ignore"):
@@ -49,9 +53,9 @@ def test_any_call_has_the_bits_of_scalar_on_a_dense_copy(op, threads):
                 threads(1)
                 expected = fingerprint(plain_results(op, drawn.arguments))
                 threads(drawn.threads)
-                for name, run in runners.items():
-                    wrong = difference(drawn, run, expected)
-                    assert not wrong, f"{name} gave {wrong} in draw {number} of size {elements}: {drawn}"
+                for on_host, runners in groups.items():
+                    wrong = next(faults(drawn, runners, on_host, expected), None)
+                    assert not wrong, f"{wrong} in draw {number} of size {elements}: {drawn}"
 
 
 def through_statistics(op, statistics, arguments, backend):

@@ -6,18 +6,31 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from calls import arguments_for, as_list, data_name, each_array, fingerprint, parameters, plain_results, result_shape
+from calls import (
+    arguments_for,
+    as_list,
+    data_name,
+    each_array,
+    fingerprint,
+    is_array,
+    parameters,
+    plain_results,
+    result_shape,
+    shape_of,
+)
+from devices import CPU_BACKENDS
+from random_calls import stored
 
 import pkc
 from pkc.contracts import CONTRACTS, FORMATS
 from pkc.contracts.dropout import mask_of
-from pkc.contracts.formats import decode
 
 PAGE = mmap.PAGESIZE
+LIBC = ctypes.CDLL(None)
 
 
 def forbid(memory, start, length):
-    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(length), 0) == 0
+    assert LIBC.mprotect(ctypes.c_void_p(memory.ctypes.data + start), ctypes.c_size_t(length), 0) == 0
 
 
 def fenced(array, gap, at_start=False):
@@ -31,19 +44,29 @@ def fenced(array, gap, at_start=False):
     return copy
 
 
+def refill(arguments, clean):
+    """Undoes a call that wrote to its inputs."""
+    for name, value in clean.items():
+        if is_array(value):
+            stored(arguments[name])[...] = stored(value)
+
+
 @pytest.mark.parametrize("op", CONTRACTS)
-def test_nothing_is_touched_past_either_end(backend, op):
+def test_nothing_is_touched_past_either_end(op):
     random = np.random.default_rng(0)
     for length in range(int(bool({"axis", "index", "logits"} & set(parameters(op)))), 131):
         for format in FORMATS.values():
             clean = arguments_for(op, (int(random.choice([1, 1, 5])), length), format, random, options=length > 0)
             gap, at_start = int(random.choice([0, 0, 0, random.integers(64)])), random.random() < 0.2
             arguments = each_array(clean, lambda array, gap=gap, at_start=at_start: fenced(array, gap, at_start))
-            fits = result_shape(op, clean) == decode(clean[data_name(clean)]).shape
+            fits = result_shape(op, clean) == shape_of(clean[data_name(clean)])
             if "out" in parameters(op) and "dtype" not in arguments and fits:
                 arguments["out"] = arguments[data_name(arguments)]
-            results = as_list(getattr(pkc, op)(**arguments, backend=backend))
-            assert fingerprint(results) == fingerprint(plain_results(op, clean)), (length, format.name)
+            expected = fingerprint(plain_results(op, clean))
+            for backend in CPU_BACKENDS:
+                results = as_list(getattr(pkc, op)(**arguments, backend=backend))
+                assert fingerprint(results) == expected, (backend, length, format.name)
+                refill(arguments, clean)
 
 
 def test_a_product_reads_no_further_whatever_its_types_and_layouts(backend):
