@@ -25,7 +25,7 @@ class _Step(_Pass):
 
     def forward(self, tokens: Tensor, *inputs: Tensor) -> Any:
         positions, *past = inputs
-        cache = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
+        cache: Any = transformers.DynamicCache(list(zip(past[::2], past[1::2], strict=True)))
         sees_all = torch.zeros(1, 1, 1, 1)
         logits = self.model(tokens, sees_all, positions, cache).logits
         return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))

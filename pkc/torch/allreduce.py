@@ -4,9 +4,10 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor
+from torch._C._distributed_c10d import GradBucket
 
 
-def ordered_allreduce(group: dist.ProcessGroup | None, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
+def ordered_allreduce(group: dist.ProcessGroup | None, bucket: GradBucket) -> torch.futures.Future[Tensor]:
     """Adds the ranks' gradients in rank order, and then divides by their number.
 
     It is a hook for DistributedDataParallel: `model.register_comm_hook(None, pkc.torch.ordered_allreduce)`, with the

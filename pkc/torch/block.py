@@ -28,8 +28,7 @@ _retired: list[Any] = []  # the last block's kernels, since another thread may b
 def _replaced_kernels() -> Iterator[None]:
     devices = ["CPU", "CUDA"] if torch.backends.cuda.is_built() else ["CPU"]
     kernels = [each for device in devices for each in kernels_for(device)]
-    library = torch._C._dispatch_library("FRAGMENT", "aten", "")
-    libraries = {"aten": library}
+    libraries: dict[str, Any] = {}
     try:
         with warnings.catch_warnings(action="ignore"):  # PyTorch warns that a kernel is overridden
             for name, key, kernel, takes_keys in kernels:

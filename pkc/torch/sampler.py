@@ -28,7 +28,7 @@ class Sampler:
         self.options: dict[str, Any] = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
         pkc.sample(np.zeros(1, np.float32), 0, **self.options)  # raises for a bad option
         self._seen: Tensor | None = None
-        self._drawn: Tensor | None = None
+        self._drawn: Any = None
         self._offset = 0
 
     def _continues(self, input_ids: Tensor) -> bool:

@@ -69,8 +69,8 @@ def _updated(form: str, x: Any, a: Any, b: Any, number: Any, out: Tensor | None,
         raise Unsupported("for complex numbers")
     data = _data_among(x, a, b)
     operands = torch.broadcast_tensors(*[_on_device_of(data, each, dtype) for each in (x, a, b) if each is not None])
-    x, a, b = *operands[:2], operands[2] if b is not None else None
-    return _update(form, x, a, b, number, out=if_it_fits(out, x))
+    x, a, *factor = operands
+    return _update(form, x, a, factor[0] if factor else None, number, out=if_it_fits(out, x))
 
 
 def _scaled_sum(stock: Stock, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:

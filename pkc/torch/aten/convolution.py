@@ -51,7 +51,7 @@ def _windows(x: Tensor, weight: Tensor, *geometry: Any) -> _Windows:
     return _Windows(weight.shape[2:], stride, padding, dilation, groups)
 
 
-def _by_group(weight: Tensor, groups: int) -> Tensor:
+def _by_group(weight: Tensor, groups: int) -> Any:
     return weight.flatten(1).unflatten(0, (groups, -1))
 
 
@@ -74,7 +74,7 @@ def _input_gradient(dy: Tensor, x: Tensor, weight: Tensor, windows: _Windows, pl
     sums = windows.of(padded).unflatten(1, (windows.groups, -1))
     for place in itertools.product(*map(range, windows.size)):
         sums[(..., *place)].add_(terms[(..., *place)])
-    inner = [slice(gap, gap + length) for gap, length in zip(windows.padding, x.shape[2:], strict=True)]
+    inner: list[Any] = [slice(gap, gap + length) for gap, length in zip(windows.padding, x.shape[2:], strict=True)]
     return padded[(..., *inner)].to(x.dtype).contiguous()
 
 

@@ -69,10 +69,11 @@ def _box_muller(u: Tensor) -> Tensor:
 @replaces("normal")
 def normal(first: Any, *others: Any, generator: Any = None, out: Tensor | None = None) -> Any:
     """The in-place form takes a tensor, a mean and a deviation. The others take the last two, and one is a tensor."""
-    given = others if out is first else (first, *others)
-    mean, std = (*given, *(0.0, 1.0)[len(given) :])
+    is_fill = out is first
+    given = list(others) if is_fill else [first, *others]
+    mean, std = given + [0.0, 1.0][len(given) :]
     require(bool((torch.as_tensor(std, device=getattr(std, "device", "cpu")) >= 0).all()), "normal expects std >= 0.0")
-    if out is first and not isinstance(mean, Tensor) and not isinstance(std, Tensor):
+    if is_fill and not isinstance(mean, Tensor) and not isinstance(std, Tensor):
         return _filled(first, generator, lambda u: _box_muller(u).mul_(std).add_(mean))
     return _filled(torch.empty_like(mean + std), generator, _box_muller) * std + mean
 
@@ -86,7 +87,7 @@ def exponential(x: Tensor, rate: float = 1.0, *, generator: Any = None) -> Tenso
 
 
 @replaces("bernoulli", integers=True)
-def bernoulli(x: Tensor, p: Any = None, *, generator: Any = None, out: Tensor | None = None) -> Tensor:
+def bernoulli(x: Tensor, p: Any = None, *, generator: Any = None, out: Tensor | None = None) -> Any:
     """The in-place forms fill x, with a p of 0.5 by default. Otherwise x holds the probabilities."""
     p = x if out is not x else 0.5 if p is None else p
     p = p.to(x.device) if isinstance(p, Tensor) else torch.full((), p, dtype=torch.float64, device=x.device)

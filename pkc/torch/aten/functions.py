@@ -33,7 +33,8 @@ def gelu(x: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> 
 
 @replaces("gelu_backward")
 def gelu_backward(dy: Tensor, x: Tensor, *, approximate: str = "none") -> Any:
-    return pkc.gelu_backward(*torch.broadcast_tensors(dy, x), approximate)
+    dy, x = torch.broadcast_tensors(dy, x)
+    return pkc.gelu_backward(dy, x, approximate)
 
 
 @replaces("silu_backward")

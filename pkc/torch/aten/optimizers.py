@@ -32,7 +32,12 @@ def _replace(name: str, decays_weights: bool) -> None:
             raise Unsupported("for amsgrad with fused=True")
         if found_inf is not None and found_inf.item():
             return
-        options = {"lr": float(lr), "betas": (beta1, beta2), "eps": eps, "weight_decay": weight_decay * decays_weights}
+        options: dict[str, Any] = {
+            "lr": float(lr),
+            "betas": (beta1, beta2),
+            "eps": eps,
+            "weight_decay": weight_decay * decays_weights,
+        }
         for param, grad, m, v, count in zip(params, grads, means, squares, steps, strict=True):
             if grad_scale is not None:
                 grad.div_(grad_scale.reshape(()))

@@ -148,7 +148,7 @@ def across_ranks(stock: Stock, *arguments: Any, **keywords: Any) -> Any:
     """A collective adds in an order of its own, which two ranks cannot show."""
     named = dict(zip([each.name for each in stock.schema.arguments], arguments, strict=False))
     group = torch.distributed.ProcessGroup.unbox(named["process_group"])
-    kinds = torch.distributed.ReduceOp
+    kinds: Any = torch.distributed.ReduceOp
     is_selection = named["reduce_op"].op() in (int(kinds.MAX), int(kinds.MIN))
     tensors = arguments[0] if isinstance(arguments[0], list) else [arguments[0]]
     if group.size() > 2 and not is_selection and any(each.is_floating_point() or each.is_complex() for each in tensors):
