@@ -52,6 +52,7 @@ include "ops/common/elementwise.pxi"
 include "ops/common/labelled.pxi"
 include "ops/common/norm.pxi"
 include "families.pxi"
+include "call/torch_shortcuts.pxi"
 
 name_missing_arguments(sigmoid)
 

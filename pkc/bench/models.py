@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import gc
 import json
 import statistics
 import sys
@@ -56,6 +57,7 @@ def _medians(ways: dict[str, tuple[Any, Callable[[], Any]]], rounds: int) -> dic
     for _ in range(rounds + 1):
         for way, (block, work) in ways.items():
             with block:
+                gc.collect()  # or one way would pay for what another left
                 start = time.perf_counter()
                 work()
                 times[way].append(time.perf_counter() - start)

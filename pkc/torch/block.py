@@ -95,6 +95,7 @@ def _change_pytorch() -> contextlib.ExitStack:
 def _follow_innermost_block() -> None:
     _kernels._set_auto_backend(_open_blocks[-1].backend if _open_blocks else "auto")
     allowed.families = _open_blocks[-1].allow if _open_blocks else frozenset()
+    _kernels._take_shortcuts(not allowed.families)
 
 
 class reproducible(_DecoratorContextManager):

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkc.torch import stock
+import pkc
+from pkc.torch import elementwise, stock
 from pkc.torch.activations import form_of_gelu, is_silu
-from pkc.torch.elementwise import gelu_mul, silu_mul
 from pkc.torch.subclasses import has_subclass
 
 
@@ -22,15 +22,17 @@ def _names_it(self: Any, x: Tensor) -> Any:
     return y
 
 
-def _behaviour(function: Any) -> tuple[Any, ...]:
-    code = function.__code__
+def _behaviour(code: Any) -> tuple[Any, ...]:
     takes_more = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount
     return code.co_code, code.co_names, code.co_argcount, bool(takes_more)
 
 
+_GATED = (_behaviour(_returns_it.__code__), _behaviour(_names_it.__code__))
+
+
 def is_gated(forward: Any) -> bool:
     """Whether it compiles to what one of the two functions above does. Anything else might compute something else."""
-    return inspect.isfunction(forward) and _behaviour(forward) in (_behaviour(_returns_it), _behaviour(_names_it))
+    return inspect.isfunction(forward) and _behaviour(forward.__code__) in _GATED
 
 
 def fused_op(activation: Any) -> str | None:
@@ -38,38 +40,47 @@ def fused_op(activation: Any) -> str | None:
     return "silu_mul" if is_silu(activation) else "gelu_mul" if form_of_gelu(activation) else None
 
 
-def obstacle(mlp: Any) -> str | None:
-    """Why `act_fn` has to be called, as things stand now."""
-    activation = mlp.act_fn
-    if not fused_op(activation):
+def _obstacle(activation: Any, name: str | None) -> str | None:
+    if name is None:
         return "act_fn is not SiLU or GELU"
     if vars(activation).get("inplace"):
         return "act_fn works in place"
     return stock.call_obstacle(activation, "act_fn")
 
 
-def fused_forward(mlp: Any, x: Tensor) -> Any:
-    activation = mlp.act_fn
-    name = fused_op(activation) or "silu_mul"
-    if stock.runs_stock(name, obstacle(mlp)):
-        return _returns_it(mlp, x)
-    gate, up = mlp.gate_proj(x), mlp.up_proj(x)
-    why = stock.obstacle(gate, up)
+def obstacle(mlp: Any) -> str | None:
+    """Why `act_fn` has to be called, as things stand now."""
+    return _obstacle(mlp.act_fn, fused_op(mlp.act_fn))
+
+
+def _hidden(name: str, activation: Any, gate: Tensor, up: Tensor) -> Any:
+    is_plain = stock.is_plain_inference(gate, up)
+    why = None if is_plain else stock.obstacle(gate, up)
     if why is None and not (isinstance(up, Tensor) and gate.dtype == up.dtype and gate.shape == up.shape):
         why = "its two projections differ in shape or type"
-    if stock.runs_stock(name, why):
-        return mlp.down_proj(activation(gate) * up)
-    form = form_of_gelu(activation)
-    hidden = silu_mul(gate, up) if form is None else gelu_mul(gate, up, form)
-    del gate, up  # so that the peak of memory is no higher than the stock one
-    return mlp.down_proj(hidden)
+    if why is not None and stock.runs_stock(name, why):
+        return activation(gate) * up
+    ops: Any = pkc if is_plain else elementwise
+    return ops.silu_mul(gate, up) if name == "silu_mul" else ops.gelu_mul(gate, up, form_of_gelu(activation))
+
+
+def fused_forward(mlp: Any, x: Tensor) -> Any:
+    activation = mlp.act_fn
+    name = fused_op(activation)
+    why = _obstacle(activation, name)
+    if name is None or why is not None:
+        stock.runs_stock(name or "silu_mul", why)
+        return _returns_it(mlp, x)
+    return mlp.down_proj(_hidden(name, activation, mlp.gate_proj(x), mlp.up_proj(x)))
 
 
 def methods(mlp_class: Any) -> dict[str, Any]:
     """Pickles name this function."""
+    known = mlp_class.forward if is_gated(mlp_class.forward) else None
 
     def call_in_python(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if len(arguments) + len(keywords) != 1 or not (has_subclass(self) and _is_gated_now(mlp_class)):
+        is_known = mlp_class.forward is known or _is_gated_now(mlp_class)
+        if len(arguments) + len(keywords) != 1 or not (is_known and has_subclass(self)):
             return mlp_class.forward(self, *arguments, **keywords)
         return fused_forward(self, *arguments, *keywords.values())
 

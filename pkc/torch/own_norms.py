@@ -13,8 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+import pkc
 from pkc.torch import stock
 from pkc.torch.norms import _rms_norm
+from pkc.torch.registry import Operator
 from pkc.torch.subclasses import has_subclass, stock_class
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -63,14 +65,25 @@ def formula_of(module: Any) -> Formula | None:
     return None
 
 
-def _fused_forward(module: Any, x: Tensor, weight: Tensor) -> Tensor:
+def _kernel(x: Tensor, weight: Tensor, eps: float) -> Any:
+    return pkc.rms_norm(x, weight, eps=eps)
+
+
+def _fused_forward(op: Operator, module: Any, x: Tensor, weight: Tensor) -> Tensor:
     eps, adds_one, result_types = module._pkc_formula
     dtype = result_types[x.dtype, weight.dtype]
     if adds_one:
         weight = weight.to(torch.promote_types(weight.dtype, torch.float32)) + 1.0
     if x.dtype == dtype:
-        return _rms_norm(x, weight, getattr(module, eps))
-    return _rms_norm(x.to(torch.promote_types(x.dtype, dtype)), weight, getattr(module, eps)).to(dtype)
+        return op(x, weight, getattr(module, eps))
+    return op(x.to(torch.promote_types(x.dtype, dtype)), weight, getattr(module, eps)).to(dtype)
+
+
+def _obstacle(x: Tensor, weight: Tensor) -> str | None:
+    why = stock.obstacle(x, weight)
+    if why is None and (weight.dtype not in _TYPES or weight.shape != x.shape[-1:]):
+        return "its weight is not one float for each column"
+    return why
 
 
 def methods(norm_class: Any) -> dict[str, Any]:
@@ -83,11 +96,13 @@ def methods(norm_class: Any) -> dict[str, Any]:
         if len(arguments) + len(keywords) == 1 and has_subclass(self):
             (x,) = arguments or keywords.values()
             weight = self.weight
-            why = stock.obstacle(x, weight) if norm_class.forward is original else "its class has another forward now"
-            if why is None and (weight.dtype not in _TYPES or weight.shape != x.shape[-1:]):
-                why = "its weight is not one float for each column"
-            if why is None or not stock.runs_stock("rms_norm", why):
-                return _fused_forward(self, x, weight)
+            is_original = norm_class.forward is original
+            if is_original and stock.is_plain_inference(x, weight) and weight.shape == x.shape[-1:]:
+                return _fused_forward(_kernel, self, x, weight)
+            if not stock.runs_stock(
+                "rms_norm", _obstacle(x, weight) if is_original else "its class has another forward"
+            ):
+                return _fused_forward(_rms_norm, self, x, weight)
         return norm_class.forward(self, *arguments, **keywords)
 
     def extra_repr(self: Any) -> str:

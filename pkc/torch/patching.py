@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from pkc.torch import activations, fused_head, gated_mlp, modules, own_norms
+from pkc.torch import activations, fused_head, gated_mlp, modules, own_norms, rotary
 from pkc.torch.losses import causal_lm_loss
 from pkc.torch.subclasses import has_subclass, stock_class, subclass, without_subclass
 
@@ -107,6 +107,13 @@ def _patch_own_norm(module: Any, name: str, report: PatchReport) -> None:
     report.swapped[name] = "rms_norm"
 
 
+def _patch_attention(module: Any, name: str, report: PatchReport) -> None:
+    if "forward" not in vars(module) and rotary.is_fusable(stock_class(type(module))):
+        if not has_subclass(module):
+            module.__class__ = subclass(rotary.methods, module.__class__)
+        report.swapped[name] = "rotary embedding, in inference"
+
+
 def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
     """Whether its activation is now fused."""
     _drop_stored_forward(module)
@@ -159,6 +166,7 @@ def _patch(module: nn.Module, name: str, fused_loss: bool, report: PatchReport) 
         return
     _patch_leaf(module, name, report)
     _patch_own_norm(module, name, report)
+    _patch_attention(module, name, report)
     children = dict(module.named_children())
     if _patch_mlp(module, name, report):
         children.pop("act_fn", None)

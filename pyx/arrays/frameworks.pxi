@@ -1,6 +1,8 @@
 # Reading any kind of array, making new ones of the same kind, and handing them back.
 
 cdef View view_of(source, str name, Job job):
+    if type(source) is View:  # from a shortcut
+        return <View>source
     if cnp.PyArray_Check(source):
         if not cnp.PyArray_CheckExact(source):
             refuse_masked(source, name)

@@ -3,13 +3,15 @@
 cdef object torch = None
 cdef PyTypeObject* torch_tensor = NULL
 cdef const DLPackExchangeAPI* torch_exchange = NULL
-cdef tuple torch_types
+cdef tuple torch_types, torch_plain_classes
 cdef object torch_empty_like, torch_increment_version, torch_is_tracing, torch_forward_ad, torch_modes
+cdef object torch_is_grad_enabled, torch_transforms_are_active
 
 
 cdef bint is_torch(source) except -1:
     global torch, torch_tensor, torch_exchange, torch_types, torch_empty_like, torch_increment_version
     global torch_is_tracing, torch_forward_ad, torch_modes
+    global torch_plain_classes, torch_is_grad_enabled, torch_transforms_are_active
     if torch_tensor == NULL:
         torch = sys.modules.get("torch")
         if not isinstance(source, getattr(torch, "Tensor", ())):
@@ -18,6 +20,9 @@ cdef bint is_torch(source) except -1:
         torch_empty_like, torch_increment_version = torch.empty_like, torch.autograd.graph.increment_version
         torch_is_tracing, torch_forward_ad = torch._C._is_tracing, torch.autograd.forward_ad
         torch_modes = torch.utils._python_dispatch
+        torch_plain_classes = torch.Tensor, torch.nn.Parameter
+        torch_is_grad_enabled = torch.is_grad_enabled
+        torch_transforms_are_active = torch._C._are_functorch_transforms_active
         capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
         if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
             torch_exchange = <DLPackExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
@@ -51,7 +56,7 @@ cdef bint is_below_autograd() except -1:
 
 
 cdef int refuse_gradient(source, str name) except -1:
-    if source.requires_grad and torch.is_grad_enabled() and not is_below_autograd():
+    if source.requires_grad and torch_is_grad_enabled() and not is_below_autograd():
         raise TypeError(f"{name} requires a gradient, which these functions do not record: use pkc.torch, or detach it")
     if torch_forward_ad._current_level < 0 or is_below_autograd():
         return 0
@@ -109,7 +114,8 @@ cdef View new_torch(View data, Type element, int ndim, const int64_t* shape, bin
     dtype = torch_types[<int>element]
     try:
         if not like_data:
-            tensor = data.source.new_empty(tuple([shape[axis] for axis in range(ndim)]), dtype=dtype)
+            size = tuple([shape[axis] for axis in range(ndim)])
+            tensor = data.source.new_empty(size) if element == data.array.type else data.source.new_empty(size, dtype=dtype)
         elif element == data.array.type:
             tensor = torch_empty_like(data.source)
         else:

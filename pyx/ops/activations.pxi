@@ -65,3 +65,35 @@ def softcap(x, cap, *, out=None, backend="auto"):
     cdef double limit = positive(cap, "cap", job.in_double)
     job.output(out)
     return job.map(Op.Softcap, (job.data, job.out), &limit)
+
+
+cdef View for_each_head(View table, View x):
+    """(batch or 1, rows, width) as x's shape, or None if it does not fit."""
+    cdef int64_t* shape = table.array.shape
+    if table.array.ndim != 3 or table.array.type != x.array.type or shape[0] not in (1, x.array.shape[0]):
+        return None
+    if memcmp(shape + 1, x.array.shape + 2, 2 * sizeof(int64_t)):
+        return None
+    cdef View view = with_new_axis(table, 1)
+    if shape[0] == 1:
+        view.array.strides[0] = 0
+    memcpy(view.array.shape, x.array.shape, 2 * sizeof(int64_t))
+    return view
+
+
+def _rotate(x, cos, sin):
+    """The rotary embedding that pairs the halves of x, (batch, heads, rows, width). None for other shapes or types."""
+    cdef Job job = begin(x, "x", "auto")
+    if job.data.array.ndim != 4 or job.width() % 2 or not is_float(job.data.array.type):
+        return None
+    cdef View cosines = for_each_head(job.input(cos, "cos"), job.data)
+    cdef View sines = for_each_head(job.input(sin, "sin"), job.data)
+    if cosines is None or sines is None:
+        return None
+    job.output(None)
+    cdef int64_t half = job.width() // 2, first
+    cdef double sign
+    for first, sign in ((0, -1), (half, 1)):
+        inputs = sliced(job.data, first, half), sliced(cosines, first, half), sliced(job.data, half - first, half)
+        job.run(Op.Rotate, (*inputs, sliced(sines, first, half), sliced(job.out, first, half)), &sign)
+    return job.result(job.out)

@@ -63,4 +63,23 @@ struct Softcap : Unary {
   PKC_INLINE auto operator()(auto x) const { return capping.capped(x); }
 };
 
+// Half of a rotary embedding: x cosine + sign other sine, with the bits of the separate steps.
+template <class C>
+struct Rotate : MapOp {
+  struct Operands {
+    Input x, cosine, other, sine;
+    Output y;
+  };
+  using Params = double;  // the sign
+
+  C sign;
+
+  explicit Rotate(double sign) : sign(C(sign)) {}
+
+  template <class V>
+  PKC_INLINE V operator()(V x, V cosine, V other, V sine) const {
+    return round_to(type, x * cosine) + round_to(type, other * sign * sine);
+  }
+};
+
 }  // namespace pkc::PKC_TARGET

@@ -31,37 +31,26 @@ def _data_among(*values: Any) -> Tensor:
     return max((each for each in values if isinstance(each, Tensor)), key=lambda each: (not each.is_cpu, each.ndim))
 
 
-def _rounded_operands(stock: Stock, a: Any, b: Any, keywords: dict[str, Any], op: Any, is_scaling: bool) -> Any:
-    """An operation on operands of two types. PyTorch rounds them in ways that depend on the device and the shapes.
+def _one_operation(stock: Stock, a: Any, b: Any, keywords: dict[str, Any], op: Any, is_scaling: bool) -> Any:
+    """PyTorch rounds operands of two types in ways that depend on the device and the shapes.
 
     Here both are rounded to the result's type, but for a scalar factor or divisor, which keeps float32's digits.
     """
     dtype = _result_type(a, b)
-    if dtype not in FLOATS and op is not torch.div:
+    if dtype not in FLOATS and (dtype.is_floating_point or op is not torch.div):
         return stock(a, b, **keywords)
     dtype = dtype if dtype in FLOATS else torch.get_default_dtype()
     data = _data_among(a, b)
     keeps_digits = is_scaling and dtype in NARROW and not getattr(b, "ndim", 0)
     left = _on_device_of(data, a, dtype)
     right = _on_device_of(data, b, torch.float32 if keeps_digits else dtype)
-    if not keeps_digits or (data.is_cpu and left.ndim):
-        is_written = stock.is_in_place and left is not a
-        if not is_written:
-            return stock.on_tensors(left, right, **keywords)
-    result = op(left.float(), right).to(dtype) if keeps_digits else op(left, right)
+    if keeps_digits and not (data.is_cpu and left.ndim):
+        result = op(left.float(), right).to(dtype)  # what a CPU does by itself, for an array
+    elif stock.is_in_place and left is not a:
+        result = op(left, right)
+    else:
+        return stock.on_tensors(left, right, **keywords)
     return stock.deliver(result, stock.destinations((a,), keywords))
-
-
-def _one_operation(stock: Stock, a: Any, b: Any, keywords: dict[str, Any], op: Any, is_scaling: bool) -> Any:
-    """These calls are a model's commonest, so the usual ones come first."""
-    dtype = getattr(a, "dtype", None)
-    if dtype in FLOATS:
-        if getattr(b, "dtype", None) is dtype:
-            if a.is_cpu or b.is_cuda:
-                return stock.on_tensors(a, b, **keywords)
-        elif type(b) is float and dtype is torch.float32 and a.is_cpu:
-            return stock.on_tensors(a, constant(b, dtype), **keywords)
-    return _rounded_operands(stock, a, b, keywords, op, is_scaling)
 
 
 def _updated(form: str, x: Any, a: Any, b: Any, number: Any, out: Tensor | None, dtype: torch.dtype) -> Any:

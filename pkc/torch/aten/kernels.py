@@ -12,7 +12,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pkc.torch.aten import allowed
 from pkc.torch.aten.replacements import FLOATS, GUARDED, LAYERS, REPLACED, Unsupported
-from pkc.torch.aten.stock_kernel import Key, Stock
+from pkc.torch.aten.shortcuts import UNUSUAL_KEYS, with_shortcut
+from pkc.torch.aten.stock_kernel import Stock
 from pkc.torch.aten.table import Kind, classify, family, stem
 from pkc.torch.registry import Function
 from pkc.torch.stock import obstacle
@@ -118,14 +119,6 @@ def _replacing(stock: Stock) -> Function:
     return kernel
 
 
-def _bits(*keys: Any) -> int:
-    return functools.reduce(int.__or__, (torch._C.DispatchKeySet(key).raw_repr() for key in keys))
-
-
-# A call with any other key has a subclass, another layout, a mode or a transform of torch.func.
-_UNUSUAL = ~_bits(Key.AutogradCPU, Key.AutogradCUDA, Key.ADInplaceOrView, Key.BackendSelect, Key.CPU, Key.CUDA)
-
-
 def _layer(stock: Stock) -> Function:
     function = LAYERS[stem(stock.name)]
     if stock.is_in_place:
@@ -134,7 +127,7 @@ def _layer(stock: Stock) -> Function:
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
         if allowed.families and allowed.covers(stock.name):
             return allowed.run(stock.kernel.call_boxed, keys, *arguments, **keywords)
-        is_usual = not keys.raw_repr() & _UNUSUAL and forward_ad._current_level < 0 and arguments[0].dtype in FLOATS
+        is_usual = not keys.raw_repr() & UNUSUAL_KEYS and forward_ad._current_level < 0 and arguments[0].dtype in FLOATS
         if is_usual or not obstacle(*[each for each in arguments if isinstance(each, Tensor)]):
             try:
                 result = function(*arguments, **keywords)
@@ -168,11 +161,13 @@ def kernels_for(device: str) -> Iterator[tuple[str, str, Function, bool]]:
     """What to register: an operator's name, a dispatch key, the kernel, and whether that takes the keys first."""
     for name, key, kind in classify(device):
         if kind in _MAKERS:
-            yield name, key, _MAKERS[kind](Stock(name, key)), False
+            stock = Stock(name, key)
+            kernel = _MAKERS[kind](stock)
+            yield name, key, kernel if kind is Kind.REFUSED else with_shortcut(stock, kernel), False
         elif kind is Kind.REDIRECTED:
             # A device that has no kernels of its own gets the generic one.
             yield name, key, Stock(name, "HPU"), False
         elif kind is Kind.LAYER:
-            kernel = _layer(Stock(name, key))
-            yield name, f"Autograd{key}", kernel, True
-            yield name, key, _below_autograd(kernel), True
+            stock = Stock(name, key)
+            yield name, f"Autograd{key}", with_shortcut(stock, _layer(stock)), True
+            yield name, key, with_shortcut(stock, _below_autograd(_layer(stock))), True

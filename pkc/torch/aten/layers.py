@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc._kernels import _attention_with_dropout
 from pkc.torch import attention, dropouts, losses, norms, products
 from pkc.torch.aten.replacements import FLOATS, converted, replaces, replaces_layer, require, widened
 
@@ -18,9 +17,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
         return NotImplemented
     if bias is not None and (bias.dtype is not dtype or bias.shape != weight.shape[:1]):
         return NotImplemented
-    if torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack():
-        return products._linear(x, weight, bias)
-    return pkc.linear(x, weight, bias)
+    return products._linear(x, weight, bias)
 
 
 @replaces_layer("scaled_dot_product_attention")
@@ -37,12 +34,6 @@ def scaled_dot_product_attention(
 ) -> Any:
     if not q.dtype is k.dtype is v.dtype:
         return NotImplemented
-    is_inference = not (p or torch.is_grad_enabled() or torch._C._len_torch_dispatch_stack())
-    if is_inference and q.ndim == k.ndim == v.ndim == 4:
-        # A step of decoding has no time for the general function's rearranging.
-        of_q, of_k = q.shape, k.shape
-        if of_k[:2] == v.shape[:2] and of_q[0] == of_k[0] and (enable_gqa or of_q[1] == of_k[1]):
-            return _attention_with_dropout(q, k, v, mask, 0, 0.0, "first" if is_causal else "none", scale)
     return attention.scaled_dot_product_attention(q, k, v, mask, p, is_causal, scale=scale, enable_gqa=enable_gqa)
 
 
