@@ -2,6 +2,7 @@
 #pragma once
 #include <atomic>
 #include <memory>
+#include <utility>
 
 #include "cpu/loops/schedule.h"
 
@@ -32,6 +33,37 @@ class Arena {
   int64_t used_ = 0;
 };
 
+// The memory of one call. Its thread keeps it for the next, unless it is large: malloc may give it back to the system,
+// and mapping it again can take as long as a product of one row does.
+class CallMemory {
+ public:
+  explicit CallMemory(int64_t bytes) : block_(std::exchange(kept(), {})) {
+    if (block_.bytes >= bytes) return;
+    block_ = {};
+    block_ = {std::unique_ptr<char[]>(new char[bytes]), bytes};
+  }
+  ~CallMemory() {
+    constexpr int64_t kMostKeptForAThread = 4 << 20;
+    if (block_.bytes <= kMostKeptForAThread * cpu::thread_count()) kept() = std::move(block_);
+  }
+
+  char* get() const { return block_.start.get(); }
+
+ private:
+  struct Block {
+    std::unique_ptr<char[]> start;
+    int64_t bytes = 0;
+  };
+
+  // It is empty during a call, since a signal's handler may make another.
+  static Block& kept() {
+    static thread_local Block block;
+    return block;
+  }
+
+  Block block_;
+};
+
 // Calls work(item, scratch) for each item. All the scratch is allocated first, so a failure leaves nothing written.
 inline void share_out(int64_t items, int64_t threads, int64_t scratch_bytes, Callback<int64_t, char*> work) {
   constexpr int64_t kLine = 64;
@@ -39,7 +71,7 @@ inline void share_out(int64_t items, int64_t threads, int64_t scratch_bytes, Cal
   const int64_t each = ceil_div(scratch_bytes, kLine) * kLine;
   int64_t bytes;
   if (__builtin_mul_overflow(each, threads, &bytes) || bytes > INT64_MAX - kLine) throw std::bad_alloc();
-  const std::unique_ptr<char[]> memory(new char[bytes + kLine]);
+  const CallMemory memory(bytes + kLine);
   char* scratch = memory.get() + -uintptr_t(memory.get()) % kLine;
   if (threads == 1) {
     for (int64_t item = 0; item < items; ++item) work(item, scratch);
