@@ -1,4 +1,4 @@
-"""`patch` on norms and GELUs."""
+"""`patch` on norms, GELUs and rotary embeddings."""
 
 import pickle
 
@@ -14,6 +14,7 @@ from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from transformers.models.t5.modeling_t5 import T5LayerNorm
 
+import pkc
 import pkc.torch as pt
 
 FUSED = {
@@ -64,3 +65,19 @@ def test_each_of_transformers_activations_keeps_its_values(name):
     assert_close(patched(x), stock(x))
     is_gelu = name in ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_accurate")
     assert isinstance(patched, pt.GELU) == is_gelu
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("family", ["llama", "phi"])
+@torch.no_grad()
+def test_the_fused_rotary_embedding_has_the_models_own_bits(family, dtype, monkeypatch):
+    model, inputs, calls = build(family, dtype), inputs_for(family, dtype), []
+    expected, kernel = model(**inputs).logits, pkc._kernels._rotate
+    for layer in model.model.layers:
+        assert "rotary" in pt.patch(layer.self_attn).swapped[""]
+    model = pickle.loads(pickle.dumps(model))
+    monkeypatch.setattr(pkc._kernels, "_rotate", lambda *arguments: calls.append(kernel(*arguments)) or calls[-1])
+    assert torch.equal(model(**inputs).logits, expected)
+    assert len(calls) == 4 and None not in calls
+    monkeypatch.setattr(f"{type(model).__module__}.rotate_half", torch.neg)
+    assert not torch.equal(model(**inputs).logits, expected)

@@ -31,7 +31,7 @@ CALLS = {name: lambda a, b, name=name: getattr(a, name)() for name in FUNCTIONS}
     "vectors": lambda a, b: a[0] @ b[0, 0] + a[0, 0] @ b[1, 1] + torch.einsum("ijk,ijk->j", a, b),
     "linear": lambda a, b: F.linear(a.transpose(0, 1), b[0], b[1, :, 0]) + F.linear(a, b[0, 0]).T[..., None],
     "layer norms": lambda a, b: F.layer_norm(a, [6, 7], b[0], b[1]) + F.rms_norm(a, [7], b[0, 0], 1e-6),
-    "attention": lambda a, b: F.scaled_dot_product_attention(a, b, a, b[0, :, :6]),
+    "attention": lambda a, b: F.scaled_dot_product_attention(a[None], b[None], a[None], b[0, :, :6]),
     "losses": lambda a, b: F.cross_entropy(a[..., 0], INDEX) + F.nll_loss(a[..., 1], INDEX) + F.mse_loss(a, b),
     "convolution": lambda a, b: F.conv2d(
         a.view(1, 6, 5, 7), b[:4, :, :3].reshape(4, 3, 2, 3), b[0, 0, :4], 2, 1, (1, 2), 2
@@ -73,6 +73,8 @@ def test_values_and_gradients_are_right_and_depend_on_no_layout(dtype):
                     ours.double(), exact, rtol=0, atol=allowance, msg=lambda text, name=name: f"{name}: {text}"
                 )
                 assert_same_bits(ours, again)
+            with torch.no_grad():  # which takes the compiled shortcuts
+                assert_same_bits(calls[name](a, b), found[0])
 
 
 def test_the_made_up_functions_keep_their_digits_and_special_values():

@@ -30,7 +30,8 @@ void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
   const int64_t bytes = depth * size_of(T);
   const int64_t lead = ceil_div(kLeastLead, Groups * kLanes * bytes) * Groups * kLanes;
   for (int64_t column = 0; column < columns; column += Groups * kLanes) {
-    const char* column_ahead = b.at(0, column + lead);
+    // Past the last column there is nothing that repays the memory's time.
+    const char* column_ahead = b.at(0, column + lead < columns ? column + lead : column);
     int64_t asked = 0;
     for (int64_t k = 0; k < depth;) {
       const int64_t end = min(k + kRun, depth);
