@@ -44,9 +44,8 @@ def test_the_manual_matches_the_module(op):
 
 def test_every_loss_has_the_same_defaults():
     layer = [getattr(pkc.torch, name) for name in pkc.torch.__all__]
-    functions = [
-        each for each in (*KERNELS.values(), *layer, loss_options.options_for) if each is not pkc.torch.StockCodeWarning
-    ]
+    errors = (pkc.torch.StockCodeWarning, pkc.torch.NotReproducibleError)
+    functions = [each for each in (*KERNELS.values(), *layer, loss_options.options_for) if each not in errors]
     losses = [each for each in functions if "ignore_index" in inspect.signature(each).parameters]
     assert len(losses) >= 9
     for function in losses:

@@ -191,10 +191,3 @@ def test_a_sampler_names_what_is_wrong():
         pt.Sampler([1.5])
     with pytest.raises(ValueError, match="top_p"):
         pt.Sampler([1], top_p=2)
-
-
-def test_a_gpu_gives_the_hosts_bits(device):
-    model, batch = build("llama"), padded(sequences())
-    with torch.no_grad():
-        logits = model.to(device)(**{name: each.to(device) for name, each in batch.items()}).logits
-    assert hash_of(logits) == json.loads(families.STORED.read_text())["llama"]["float32"]

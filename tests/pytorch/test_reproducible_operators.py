@@ -6,13 +6,17 @@ import pytest
 import scipy.stats
 import torch
 import torch.nn.functional as F
-from families import TYPES, assert_same_bits, hash_of
+from families import TYPES, Encoder, assert_same_bits, hash_of
 from torch.testing import assert_close
 
 import pkc
 import pkc.torch as pt
 
-INDEX = torch.tensor([4, 0, 4, 4, 2])
+
+def index(x):
+    return torch.tensor([4, 0, 4, 4, 2], device=x.device)
+
+
 FUNCTIONS = "exp log tanh sin cos sqrt rsqrt sigmoid exp2 log2 log10 log1p expm1 erf erfc relu".split()  # noqa: SIM905
 # Of two positive arrays of (5, 6, 7).
 CALLS = {name: lambda a, b, name=name: getattr(a, name)() for name in FUNCTIONS} | {
@@ -32,14 +36,14 @@ CALLS = {name: lambda a, b, name=name: getattr(a, name)() for name in FUNCTIONS}
     "linear": lambda a, b: F.linear(a.transpose(0, 1), b[0], b[1, :, 0]) + F.linear(a, b[0, 0]).T[..., None],
     "layer norms": lambda a, b: F.layer_norm(a, [6, 7], b[0], b[1]) + F.rms_norm(a, [7], b[0, 0], 1e-6),
     "attention": lambda a, b: F.scaled_dot_product_attention(a[None], b[None], a[None], b[0, :, :6]),
-    "losses": lambda a, b: F.cross_entropy(a[..., 0], INDEX) + F.nll_loss(a[..., 1], INDEX) + F.mse_loss(a, b),
+    "losses": lambda a, b: F.cross_entropy(a[..., 0], index(a)) + F.nll_loss(a[..., 1], index(a)) + F.mse_loss(a, b),
     "convolution": lambda a, b: F.conv2d(
         a.view(1, 6, 5, 7), b[:4, :, :3].reshape(4, 3, 2, 3), b[0, 0, :4], 2, 1, (1, 2), 2
     ),
     "convolution 1d": lambda a, b: F.conv1d(a, b[..., :3], padding="same"),
-    "look-ups": lambda a, b: a[INDEX] * a.index_select(0, INDEX) + F.embedding(INDEX, b[:, 0], 2)[:, None],
-    "indices apart": lambda a, b: a[INDEX, :, -INDEX] * a[:, INDEX[:, None], INDEX].sum() + a[b > 1].sum(),
-    "scatters": lambda a, b: a.index_add(1, INDEX, b[:, :5], alpha=2) + a.gather(2, INDEX.expand(5, 6, 5)).sum(),
+    "look-ups": lambda a, b: a[index(a)] * a.index_select(0, index(a)) + F.embedding(index(a), b[:, 0], 2)[:, None],
+    "indices apart": lambda a, b: a[index(a), :, -index(a)] * a[:, index(a)[:, None], index(a)].sum() + a[b > 1].sum(),
+    "scatters": lambda a, b: a.index_add(1, index(a), b[:, :5], alpha=2) + a.gather(2, index(a).expand(5, 6, 5)).sum(),
 }
 
 
@@ -126,6 +130,23 @@ class TestInside:
     def block(self):
         with pt.reproducible():
             yield
+
+    @pytest.mark.parametrize("dtype", TYPES.values(), ids=TYPES)
+    def test_a_device_gives_the_hosts_bits(self, device, dtype):
+        """On the host itself, this shows that a call repeats."""
+        a, b = drawn(dtype).contiguous(), drawn(dtype)
+        calls = CALLS | {
+            "a model": lambda a, b: Encoder().to(a)(index(a)[None])[0] * a.mean() / 7,
+            "random": lambda a, b: (
+                a * torch.randn_like(a) + b.flatten()[torch.randperm(210, device=a.device)].view_as(a)
+            ),
+        }
+        for name, call in calls.items():
+            results = []
+            for place in ("cpu", device):
+                torch.manual_seed(0)
+                results.append(hash_of(*with_gradients(call, a.to(place), b.to(place))))
+            assert results[0] == results[1], name
 
     def test_a_count_divides_alike_in_a_batch_of_one(self):
         """PyTorch keeps the digits of a lone divisor, and rounds those of several."""

@@ -59,6 +59,7 @@ def _module(name: str, *arguments: str) -> Callable[[Settings], list[Command]]:
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 _AUTOGRAD_TESTS = "pytorch/test_functions pytorch/test_autograd pytorch/test_distributed"
+_BLOCK_TESTS = "pytorch/test_reproducible_operators"
 STAGES = {
     "build": Stage("installs pkc, built for this GPU", 80, _build, {"PKC_CUDA": "ON"}, is_needed=True),
     "ready": Stage("that pkc and PyTorch can use the GPU; it always runs", 5, _module("ready"), is_needed=True),
@@ -92,6 +93,9 @@ STAGES = {
     "shapes": Stage(
         "every launch shape for each width of row, and the best table", 40, _module("shapes"), last_lines=10
     ),
-    "peers": Stage("the core ops beside torch.compile and Liger too", 115, _module("speed", "peers")),
+    "peers": Stage("the core ops beside torch.compile and Liger too", 95, _module("speed", "peers")),
+    "models": Stage(
+        "operators and small models inside `reproducible`", 20, _tests(_BLOCK_TESTS, "{device}"), _ONE_THREAD
+    ),
     "autograd": Stage("pkc.torch, with its compiled forms", 40, _tests(_AUTOGRAD_TESTS, "{device}"), _ONE_THREAD),
 }
