@@ -25,10 +25,10 @@ import pkc.torch
 
 TYPES = (torch.float32, torch.bfloat16, torch.int64)
 MOST_SAMPLES = 24
-# Only hashed. PyTorch has other random draws, orders ties in its own way, and rounds more in the last two.
+# Only hashed. PyTorch has other random draws, orders ties in its own way, and loses more digits in the last two.
 NOT_COMPARED = (
     *("rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "dropout", "multi_head"),
-    *("sort", "topk", "logit", "native_layer_norm"),
+    *("sort", "topk", "logit", "layer_norm"),
 )
 UNWRITTEN = ("empty", "resize", "as_strided")
 
