@@ -38,6 +38,8 @@ class Predictor:
             self.model: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
         except (OSError, ValueError) as error:
             sys.exit(f"cannot load the model {name}: {error}")
+        if self.tokenizer.eos_token_id is None:
+            sys.exit(f"cannot use the model {name}: it must be a language model with a token that ends a text")
         self.start = torch.tensor([[self.tokenizer.eos_token_id]])
         self.model.generation_config = transformers.GenerationConfig(pad_token_id=0)  # so that no token ends a window
         # Other weights, or another version of the model's code, would give other logits.
@@ -116,6 +118,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.threads < 1:
         parser.error("--threads must be at least 1")
+    if options.input.resolve() == options.output.resolve():
+        parser.error("output must not be the input")
     torch.set_num_threads(options.threads)
     pkc.set_num_threads(options.threads)
     try:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 import transformers
 from torch import Tensor
 
@@ -20,6 +21,7 @@ from pkc.terminal import progress
 
 T = TypeVar("T")
 Pair = tuple[Tensor, Tensor]
+Check = Callable[[Subject], Pair]
 ROUNDS = 5
 
 
@@ -40,14 +42,19 @@ def _batch(subject: Subject) -> Pair:
 
 
 def _padding(subject: Subject, on_left: bool = False) -> Pair:
-    rows = subject.rows[:2]
-    length = rows.shape[1] // 4 + 1
-    kept = slice(-length, None) if on_left else slice(length)
-    mask = torch.ones_like(rows)
-    mask[0] = 0
-    mask[0, kept] = 1
-    padded = subject.outputs(rows, mask)[:1]
-    return subject.outputs(rows[:1, kept]), padded if subject.model.config.is_encoder_decoder else padded[:, kept]
+    row = subject.rows[:1]
+    length, gap = row.shape[1], subject.longest - row.shape[1]
+    sides = (gap, 0) if on_left else (0, gap)
+    padded = subject.outputs(F.pad(row, sides), F.pad(torch.ones_like(row), sides))
+    if not subject.model.config.is_encoder_decoder:
+        padded = padded.narrow(1, sides[0], length)
+    return subject.outputs(row), padded
+
+
+def _is_moved_by_left_padding(subject: Subject) -> bool:
+    """Whether the model counts positions from the padding's start, which changes its outputs by more than rounding."""
+    alone, padded = _padding(subject, on_left=True)
+    return bool((alone - padded).float().norm() > min(0.1, 1000 * torch.finfo(alone.dtype).eps) * alone.float().norm())
 
 
 def _threads(subject: Subject) -> Pair:
@@ -62,14 +69,29 @@ def _bits(x: Tensor) -> Tensor:
     return x.float().masked_fill(x.isnan(), torch.nan).contiguous().view(torch.int32)
 
 
-def _changes(subject: Subject, label: str) -> tuple[dict[str, Any], str]:
-    """The counts, and a hash of the outputs."""
-    checks: dict[str, Callable[[Subject], Pair]] = {"batch": _batch}
+def _checks_for(subject: Subject) -> tuple[dict[str, Check], list[str]]:
+    """Those that apply, and what the reader should know about them."""
+    if not subject.outputs(subject.rows[:1]).isfinite().all():
+        raise ValueError("its outputs are not finite")
+    checks: dict[str, Check] = {"batch": _batch}
+    notes = []
     if subject.takes_text:
-        checks |= {"padding": _padding, "left_padding": functools.partial(_padding, on_left=True)}
+        checks["padding"] = _padding
+        if _is_moved_by_left_padding(subject):
+            notes.append("Padding on the left moves this model's positions, so it was not checked.")
+        else:
+            checks["left_padding"] = functools.partial(_padding, on_left=True)
+        if subject.model.config._attn_implementation == "eager":
+            notes.append(
+                "Its attention is `eager`: beyond 256 keys, left padding and a sliding window change its bits."
+            )
     if subject.decodes:
         checks["decoding"] = Subject.decoded_and_in_one_pass
-    checks["threads"] = _threads
+    return checks | {"threads": _threads}, notes
+
+
+def _changes(subject: Subject, checks: dict[str, Check], label: str) -> tuple[dict[str, Any], str]:
+    """The counts, and a hash of the outputs."""
     counts, digest = {}, hashlib.sha256()
     for name in progress(list(checks), label):
         first, second = map(_bits, checks[name](subject))
@@ -113,10 +135,13 @@ def report_on(name: str, dtype: str, backend: str) -> dict[str, Any]:
     print(f"loading {name}", file=sys.stderr, flush=True)
     subject = _past_refusals(lambda: Subject(name, getattr(torch, dtype)), backend, refused)
     try:
-        stock, _ = _changes(subject, "stock")
+        checks, notes = _checks_for(subject)
+        stock, _ = _changes(subject, checks, "stock")
     except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
-        raise ModelError(f"cannot check {name}: it does not run on made-up inputs: {error}") from error
-    ours, fingerprint = _past_refusals(lambda: _changes(subject, "reproducible"), backend, refused)
+        raise ModelError(
+            f"cannot check {name}: on made-up {subject.model.main_input_name} alone, it failed: {error}"
+        ) from error
+    ours, fingerprint = _past_refusals(lambda: _changes(subject, checks, "reproducible"), backend, refused)
     seconds = _seconds(subject, {"stock": contextlib.nullcontext(), "ours": pkc.torch.reproducible(backend, refused)})
     return {
         "model": name,
@@ -125,6 +150,7 @@ def report_on(name: str, dtype: str, backend: str) -> dict[str, Any]:
         "versions": {"transformers": transformers.__version__, "torch": str(torch.__version__)},
         "stock": {"changes": stock, "seconds": seconds["stock"]},
         "reproducible": {"changes": ours, "seconds": seconds["ours"]},
+        "notes": notes,
         "refused": refused,
         "fingerprint": fingerprint,
         "passed": not refused and not any(each["changed"] for each in ours.values()),

@@ -42,7 +42,7 @@ def _text(report: dict[str, Any]) -> str:
         rows.append(
             [f"  {SPEEDS[name]}", f"{seconds * 1e3:.1f}", f"{own * 1e3:.1f} ({seconds / own:.2f} times as fast)"]
         )
-    lines = [f"{report['model']}: {report['class']} in {report['type']}", "", table(rows), ""]
+    lines = [f"{report['model']}: {report['class']} in {report['type']}", "", table(rows), "", *report["notes"]]
     if report["refused"]:
         lines.append(f"Refused operators, which then ran as PyTorch's own: {', '.join(report['refused'])}")
         lines.append("So the fingerprint may differ on another machine.")

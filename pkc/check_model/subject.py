@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers.models.auto import modeling_auto
 
 ROWS, LENGTH, NEW_TOKENS = 4, 48, 8
+PADDED_LENGTH = 280  # so that a padded row lies across two of a product's runs
 
 
 class ModelError(Exception):
@@ -28,7 +29,7 @@ def _loader(config: Any) -> Any:
 def _load(name: str, dtype: torch.dtype) -> Any:
     if Path(name).is_dir() and not (Path(name) / "config.json").is_file():
         raise ModelError(f"cannot load {name}: the folder has no config.json")
-    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
+    if (name.startswith((".", "/", "~")) or Path(name).exists()) and not Path(name).is_dir():
         raise ModelError(f"cannot load {name}: there is no such folder")
     torch.manual_seed(0)  # for any weight that the checkpoint lacks
     try:
@@ -50,13 +51,13 @@ class Subject:
         if self.decodes:
             start = self.model.generation_config.decoder_start_token_id
             self.model.generation_config = transformers.GenerationConfig(decoder_start_token_id=start, pad_token_id=0)
+        self.longest = min(PADDED_LENGTH, getattr(self.model.config.get_text_config(), "max_position_embeddings", 512))
         self.rows = self._drawn_rows()
 
     def _drawn_rows(self) -> Tensor:
         config, generator = self.model.config, torch.Generator().manual_seed(0)
         if self.takes_text:
-            config = config.get_text_config()
-            length = min(LENGTH, getattr(config, "max_position_embeddings", 2 * LENGTH) // 2)
+            config, length = config.get_text_config(), min(LENGTH, self.longest // 2)
             # Special tokens are at the two ends of a vocabulary.
             return torch.randint(
                 config.vocab_size // 8, config.vocab_size * 3 // 4, (ROWS, length), generator=generator

@@ -1,12 +1,14 @@
 """`reproducible`, the block inside which a PyTorch program's bits depend on its inputs alone."""
 
+import collections
 import contextlib
 import ctypes
+import functools
 import inspect
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,20 +16,21 @@ from torch.utils._contextlib import _DecoratorContextManager
 
 from pkc import _kernels
 from pkc.torch.aten import allowed
-from pkc.torch.aten.kernels import NotReproducibleError, kernels_for
+from pkc.torch.aten.kernels import NotReproducibleError, Registration, kernels_for, kernels_to_allow
 from pkc.torch.aten.stock_kernel import dispatch_key
 from pkc.torch.registry import Function
 
 _lock = threading.RLock()
-_open_blocks: list["reproducible"] = []
+_open_blocks: list[tuple["reproducible", contextlib.ExitStack]] = []  # each with what it alone has changed
 _changes = contextlib.ExitStack()
-_retired: list[Any] = []  # the last block's kernels, since another thread may be about to run one
+# The last kernels that were taken out, since another thread may be about to run one.
+_retired: collections.deque[list[Any]] = collections.deque(maxlen=3)
 
 
 @contextlib.contextmanager
-def _replaced_kernels() -> Iterator[None]:
+def _registered(kernels_of: Callable[[str], Iterable[Registration]]) -> Iterator[None]:
     devices = ["CPU", "CUDA"] if torch.backends.cuda.is_built() else ["CPU"]
-    kernels = [each for device in devices for each in kernels_for(device)]
+    kernels = [each for device in devices for each in kernels_of(device)]
     libraries: dict[str, Any] = {}
     try:
         with warnings.catch_warnings(action="ignore"):  # PyTorch warns that a kernel is overridden
@@ -39,7 +42,8 @@ def _replaced_kernels() -> Iterator[None]:
         yield
     finally:
         find = torch._C._dispatch_get_computed_kernel_for_dispatch_key
-        _retired[:] = [find(name, dispatch_key(key)) for name, key, *_ in kernels]
+        if kernels:
+            _retired.append([find(name, dispatch_key(key)) for name, key, *_ in kernels])
         for library in libraries.values():
             library.reset()
 
@@ -80,21 +84,25 @@ def _pytorchs_threads() -> Iterator[None]:
 
 def _change_pytorch() -> contextlib.ExitStack:
     with contextlib.ExitStack() as stack:
-        # These three would run fused code of their own.
+        # These four would run fused code of their own.
         stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(
             _set_to(False, torch.backends.mha.get_fastpath_enabled, torch.backends.mha.set_fastpath_enabled)
         )
         stack.enter_context(_set_to(False, torch._C._jit_texpr_fuser_enabled, torch._C._jit_set_texpr_fuser_enabled))
+        stack.enter_context(_set_to(False, torch._C._get_cudnn_enabled, torch._C._set_cudnn_enabled))
+        # It would order an einsum's products by their sizes.
+        stack.enter_context(torch.backends.opt_einsum.flags(enabled=False))
         stack.enter_context(_ordered_writes())
         stack.enter_context(_pytorchs_threads())
-        stack.enter_context(_replaced_kernels())
+        stack.enter_context(_registered(kernels_for))
         return stack.pop_all()
 
 
 def _follow_innermost_block() -> None:
-    _kernels._set_auto_backend(_open_blocks[-1].backend if _open_blocks else "auto")
-    allowed.families = _open_blocks[-1].allow if _open_blocks else frozenset()
+    innermost = _open_blocks[-1][0] if _open_blocks else None
+    _kernels._set_auto_backend(innermost.backend if innermost else "auto")
+    allowed.families = innermost.allow if innermost else frozenset()
     _kernels._take_shortcuts(not allowed.families)
 
 
@@ -128,12 +136,16 @@ class reproducible(_DecoratorContextManager):
         with _lock:
             if not _open_blocks:
                 _changes = _change_pytorch()
-            _open_blocks.append(self)
+            own = contextlib.ExitStack()
+            own.enter_context(_registered(functools.partial(kernels_to_allow, self.allow)))
+            _open_blocks.append((self, own))
             _follow_innermost_block()
 
     def __exit__(self, *exception: object) -> None:
         with _lock:
-            del _open_blocks[-1 - _open_blocks[::-1].index(self)]
+            # It is the last one, unless threads have left their blocks in another order.
+            index = max(index for index, (block, _) in enumerate(_open_blocks) if block is self)
+            _open_blocks.pop(index)[1].close()
             _follow_innermost_block()
             if not _open_blocks:
                 _changes.close()

@@ -1,19 +1,36 @@
 """Layer norm and RMS norm. Each saves only its input and its weight."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
-from pkc.torch.registry import Function, Operator, define, differentiated, like, require_floats, saving, statistic
+from pkc.torch.registry import (
+    Function,
+    Operator,
+    define,
+    differentiated,
+    like,
+    require_floats,
+    saving,
+    statistic,
+    statistic_type,
+)
+
+
+def _in_pytorch(centres: bool, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+    """Written out, since inside `reproducible` PyTorch's norms are these very ops."""
+    x = x.to(statistic_type(x))
+    x = x - x.mean(-1, keepdim=True) if centres else x
+    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
 
 
 def _backward_op(name: str, sums: int) -> Function:
     kernel = getattr(pkc, f"{name}_backward")
-    of_two = differentiated(lambda x, weight, eps: getattr(F, name)(x, x.shape[-1:], weight, eps=eps), 2)
+    of_two = differentiated(functools.partial(_in_pytorch, name == "layer_norm"), 2)
 
     def backward(ctx: Any, ddx: Tensor, ddweight: Tensor, ddbias: Tensor | None = None) -> Any:
         ddy, *others = of_two(ctx, ddx, ddweight)

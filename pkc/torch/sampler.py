@@ -43,7 +43,10 @@ class Sampler:
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         if len(scores) != len(self.seeds):
-            raise ValueError(f"seeds must hold one for each of the {len(scores)} sequences, got {len(self.seeds)}")
+            raise ValueError(
+                f"seeds must hold one for each of the {len(scores)} sequences, got {len(self.seeds)}. "
+                "Each returned sequence needs its own, and beam search cannot use a Sampler."
+            )
         offset = self._offset + 1 if self._continues(input_ids) else 0
         tokens = sample(scores, self.seeds, offset=offset, **self.options)
         self._seen, self._drawn, self._offset = input_ids.clone(), tokens.to(input_ids.device), offset

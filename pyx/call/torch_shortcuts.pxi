@@ -55,7 +55,8 @@ def _arithmetic_shortcut(general, stock, scalar, a, b, **keywords):
 
 
 def _square_shortcut(general, stock_product, x, exponent):
-    return stock_product(x, x) if exponent == 2 and host_floats(x) is not None else general(x, exponent)
+    is_square = type(exponent) is not complex and exponent == 2
+    return stock_product(x, x) if is_square and host_floats(x) is not None else general(x, exponent)
 
 
 def _function_shortcut(general, function, x):

@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from families import assert_same_bits
+from processes import python
 
 import pkc
 import pkc.torch as pt
@@ -24,6 +25,7 @@ def state():
     ]
     flags = torch.are_deterministic_algorithms_enabled(), torch.utils.deterministic.fill_uninitialized_memory
     fusers = torch.backends.mha.get_fastpath_enabled(), C._jit_texpr_fuser_enabled(), torch._dynamo.eval_frame._stance
+    flags += torch.backends.cuda.flash_sdp_enabled(), torch.backends.cudnn.enabled, torch.backends.opt_einsum.enabled
     return kernels, flags, fusers, pkc.get_num_threads(), X.sqrt().tolist(), X.lgamma().tolist()
 
 
@@ -79,6 +81,19 @@ def test_an_allowed_operator_is_pytorchs_in_every_form(name):
         assert torch.equal(X.sqrt(), expected[1])
 
 
+def test_an_operator_that_is_made_of_others_can_be_allowed():
+    def results():
+        torch.manual_seed(0)
+        return torch.randn(9), torch.svd(SQUARE).S, X.view(1, -1) @ X, X.logsumexp(0)
+
+    before, expected = state(), results()
+    with pt.reproducible(allow=["randn", "svd", "matmul", "logsumexp"]):
+        assert all(map(torch.equal, results(), expected))
+        with pt.reproducible(), pytest.raises(pt.NotReproducibleError):
+            results()
+    assert state() == before
+
+
 def test_every_operator_has_a_class_and_every_name_an_operator():
     """Outside the lists, an operator is refused unless PyTorch splits it before any kernel runs."""
     stems = {table.stem(name) for name in C._dispatch_get_all_op_names()}
@@ -121,6 +136,8 @@ REFUSED = {
     "complex product": lambda x: COMPLEX * COMPLEX,
     "complex factor": lambda x: x * 1j,
     "complex sum": lambda x: COMPLEX.sum(),
+    "complex running product": lambda x: COMPLEX.cumprod(0),
+    "complex exponent": lambda x: x ** (2 + 0j),
     "complex size": lambda x: COMPLEX.abs(),
     "complex function": lambda x: COMPLEX.exp(),
     "sparse": lambda x: SPARSE + SPARSE,
@@ -171,7 +188,9 @@ class TestInside:
         (expected,) = torch.autograd.grad(loss(x), x)
         torch.testing.assert_close(torch.func.grad(loss)(x), expected)
         torch.testing.assert_close(torch.func.jvp(loss, (x,), (SQUARE,))[1], (expected * SQUARE).sum())
-        assert torch.autograd.gradgradcheck(lambda x: F.gelu(F.linear(x, x)), x.double())
+        assert torch.autograd.gradgradcheck(
+            lambda x: F.rms_norm(F.layer_norm(F.gelu(F.linear(x, x)), [3]) + x, [3]), x.double()
+        )
 
 
 def test_a_graph_from_inside_can_be_differentiated_outside():
@@ -198,3 +217,17 @@ def test_the_blocks_backend_is_the_one_that_runs(monkeypatch):
     with pt.reproducible("scalar"), pt.reproducible():
         pass
     assert chosen == ["scalar", "auto", "scalar", "auto"]
+
+
+def test_a_child_of_fork_does_not_wait_for_pytorchs_threads():
+    code = """
+import os, signal, numpy as np, pkc, pkc.torch
+x = np.zeros(1 << 20, np.float32)
+with pkc.torch.reproducible():
+    pkc.sigmoid(x)
+    if os.fork() == 0:
+        signal.alarm(30)
+        os._exit(int(pkc.sigmoid(x)[-1] != 0.5))
+    print(os.wait()[1])
+"""
+    assert python(code, OMP_NUM_THREADS="2") == "0"

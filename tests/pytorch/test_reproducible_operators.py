@@ -26,6 +26,7 @@ CALLS = {name: lambda a, b, name=name: getattr(a, name)() for name in FUNCTIONS}
     "scaled sums": lambda a, b: a.add(b[0], alpha=3).sub(2, alpha=0.5) + torch.rsub(a, b, alpha=-2) + (9 - a),
     "updates": lambda a, b: a.addcmul(b, b[0], value=2) + a.addcdiv(a, b) + a.lerp(b, 0.7) + a.lerp(b[:1], b / 2),
     "in place": lambda a, b: a.clone().add_(b, alpha=2).addcmul_(b, b).div_(3).lerp_(b, 0.1).sqrt_(),
+    "remainders": lambda a, b: a % 2 + a.fmod(3),
     "sums": lambda a, b: a.sum((0, 2), keepdim=True) + a.mean(1, keepdim=True) + a.nansum() + a.cumsum(1),
     "norms": lambda a, b: sum(torch.linalg.vector_norm(a, p, 1) for p in (2, 1, 0, 3, math.inf)) + a.norm(),
     "moments": lambda a, b: a.var(1) + a.std(1, correction=0) + a.prod(1) + a.logsumexp(1),
@@ -163,6 +164,16 @@ class TestInside:
         assert_same_bits(torch.addmv(bias, weight, x[0]), expected[0])
         assert_same_bits(torch.mm(x, weight.T, out=x.new_empty(0))[1, 2], x[1] @ weight[2])
 
+    def test_a_chain_of_products_has_one_order_for_any_batch(self):
+        x, b, w = torch.randn(300, 64).T, torch.randn(300, 300), torch.randn(300, 5)
+        for call in (
+            lambda x: torch.einsum("bi,ij,jk->bk", x, b, w),
+            lambda x: torch.linalg.multi_dot([x, b, w]),
+            lambda x: torch.tensordot(x, w[:, :1], 1),
+            lambda x: torch.linalg.vecdot(x.squeeze(0), w[:, 0]).view(-1),
+        ):
+            assert_same_bits(torch.cat([call(row[None]) for row in x]), call(x))
+
     def test_errors_are_runtime_errors_and_write_nothing(self):
         x = torch.ones(2, 3)
         for call in (
@@ -199,7 +210,9 @@ class TestInside:
             (torch.nn.init.trunc_normal_(x.clone()), scipy.stats.truncnorm(-2, 2)),
         ):
             assert scipy.stats.kstest(sample.numpy(), law.cdf).pvalue > 1e-3
+        chances = torch.full_like(x, 0.3)
         for coins in (
+            torch.bernoulli(chances, out=chances),
             x.bernoulli_(0.3),
             torch.full_like(x, 0.3).bernoulli(),
             torch.tensor([0.7, 0.3]).multinomial(9999, True),

@@ -23,7 +23,9 @@ def families_of(allow: Any) -> frozenset[str]:
         if not isinstance(item, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             raise TypeError(f"allow must hold names of operators, got {type(item).__name__}")
         found.add(family(str(item).lower().removeprefix("torch.").removeprefix("ops.").removeprefix("aten.")))
-    unknown = found and found - {family(name) for name in torch._C._dispatch_get_all_op_names()}
+    unknown = found and found - {
+        family(name) for name in torch._C._dispatch_get_all_op_names() if not name.startswith("pkc::")
+    }
     if unknown:
         raise ValueError(f"allow must hold names of PyTorch's operators, such as 'lgamma', got {min(unknown)!r}")
     return frozenset(found)

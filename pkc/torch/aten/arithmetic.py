@@ -10,6 +10,7 @@ from torch import Tensor
 from pkc._kernels import _update
 from pkc.torch.aten.replacements import FLOATS, NARROW, Unsupported, converted, guards, if_it_fits, replaces, require
 from pkc.torch.aten.stock_kernel import Stock, constant
+from pkc.torch.aten.table import stem
 
 
 def _result_type(a: Any, b: Any) -> torch.dtype:
@@ -109,12 +110,12 @@ def whole_quotient(stock: Stock, a: Any, b: Any, **keywords: Any) -> Any:
         return stock(a, b, **keywords)
     data = _data_among(a, b)
     destinations = stock.destinations((a,), keywords)
-    x, y = (_on_device_of(data, each, dtype).to("cpu", torch.float64).numpy() for each in (a, b))
-    name = keywords.get("rounding_mode") or stock.name.removeprefix("aten::").partition(".")[0].rstrip("_")
+    x, y = (_on_device_of(data, each, dtype).detach().to("cpu", torch.float64).numpy() for each in (a, b))
+    name = keywords.get("rounding_mode") or stem(stock.name)
     require(name in _QUOTIENTS, f"rounding_mode must be None, 'trunc' or 'floor', got {name!r}")
     with np.errstate(all="ignore"):
         result = torch.from_numpy(np.asarray(_QUOTIENTS[name](x, y)))
-    return stock.deliver(result.to(data.device, dtype), destinations)
+    return stock.deliver(converted(result, dtype).to(data.device), destinations)
 
 
 _QUOTIENTS: dict[str, Any] = {
@@ -146,6 +147,23 @@ def with_positive_zeros(stock: Stock, *arguments: Any, **keywords: Any) -> Any:
 @replaces("relu")
 def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return torch.threshold_(x, 0, 0) if out is x else torch.threshold(x, 0, 0)
+
+
+@replaces("threshold", only_on_gpu=True)
+def threshold(x: Tensor, least: float, value: float) -> Any:
+    """A GPU would round the threshold to 16 bits."""
+    return torch.threshold(x.float(), least, value).to(x.dtype) if least and x.dtype in NARROW else NotImplemented
+
+
+@replaces("threshold_backward", only_on_gpu=True)
+def threshold_backward(dy: Tensor, x: Tensor, least: float) -> Any:
+    return torch.where(x.float() <= least, 0, dy) if least and x.dtype in NARROW else NotImplemented
+
+
+@replaces("round", only_on_gpu=True)
+def round_to_decimals(x: Tensor, *, decimals: int = 0) -> Any:
+    """A GPU would round the scaled value to 16 bits."""
+    return x.float().round(decimals=decimals).to(x.dtype) if decimals and x.dtype in NARROW else NotImplemented
 
 
 def _common_type(*tensors: Any) -> torch.dtype:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.aten.replacements import replaces, require
+from pkc.torch.aten.replacements import converted, replaces, require
 from pkc.torch.registry import as_signed, statistic_type
 
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = (
@@ -67,13 +67,12 @@ def _box_muller(u: Tensor) -> Tensor:
 
 
 @replaces("normal")
-def normal(first: Any, *others: Any, generator: Any = None, out: Tensor | None = None) -> Any:
+def normal(first: Any, *others: Any, generator: Any = None, in_place: bool = False) -> Any:
     """The in-place form takes a tensor, a mean and a deviation. The others take the last two, and one is a tensor."""
-    is_fill = out is first
-    given = list(others) if is_fill else [first, *others]
+    given = list(others) if in_place else [first, *others]
     mean, std = given + [0.0, 1.0][len(given) :]
     require(bool((torch.as_tensor(std, device=getattr(std, "device", "cpu")) >= 0).all()), "normal expects std >= 0.0")
-    if is_fill and not isinstance(mean, Tensor) and not isinstance(std, Tensor):
+    if in_place:
         return _filled(first, generator, lambda u: _box_muller(u).mul_(std).add_(mean))
     return _filled(torch.empty_like(mean + std), generator, _box_muller) * std + mean
 
@@ -87,9 +86,9 @@ def exponential(x: Tensor, rate: float = 1.0, *, generator: Any = None) -> Tenso
 
 
 @replaces("bernoulli", integers=True)
-def bernoulli(x: Tensor, p: Any = None, *, generator: Any = None, out: Tensor | None = None) -> Any:
+def bernoulli(x: Tensor, p: Any = None, *, generator: Any = None, out: Any = None, in_place: bool = False) -> Any:
     """The in-place forms fill x, with a p of 0.5 by default. Otherwise x holds the probabilities."""
-    p = x if out is not x else 0.5 if p is None else p
+    p = x if not in_place else 0.5 if p is None else p
     p = p.to(x.device) if isinstance(p, Tensor) else torch.full((), p, dtype=torch.float64, device=x.device)
     require(bool(((p >= 0) & (p <= 1)).all()), "bernoulli expects p to be in [0, 1]")
     return (_filled(x, generator, lambda u: u, statistic_type(x)) < p).to(x.dtype if out is None else out.dtype)
@@ -127,7 +126,7 @@ def _steps(start: float, step: float, count: int, like: Tensor) -> Tensor:
 def arange(start: float, end: float, step: float = 1, *, out: Tensor) -> Tensor:
     is_finite = math.isfinite(start) and math.isfinite(end)
     require(is_finite and step != 0 and (end - start) * step >= 0, f"arange: cannot go from {start} to {end} by {step}")
-    return _steps(start, step, math.ceil((end - start) / step), out)
+    return converted(_steps(start, step, math.ceil((end - start) / step), out), out.dtype)
 
 
 @replaces("linspace", integers=True)
@@ -136,4 +135,4 @@ def linspace(start: float, end: float, count: int, *, out: Tensor) -> Tensor:
     values = _steps(start, (end - start) / max(count - 1, 1), count, out)
     if count > 1:
         values[-1] = end
-    return values.to(out.dtype)
+    return converted(values, out.dtype)

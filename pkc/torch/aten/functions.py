@@ -67,7 +67,7 @@ _POWERS: dict[float, Function] = {
 
 @replaces("pow", integers=True)
 def power(base: Any, exponent: Any) -> Any:
-    is_number = not isinstance(exponent, Tensor)
+    is_number = isinstance(exponent, int | float)
     if is_number and base.dtype in FLOATS and exponent in _POWERS:
         return _POWERS[exponent](base)
     dtype = torch.result_type(base, exponent)
@@ -83,7 +83,7 @@ def _in_float64(name: str) -> Function:
     def record(function: Function) -> Function:
         def rounded(x: Tensor) -> Any:
             x = as_floats(x, "input")
-            return function(x.double()).to(x.dtype)
+            return converted(function(x.double()), x.dtype)
 
         replaces(name, integers=True)(rounded)
         return function

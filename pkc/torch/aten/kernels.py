@@ -8,10 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pkc.torch.aten import allowed
-from pkc.torch.aten.replacements import FLOATS, GUARDED, LAYERS, REPLACED, Unsupported
+from pkc.torch.aten.replacements import FLOATS, GUARDED, LAYERS, REPLACED, Unsupported, inexact_types
 from pkc.torch.aten.shortcuts import UNUSUAL_KEYS, with_shortcut
 from pkc.torch.aten.stock_kernel import Stock
 from pkc.torch.aten.table import Kind, classify, family, stem
@@ -36,28 +35,14 @@ def _refusal(name: str, what: str = "of its own") -> NotReproducibleError:
     return error
 
 
-def _types_in(values: Any) -> Iterator[torch.dtype]:
-    for value in values:
-        if isinstance(value, Tensor):
-            yield value.dtype
-        elif isinstance(value, torch.dtype):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _types_in(value)
-
-
-def _inexact_types(*values: Any) -> set[torch.dtype]:
-    return {dtype for dtype in _types_in(values) if dtype.is_floating_point or dtype.is_complex}
-
-
 def _refusing(stock: Stock) -> Function:
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         if allowed.families and allowed.covers(stock.name):
             return allowed.run(stock, *arguments, **keywords)
-        if _inexact_types(*arguments, *keywords.values()):
+        if inexact_types(*arguments, *keywords.values()):
             raise _refusal(stock.name)
         result = stock(*arguments, **keywords)
-        if _inexact_types(result):
+        if inexact_types(result):
             raise _refusal(stock.name)
         return result
 
@@ -88,7 +73,7 @@ def _replacing(stock: Stock) -> Function:
     function = replacement.function
 
     def takes(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-        types = _inexact_types(*arguments, *keywords.values())
+        types = inexact_types(*arguments, *keywords.values())
         if types - FLOATS:
             raise Unsupported(f"for {min(map(str, types - FLOATS))}")
         return bool(types) or replacement.takes_integers
@@ -97,6 +82,8 @@ def _replacing(stock: Stock) -> Function:
         destinations = stock.destinations(arguments, keywords)
         if "out" in _parameters(function):
             keywords["out"] = destinations[0]
+        if "in_place" in _parameters(function):
+            keywords["in_place"] = stock.is_in_place
         if "dtype" in _parameters(function) and keywords.get("dtype") is None:
             keywords["dtype"] = destinations[0].dtype
         return stock.deliver(function(*arguments, **keywords), destinations)
@@ -112,32 +99,37 @@ def _replacing(stock: Stock) -> Function:
         except Unsupported as error:
             raise _refusal(stock.name, str(error)) from None
         except (TypeError, ValueError) as error:
-            if _inexact_types(*arguments, *keywords.values()) - FLOATS:
+            if inexact_types(*arguments, *keywords.values()) - FLOATS:
                 raise _refusal(stock.name, "for these types") from None
             raise RuntimeError(f"{stock.name}: {error}") from error
 
     return kernel
 
 
+def _suits_the_kernels(keys: Any, arguments: tuple[Any, ...]) -> bool:
+    if not keys.raw_repr() & UNUSUAL_KEYS and forward_ad._current_level < 0:
+        return arguments[0].dtype in FLOATS
+    return obstacle(*[each for each in arguments if isinstance(each, Tensor)]) is None
+
+
 def _layer(stock: Stock) -> Function:
-    function = LAYERS[stem(stock.name)]
+    function, otherwise = LAYERS[stem(stock.name)]
     if stock.is_in_place:
         function = functools.partial(function, inplace=True)
 
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
         if allowed.families and allowed.covers(stock.name):
             return allowed.run(stock.kernel.call_boxed, keys, *arguments, **keywords)
-        is_usual = not keys.raw_repr() & UNUSUAL_KEYS and forward_ad._current_level < 0 and arguments[0].dtype in FLOATS
-        if is_usual or not obstacle(*[each for each in arguments if isinstance(each, Tensor)]):
+        if function is not otherwise and _suits_the_kernels(keys, arguments):
             try:
                 result = function(*arguments, **keywords)
             except (TypeError, ValueError) as error:
                 raise RuntimeError(f"{stock.name}: {error}") from error
             if result is not NotImplemented:
                 return result
-        # Attention would otherwise be split into a fused kernel, which is refused.
-        with sdpa_kernel(SDPBackend.MATH):
-            return stock.kernel.call_boxed(keys, *arguments, **keywords)
+        if otherwise is not None:
+            return otherwise(*arguments, **keywords)
+        return stock.kernel.call_boxed(keys, *arguments, **keywords)
 
     return kernel
 
@@ -157,8 +149,11 @@ def _below_autograd(kernel: Function) -> Function:
 _MAKERS = {Kind.REFUSED: _refusing, Kind.GUARDED: _guarding, Kind.REPLACED: _replacing}
 
 
-def kernels_for(device: str) -> Iterator[tuple[str, str, Function, bool]]:
-    """What to register: an operator's name, a dispatch key, the kernel, and whether that takes the keys first."""
+# An operator's name, a dispatch key, the kernel, and whether that takes the call's keys first.
+Registration = tuple[str, str, Function, bool]
+
+
+def kernels_for(device: str) -> Iterator[Registration]:
     for name, key, kind in classify(device):
         if kind in _MAKERS:
             stock = Stock(name, key)
@@ -171,3 +166,21 @@ def kernels_for(device: str) -> Iterator[tuple[str, str, Function, bool]]:
             stock = Stock(name, key)
             yield name, f"Autograd{key}", with_shortcut(stock, _layer(stock)), True
             yield name, key, with_shortcut(stock, _below_autograd(_layer(stock))), True
+
+
+def _passing(stock: Stock) -> Function:
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        if allowed.covers(stock.name):
+            return allowed.run(stock, *arguments, **keywords)
+        return stock(*arguments, **keywords)
+
+    return kernel
+
+
+def kernels_to_allow(families: frozenset[str], device: str) -> Iterator[Registration]:
+    """An operator that is made of others needs a kernel only to allow those."""
+    for name, key, kind in classify(device) if families else ():
+        if kind in (Kind.COMPOSED, Kind.REDIRECTED) and family(name) in families:
+            is_split = torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
+            for each in (key, f"Autograd{key}") if is_split else (key,):
+                yield name, each, _passing(Stock(name, key)), False

@@ -20,7 +20,17 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     return products._linear(x, weight, bias)
 
 
-@replaces_layer("scaled_dot_product_attention")
+def _as_two_products(q: Tensor, k: Tensor, v: Tensor, mask: Any = None, *options: Any, **keywords: Any) -> Any:
+    """PyTorch would pick a fused kernel, which is refused."""
+    require(
+        q.dtype == k.dtype == v.dtype, f"query, key and value must have one dtype, got {q.dtype}, {k.dtype}, {v.dtype}"
+    )
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.where(mask, 0, -torch.inf).to(q.dtype)
+    return torch.ops.aten._scaled_dot_product_attention_math(q, k, v, mask, *options, **keywords)[0]
+
+
+@replaces_layer("scaled_dot_product_attention", otherwise=_as_two_products)
 def scaled_dot_product_attention(
     q: Tensor,
     k: Tensor,

@@ -1,5 +1,6 @@
 """Matrix products. Every form of one gives the same bits, since PyTorch picks among them by the shapes."""
 
+import functools
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 import pkc
 from pkc._kernels import _update
-from pkc.torch.aten.replacements import converted, replaces, require, widened
+from pkc.torch.aten.replacements import converted, replaces, require, splits, widened
 
 
 def _check(a: Tensor, b: Tensor, a_axes: int, b_axes: int) -> None:
@@ -69,3 +70,32 @@ def addbmm(start: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float
 def addmm_activation(*operands: Tensor, use_gelu: bool = False, **scales: float) -> Tensor:
     y: Tensor = torch.ops.aten.addmm(*operands, **scales)
     return torch.nn.functional.gelu(y) if use_gelu else y.relu_()
+
+
+# PyTorch splits these three in other ways for some shapes, and so for some batches.
+
+
+@splits("linalg_multi_dot")
+def multi_dot(factors: list[Tensor], *, out: Tensor | None = None) -> Tensor:
+    require(len(factors) >= 2, f"multi_dot: needs at least 2 tensors, got {len(factors)}")
+    return _into(out, functools.reduce(torch.matmul, factors))
+
+
+@splits("linalg_vecdot")
+def vecdot(a: Tensor, b: Tensor, *, dim: int = -1, out: Tensor | None = None) -> Tensor:
+    return _into(out, (a.conj() * b).sum(dim))
+
+
+@splits("tensordot")
+def tensordot(a: Tensor, b: Tensor, a_axes: list[int], b_axes: list[int], *, out: Tensor | None = None) -> Tensor:
+    count = len(a_axes)
+    left, right = a.movedim(a_axes, list(range(-count, 0))), b.movedim(b_axes, list(range(count)))
+    rows, columns = left.shape[: a.ndim - count], right.shape[count:]
+    summed = torch.broadcast_shapes(left.shape[a.ndim - count :], right.shape[:count])
+    left = left.expand(rows + summed).reshape(rows.numel(), summed.numel())
+    right = right.expand(summed + columns).reshape(summed.numel(), columns.numel())
+    return _into(out, (left @ right).view(rows + columns))
+
+
+def _into(out: Tensor | None, result: Tensor) -> Tensor:
+    return result if out is None else out.resize_(result.shape).copy_(result)

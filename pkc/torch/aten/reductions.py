@@ -7,8 +7,19 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.aten.replacements import NARROW, Unsupported, converted, guards, replaces, require, widened
+from pkc.torch.aten.replacements import (
+    FLOATS,
+    NARROW,
+    Unsupported,
+    converted,
+    guards,
+    inexact_types,
+    replaces,
+    require,
+    widened,
+)
 from pkc.torch.aten.stock_kernel import Stock
+from pkc.torch.aten.table import stem
 from pkc.torch.registry import Function
 
 Dims = list[int] | None
@@ -72,7 +83,7 @@ def _replace_moments(name: str, finish: Function) -> None:
     @replaces(f"{name}_mean")
     def with_mean(x: Tensor, dim: Dims = None, *, correction: Any = None, keepdim: bool = False) -> Any:
         variance, centre = _moments(x, dim, correction, keepdim)
-        return finish(variance).to(x.dtype), centre.to(x.dtype)
+        return converted(finish(variance), x.dtype), converted(centre, x.dtype)
 
     replaces(name)(lambda *arguments, **keywords: with_mean(*arguments, **keywords)[0])
 
@@ -89,18 +100,18 @@ def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: tor
     return result.unsqueeze(dim) if keepdim and dim is not None and x.ndim else result
 
 
-def _replace_on_gpu(name: str) -> None:
+@guards("cumsum", "cumprod", "bincount")
+def in_order(stock: Stock, *arguments: Any, **keywords: Any) -> Any:
     """The CPU's kernel goes through the elements in order, where a GPU's makes a tree or uses atomics."""
-
-    def on_host(*arguments: Any, **keywords: Any) -> Any:
-        copies = [each.cpu() if isinstance(each, Tensor) else each for each in arguments]
-        return getattr(torch, name)(*copies, **keywords).to(arguments[0].device)
-
-    replaces(name, only_on_gpu=True)(on_host)
-
-
-for _name in ("cumsum", "cumprod", "bincount"):
-    _replace_on_gpu(_name)
+    types = inexact_types(*arguments, *keywords.values())
+    if types - FLOATS:
+        raise Unsupported(f"for {min(map(str, types - FLOATS))}")
+    if arguments[0].is_cpu or not types:
+        return stock.on_tensors(*arguments, **keywords)
+    destinations = stock.destinations(arguments, keywords)
+    copies = [each.cpu() if isinstance(each, Tensor) else each for each in arguments]
+    result = getattr(torch, stem(stock.name))(*copies, **keywords)
+    return stock.deliver(result.to(arguments[0].device), destinations)
 
 
 @replaces("histc")

@@ -1,6 +1,6 @@
-"""The three ways to stand in for an operator, as decorators. Each takes names without an overload or a last `_`."""
+"""The ways to stand in for an operator, as decorators. Each takes names without an overload or a last `_`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -27,7 +27,7 @@ class Unsupported(Exception):
 
 REPLACED: dict[str, Replacement] = {}
 GUARDED: dict[str, Function] = {}
-LAYERS: dict[str, Function] = {}
+LAYERS: dict[str, tuple[Function, Function | None]] = {}
 
 
 def _recording(table: dict[str, Any], names: tuple[str, ...], entry: Function = lambda f: f) -> Callable[[F], F]:
@@ -41,9 +41,12 @@ def _recording(table: dict[str, Any], names: tuple[str, ...], entry: Function = 
 def replaces(*names: str, integers: bool = False, only_on_gpu: bool = False) -> Callable[[F], F]:
     """The function takes the arguments of the functional form, and the in-place and `out=` forms are made from it.
 
-    If it has a parameter `out`, it gets their destination, which it may write and return. A call with no floats stays
-    PyTorch's, unless `integers` is set, and so does one for which it returns NotImplemented. Autograd has already
-    recorded the call.
+    Autograd has already recorded the call. A call with no floats stays PyTorch's unless `integers` is set, and so does
+    one for which the function returns NotImplemented. It may ask for these by having a parameter of that name:
+
+        out        where the result will go, which it may write and return
+        in_place   whether that is the in-place form's first argument
+        dtype      which, if the call gives none, is the type of `out`
     """
     return _recording(REPLACED, names, lambda function: Replacement(function, integers, only_on_gpu))
 
@@ -53,12 +56,18 @@ def guards(*names: str) -> Callable[[F], F]:
     return _recording(GUARDED, names)
 
 
-def replaces_layer(*names: str) -> Callable[[F], F]:
+def replaces_layer(*names: str, otherwise: Function | None = None) -> Callable[[F], F]:
     """For an operator that PyTorch splits into others, by rules that depend on the shapes.
 
-    The function runs before autograd, and must be differentiable. NotImplemented leaves PyTorch to split the call.
+    The function runs before autograd, and must be differentiable. `otherwise`, or else PyTorch's own splitting, gets
+    the calls that pkc's kernels cannot take, and those for which the function returns NotImplemented.
     """
-    return _recording(LAYERS, names)
+    return _recording(LAYERS, names, lambda function: (function, otherwise))
+
+
+def splits(*names: str) -> Callable[[F], F]:
+    """For such an operator, where the function is made of PyTorch's others, and so takes every call."""
+    return _recording(LAYERS, names, lambda function: (function, function))
 
 
 def widened(x: Tensor) -> Tensor:
@@ -67,8 +76,10 @@ def widened(x: Tensor) -> Tensor:
 
 
 def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """Quicker than `to` where there is nothing to do."""
-    return x if x.dtype == dtype else x.to(dtype)
+    """From float64 to float16, PyTorch rounds once on some processors and twice on others. This always rounds twice."""
+    if x.dtype == dtype:
+        return x
+    return (x.float() if x.dtype == torch.float64 and dtype in NARROW else x).to(dtype)
 
 
 def if_it_fits(out: Tensor | None, data: Tensor) -> Tensor | None:
@@ -80,3 +91,17 @@ def require(condition: bool, message: str) -> None:
     """RuntimeError is what PyTorch's own kernels raise."""
     if not condition:
         raise RuntimeError(message)
+
+
+def _types_in(values: Any) -> Iterator[torch.dtype]:
+    for value in values:
+        if isinstance(value, Tensor):
+            yield value.dtype
+        elif isinstance(value, torch.dtype):
+            yield value
+        elif isinstance(value, list | tuple):
+            yield from _types_in(value)
+
+
+def inexact_types(*values: Any) -> set[torch.dtype]:
+    return {dtype for dtype in _types_in(values) if dtype.is_floating_point or dtype.is_complex}

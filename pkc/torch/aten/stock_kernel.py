@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkc.torch.aten.replacements import NARROW, require
+from pkc.torch.aten.replacements import NARROW, converted, require
 
 Key = torch._C.DispatchKey
 dispatch_key = functools.cache(torch._C._dispatch_key_parse)
@@ -20,9 +20,8 @@ def constant(number: Any, dtype: torch.dtype) -> Tensor:
 
 def _constant(number: Any, dtype: torch.dtype) -> Tensor:
     widest = {float: torch.float64, complex: torch.complex128}.get(type(number))
-    return torch.tensor(number, dtype=widest or (torch.uint64 if number >= 2**63 else torch.int64), device="cpu").to(
-        dtype
-    )
+    widest = widest or (torch.uint64 if number >= 2**63 else torch.int64)
+    return converted(torch.tensor(number, dtype=widest, device="cpu"), dtype)
 
 
 _cached_constant = functools.lru_cache(256, typed=True)(_constant)
@@ -79,5 +78,5 @@ class Stock:
             if out.shape != value.shape:
                 require(not self.is_in_place, f"{self.name}: the result has shape {value.shape}, not {out.shape}")
                 out.resize_(value.shape)
-            out.copy_(value)
+            out.copy_(converted(value, out.dtype) if value.dtype == torch.float64 else value)
         return tuple(destinations) if len(destinations) > 1 else destinations[0]

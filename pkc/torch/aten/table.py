@@ -21,13 +21,13 @@ EXACT = frozenset(
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
     upsample_nearest1d upsample_nearest2d upsample_nearest3d
 
-    eq ne lt le gt ge equal isin isnan isneginf isposinf signbit sign heaviside threshold threshold_backward
+    eq ne lt le gt ge equal isin isnan isneginf isposinf signbit sign heaviside
     all any argmax argmin nonzero nonzero_static count_nonzero bucketize searchsorted
     _unique _unique2 unique_consecutive unique_dim unique_dim_consecutive
     logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
     bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ __ilshift__ __irshift__ gcd lcm
 
-    neg floor ceil trunc round frac copysign nextafter frexp
+    neg floor ceil trunc frac copysign nextafter frexp
     _amp_foreach_non_finite_check_and_unscale _amp_update_scale
     """.split()  # noqa: SIM905
 )
@@ -114,20 +114,22 @@ def classify(device: str) -> Iterator[tuple[str, str, Kind]]:
     with_kernels = {stem(name) for name in on_cpu}
 
     def kind_of(name: str, base: str) -> Kind:
+        if name in split and base in LAYERS:
+            return Kind.LAYER
         if name in split:
-            return Kind.LAYER if base in LAYERS else Kind.REFUSED if base.startswith(_OPAQUE) else Kind.COMPOSED
+            return Kind.REFUSED if base.startswith(_OPAQUE) else Kind.COMPOSED
+        if base in EXACT:
+            return Kind.REFUSED if "reduce" in name else Kind.EXACT  # a scatter that adds or multiplies
         if base in GUARDED:
             return Kind.GUARDED if name in own else Kind.COMPOSED
-        if base in REPLACED:
-            if device == "CPU" and REPLACED[base].only_on_gpu:
-                return Kind.EXACT
-            if name in on_cpu or base not in with_kernels:
-                return Kind.REPLACED
-        elif base in EXACT:
-            return Kind.REFUSED if "reduce" in name else Kind.EXACT
-        elif not _is_composed(base):
-            return Kind.REFUSED
-        return Kind.REFUSED if name not in generic else Kind.REDIRECTED if name in own else Kind.COMPOSED
+        if base in REPLACED and REPLACED[base].only_on_gpu and device == "CPU":
+            return Kind.EXACT
+        if base in REPLACED and (name in on_cpu or base not in with_kernels):
+            return Kind.REPLACED
+        # What is left of a replaced operator is its forms that call the others.
+        if name in generic and (base in REPLACED or _is_composed(base)):
+            return Kind.REDIRECTED if name in own else Kind.COMPOSED
+        return Kind.REFUSED
 
     for name in own | generic | split:
         namespace = name.partition("::")[0]

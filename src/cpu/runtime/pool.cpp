@@ -160,8 +160,19 @@ class Pool {
   Sleeper caller_;
 };
 
-// Never destroyed: its threads outlive main, and a child of fork has none of them and may find its lock held.
-Pool* pool = (pthread_atfork(nullptr, nullptr, [] { pool = new Pool; }), new Pool);
+std::atomic<LentFor> lent_for{nullptr};
+std::atomic<LentCount> lent_count{nullptr};
+
+void start_child();
+
+// Never destroyed: its threads outlive main.
+Pool* pool = (pthread_atfork(nullptr, nullptr, start_child), new Pool);
+
+// A child of fork has none of the threads, its own or borrowed, and may find a lock held.
+void start_child() {
+  pool = new Pool;
+  lent_for = nullptr;
+}
 
 int from_environment(const char* name) {
   const char* text = std::getenv(name);
@@ -169,8 +180,6 @@ int from_environment(const char* name) {
 }
 
 std::atomic<int> chosen_count{0};
-std::atomic<LentFor> lent_for{nullptr};
-std::atomic<LentCount> lent_count{nullptr};
 
 bool try_run_elsewhere(Job& job) {
   const LentFor run = lent_for;
