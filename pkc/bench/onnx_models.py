@@ -17,7 +17,7 @@ class _Pass(nn.Module):
         self.model = model
 
     def forward(self, tokens: Tensor) -> Any:
-        return self.model(tokens, use_cache=False)[0]
+        return self.model(tokens, torch.ones_like(tokens), use_cache=False)[0]
 
 
 class _Step(_Pass):

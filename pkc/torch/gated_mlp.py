@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 import pkc
+from pkc._kernels import _in_plain_inference
 from pkc.torch import elementwise, stock
 from pkc.torch.activations import form_of_gelu, is_silu
 from pkc.torch.subclasses import has_subclass
@@ -54,14 +56,17 @@ def obstacle(mlp: Any) -> str | None:
 
 
 def _hidden(name: str, activation: Any, gate: Tensor, up: Tensor) -> Any:
-    is_plain = stock.is_plain_inference(gate, up)
-    why = None if is_plain else stock.obstacle(gate, up)
+    options = {} if name == "silu_mul" else {"approximate": form_of_gelu(activation)}
+    if not is_dynamo_compiling():
+        hidden = _in_plain_inference(getattr(pkc, name), (gate, up), **options)
+        if hidden is not None:
+            return hidden
+    why = stock.obstacle(gate, up)
     if why is None and not (isinstance(up, Tensor) and gate.dtype == up.dtype and gate.shape == up.shape):
         why = "its two projections differ in shape or type"
-    if why is not None and stock.runs_stock(name, why):
+    if stock.runs_stock(name, why):
         return activation(gate) * up
-    ops: Any = pkc if is_plain else elementwise
-    return ops.silu_mul(gate, up) if name == "silu_mul" else ops.gelu_mul(gate, up, form_of_gelu(activation))
+    return getattr(elementwise, name)(gate, up, **options)
 
 
 def fused_forward(mlp: Any, x: Tensor) -> Any:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 import pkc
+from pkc._kernels import _in_plain_inference
 from pkc.torch import stock
 from pkc.torch.norms import _rms_norm
-from pkc.torch.registry import Operator
 from pkc.torch.subclasses import has_subclass, stock_class
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -59,24 +60,20 @@ def formula_of(module: Any) -> Formula | None:
         types = {(a, b): result_of(x[:1, :1].to(a), weight.to(b)).dtype for a, b in itertools.product(_TYPES, _TYPES)}
     except (RuntimeError, ValueError, AttributeError):
         return None  # it takes another shape, or gives something other than a tensor
+    if any(types[dtype, dtype] != dtype for dtype in _TYPES[:3]):
+        return None
     for adds_one in (False, True):
         if y.shape == x.shape and torch.allclose(y, F.rms_norm(x, [width], weight + adds_one, 0.125), atol=1e-5):
             return Formula(eps, adds_one, types)
     return None
 
 
-def _kernel(x: Tensor, weight: Tensor, eps: float) -> Any:
-    return pkc.rms_norm(x, weight, eps=eps)
-
-
-def _fused_forward(op: Operator, module: Any, x: Tensor, weight: Tensor) -> Tensor:
+def _fused_forward(module: Any, x: Tensor, weight: Tensor) -> Tensor:
     eps, adds_one, result_types = module._pkc_formula
     dtype = result_types[x.dtype, weight.dtype]
     if adds_one:
         weight = weight.to(torch.promote_types(weight.dtype, torch.float32)) + 1.0
-    if x.dtype == dtype:
-        return op(x, weight, getattr(module, eps))
-    return op(x.to(torch.promote_types(x.dtype, dtype)), weight, getattr(module, eps)).to(dtype)
+    return _rms_norm(x.to(torch.promote_types(x.dtype, dtype)), weight, getattr(module, eps)).to(dtype)
 
 
 def _obstacle(x: Tensor, weight: Tensor) -> str | None:
@@ -95,14 +92,17 @@ def methods(norm_class: Any) -> dict[str, Any]:
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         if len(arguments) + len(keywords) == 1 and has_subclass(self):
             (x,) = arguments or keywords.values()
-            weight = self.weight
-            is_original = norm_class.forward is original
-            if is_original and stock.is_plain_inference(x, weight) and weight.shape == x.shape[-1:]:
-                return _fused_forward(_kernel, self, x, weight)
+            eps, adds_one, _ = self._pkc_formula
+            weight, is_original = self._parameters.get("weight"), norm_class.forward is original
+            if is_original and not adds_one and not is_dynamo_compiling():
+                y = _in_plain_inference(pkc.rms_norm, (x, weight), eps=getattr(self, eps))
+                if y is not None:
+                    return y
+            weight = self.weight  # which a wrapper such as FSDP may have moved out of the parameters
             if not stock.runs_stock(
                 "rms_norm", _obstacle(x, weight) if is_original else "its class has another forward"
             ):
-                return _fused_forward(_rms_norm, self, x, weight)
+                return _fused_forward(self, x, weight)
         return norm_class.forward(self, *arguments, **keywords)
 
     def extra_repr(self: Any) -> str:

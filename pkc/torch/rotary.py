@@ -19,11 +19,12 @@ _NAME = "apply_rotary_pos_emb"
 
 
 def _rotated(stock: Any, *arguments: Any, **keywords: Any) -> Any:
-    if len(arguments) == 4 and not keywords and _kernels._is_plain_inference(*arguments):
+    if len(arguments) == 4 and not keywords:
         q, k, cos, sin = arguments
-        results = _kernels._rotate(q, cos, sin), _kernels._rotate(k, cos, sin)
-        if results[0] is not None and results[1] is not None:
-            return results
+        new_q = _kernels._in_plain_inference(_kernels._rotate, (q, cos, sin))
+        new_k = _kernels._in_plain_inference(_kernels._rotate, (k, cos, sin))
+        if new_q is not None and new_k is not None:
+            return new_q, new_k
     return stock(*arguments, **keywords)
 
 

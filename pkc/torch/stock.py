@@ -56,11 +56,6 @@ def obstacle(data: Any, *others: Any) -> str | None:
     return None if data.dtype in _FLOATS else f"it got a tensor of {data.dtype}"
 
 
-def is_plain_inference(*tensors: Any) -> bool:
-    """Whether a kernel may be called as it is. It is far quicker than `obstacle`, which then finds none."""
-    return not torch.compiler.is_dynamo_compiling() and pkc._kernels._is_plain_inference(*tensors)
-
-
 def call_obstacle(module: nn.Module, name: str) -> str | None:
     """Why a fused op cannot stand in for a call of this module."""
     if "forward" in module.__dict__:

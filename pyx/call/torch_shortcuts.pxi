@@ -34,22 +34,35 @@ cdef inline bint records_nothing() except -1:
     return not torch_is_grad_enabled() and torch_forward_ad._current_level < 0
 
 
-def _is_plain_inference(*tensors):
-    """Whether a patched module may call a kernel itself: nothing records, traces or transforms these tensors."""
+cdef list plain_views(tuple tensors):
+    """None unless they have one float type, and nothing records, traces or transforms them."""
+    cdef list views = []
     for each in tensors:
-        if not is_torch(each) or type(each) not in torch_plain_classes or host_floats(each) is None:
-            return False
+        if not is_torch(each) or type(each) not in torch_plain_classes:
+            return None
+        views.append(host_floats(each))
+        if not are_alike(views[0], views[len(views) - 1]) or each.is_neg():
+            return None
     if torch_modes._is_in_torch_dispatch_mode or torch_is_tracing() or torch_transforms_are_active():
-        return False
-    return records_nothing()
+        return None
+    return views if records_nothing() else None
 
 
-def _arithmetic_shortcut(general, stock, scalar, a, b, **keywords):
-    """For one IEEE operation. `scalar` makes a float32 tensor of a number."""
+def _in_plain_inference(function, tuple tensors, **keywords):
+    """A kernel's result for a patched module, or None where the module has to look closer at these tensors."""
+    cdef list views = plain_views(tensors)
+    try:
+        return None if views is None else function(*views, **keywords)
+    except ValueError:
+        return None
+
+
+def _arithmetic_shortcut(general, stock, constant, a, b, **keywords):
+    """For one IEEE operation. `constant` makes a tensor of a number."""
     cdef View left = None if keywords else host_floats(a)
     if left is not None and type(b) is float and left.array.type == Type.Float32:
-        return stock(a, scalar(b))
-    if are_alike(left, host_floats(b)):
+        return stock(a, constant(b, torch_types[<int>Type.Float32]))
+    if left is not None and are_alike(left, host_floats(b)):
         return stock(a, b)
     return general(a, b, **keywords)
 

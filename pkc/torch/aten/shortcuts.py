@@ -18,8 +18,7 @@ UNUSUAL_KEYS = ~functools.reduce(int.__or__, (torch._C.DispatchKeySet(key).raw_r
 def with_shortcut(stock: Stock, general: Function) -> Function:
     match name := stock.name.removeprefix("aten::"):
         case "add.Tensor" | "sub.Tensor" | "mul.Tensor" | "div.Tensor":
-            scalar = partial(constant, dtype=torch.float32)
-            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, scalar)
+            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, constant)
         case "pow.Tensor_Scalar":
             return partial(_kernels._square_shortcut, general, Stock("aten::mul.Tensor", "CPU").on_tensors)
         case "rsqrt" | "silu" | "sigmoid" | "tanh":
