@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import statistics
 import sys
@@ -109,6 +110,7 @@ def _seconds(subject: Subject, blocks: dict[str, Any]) -> dict[str, dict[str, fl
     for _ in progress(range(ROUNDS), "timing"):
         for way, block in blocks.items():
             with block:
+                gc.collect()  # or the timed work would pay for what entering the block left
                 for name, (work, count) in works.items():
                     start = time.perf_counter()
                     work()

@@ -36,7 +36,7 @@ def _text(report: dict[str, Any]) -> str:
     rows += [
         [f"  {CHANGES[name]}", _count(found), _count(ours["changes"][name])] for name, found in stock["changes"].items()
     ]
-    rows.append(["Milliseconds for", "", ""])
+    rows.append(["Milliseconds, unpatched, for", "", ""])
     for name, seconds in stock["seconds"].items():
         own = ours["seconds"][name]
         rows.append(
