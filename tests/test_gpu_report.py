@@ -38,7 +38,8 @@ def test_a_dry_run_takes_every_stage(tmp_path):
 
     folder = tmp_path / "new folder"
     summary = (folder / "summary.txt").read_text()
-    assert outcomes_in(summary) == ["passed"] * len(STAGES)
+    # The test of whole models names no op, so --ops leaves it out.
+    assert outcomes_in(summary) == ["skipped" if name == "models" else "passed" for name in STAGES]
     assert done.stdout.endswith(summary)
     assert "4 passed" in (folder / "report.log").read_text().partition("==== sanitizer")[2]
     assert "{8 << 10, {" in summary
