@@ -226,8 +226,8 @@ BREAKS = [
         "linear_backward: a later run replaces",
         "product",
         "cpu/loops/product.cpp",
-        "k ? Earlier::Add",
-        "k == kRun ? Earlier::Add",
+        "k ? between_runs",
+        "k == kRun ? between_runs",
     ),
     Break("attention: a masked NaN leaks", "query_block", "cpu/loops/query_block.cpp", "weight != 0 && ", ""),
     Break(

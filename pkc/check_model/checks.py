@@ -83,9 +83,7 @@ def _checks_for(subject: Subject) -> tuple[dict[str, Check], list[str]]:
         else:
             checks["left_padding"] = functools.partial(_padding, on_left=True)
         if subject.model.config._attn_implementation == "eager":
-            notes.append(
-                "Its attention is `eager`: beyond 256 keys, left padding and a sliding window change its bits."
-            )
+            notes.append("Its attention is `eager`. If that uses bmm, left padding changes its bits beyond 256 keys.")
     if subject.decodes:
         checks["decoding"] = Subject.decoded_and_in_one_pass
     return checks | {"threads": _threads}, notes

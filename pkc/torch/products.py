@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc._kernels import _matmul_in_one_chain
 from pkc.torch.elementwise import column_sums
 from pkc.torch.registry import Operator, as_autocast_would, define, into, require_floats, require_tensor, saving
 
@@ -52,6 +53,9 @@ def _linear_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
 
 _matmul: Operator = define(
     "matmul(Tensor a, Tensor b) -> Tensor", pkc.matmul, _fake_matmul, saving(2), _matmul_backward
+)
+matmul_in_one_chain: Operator = define(
+    "matmul_in_one_chain(Tensor a, Tensor b) -> Tensor", _matmul_in_one_chain, _fake_matmul, saving(2), _matmul_backward
 )
 _linear: Operator = define(
     "linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor",

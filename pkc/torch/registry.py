@@ -9,7 +9,7 @@ from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from pkc._kernels import _Statistics
+from pkc._kernels import _is_below_autograd, _Statistics
 
 Function = Callable[..., Any]
 Operator = Callable[..., Tensor]  # a `Function` with one result
@@ -175,11 +175,6 @@ def _needs_only_a_kernel(dy: Tensor) -> bool:
     if torch.is_grad_enabled() or forward_ad._current_level >= 0 or not is_plain(dy):
         return False
     return not dy._is_zerotensor()
-
-
-def _is_below_autograd() -> bool:
-    """Whether the caller is the kernel of one of aten's operators, whose derivatives autograd already has."""
-    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.ADInplaceOrView)
 
 
 def _refuse_tangents(name: str, arguments: tuple[Any, ...]) -> None:

@@ -50,15 +50,16 @@ cdef View borrow_torch(source, str name):
     return view
 
 
-cdef bint is_below_autograd() except -1:
+cpdef bint _is_below_autograd() except -1:
     """Whether the caller is the kernel of one of aten's operators, whose derivatives autograd already has."""
-    return torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.ADInplaceOrView)
+    core = sys.modules["torch"]._C
+    return core._dispatch_tls_is_dispatch_key_excluded(core.DispatchKey.ADInplaceOrView)
 
 
 cdef int refuse_gradient(source, str name) except -1:
-    if source.requires_grad and torch_is_grad_enabled() and not is_below_autograd():
+    if source.requires_grad and torch_is_grad_enabled() and not _is_below_autograd():
         raise TypeError(f"{name} requires a gradient, which these functions do not record: use pkc.torch, or detach it")
-    if torch_forward_ad._current_level < 0 or is_below_autograd():
+    if torch_forward_ad._current_level < 0 or _is_below_autograd():
         return 0
     if torch_forward_ad.unpack_dual(source).tangent is not None:
         raise TypeError(f"{name} has a forward-mode tangent, which pkc cannot carry over")

@@ -1,5 +1,10 @@
 # Matrix products.
 
+cdef extern from "shapes/product.h" namespace "pkc::baseline":
+    cdef enum class Order:
+        Runs, OneChain
+
+
 cdef View with_new_axis(View base, int place):
     """With an axis of one element there."""
     cdef View view = reshaped(base, base.array.ndim + 1)
@@ -34,7 +39,7 @@ cdef View as_matrix(Job job, View base):
     return view
 
 
-cdef int multiply(Job job, View a, View b, View bias, View y) except -1:
+cdef int multiply(Job job, View a, View b, View bias, View y, Order order=Order.Runs) except -1:
     """y = a b + bias, for arrays of two axes or more that y does not overlap."""
     cdef Call call
     if y.array.size() == 0:
@@ -44,7 +49,7 @@ cdef int multiply(Job job, View a, View b, View bias, View y) except -1:
         bias_array = &bias.array
     if not describe_product(call, declaration_of(<int>Op.Matmul), a.array, b.array, bias_array, y.array):
         raise ValueError(f"{job.data_name} has more than {kMaxRank - 1} axes that cannot be merged: make it contiguous")
-    call.op, call.params, call.in_double, call.fresh_out = <int>Op.Matmul, NULL, job.in_double, y.fresh
+    call.op, call.params, call.in_double, call.fresh_out = <int>Op.Matmul, &order, job.in_double, y.fresh
     return job.launch(&call)
 
 
@@ -62,12 +67,7 @@ cdef View read_weight(Job job, weight):
     return view
 
 
-def matmul(a, b, *, out=None, backend="auto"):
-    """The matrix product, with NumPy's rules for vectors and batches. A row's bits do not depend on the other rows.
-
-    >>> pkc.matmul(np.float32([[1, 2], [3, 4]]), [10, 1])
-    array([12., 34.], dtype=float32)
-    """
+cdef object product_of(a, b, Order order, out, backend):
     cdef Job job = begin(a, "a", backend)
     cdef View left = job.data, right = job.input(b, "b")
     require_axis(left, "a")
@@ -99,8 +99,22 @@ def matmul(a, b, *, out=None, backend="auto"):
         right, y = with_new_axis(right, 1), with_new_axis(y, ndim)
     if a_axes == 1:
         left, y = with_new_axis(left, 0), with_new_axis(y, y.array.ndim - 1)
-    multiply(job, left, right, None, y)
+    multiply(job, left, right, None, y, order)
     return job.result(job.out)
+
+
+def matmul(a, b, *, out=None, backend="auto"):
+    """The matrix product, with NumPy's rules for vectors and batches. A row's bits do not depend on the other rows.
+
+    >>> pkc.matmul(np.float32([[1, 2], [3, 4]]), [10, 1])
+    array([12., 34.], dtype=float32)
+    """
+    return product_of(a, b, Order.Runs, out, backend)
+
+
+def _matmul_in_one_chain(a, b, *, out=None, backend="auto"):
+    """Zeros anywhere along k change none of its bits."""
+    return product_of(a, b, Order.OneChain, out, backend)
 
 
 def linear(x, weight, bias=None, *, out=None, backend="auto"):

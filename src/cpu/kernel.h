@@ -24,7 +24,7 @@ void run_op(const Call& call) {
   } else if constexpr (Op::kShape == Shape::Selection) {
     run_selection(call, op);
   } else if constexpr (Op::kShape == Shape::Product) {
-    run_product(call);
+    run_product(call, op.order);
   } else if constexpr (Op::kShape == Shape::Attention) {
     Op::kIsBackward ? run_attention_backward(call, op) : run_attention(call, op);
   } else {

@@ -29,7 +29,7 @@ void launch_op(const Call& call, Queue queue) {
     else if constexpr (Op::kShape == Shape::Selection)
       launch_selection<Op, T>(own, op, queue);
     else if constexpr (Op::kShape == Shape::Product)
-      with_factor_type<T>(call, [&](auto of_all) { launch_product<Op, Computed<T>, of_all.value>(own, queue); });
+      with_factor_type<T>(call, [&](auto of_all) { launch_product<Op, Computed<T>, of_all.value>(own, op, queue); });
     else if constexpr (Op::kShape == Shape::Attention)
       with_factor_type<T>(call, [&](auto of_all) { launch_attention<Op, Computed<T>, of_all.value>(own, op, queue); });
     else

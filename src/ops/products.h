@@ -5,6 +5,8 @@
 namespace pkc::PKC_TARGET {
 
 template <class C>
-struct Matmul : ProductOp {};
+struct Matmul : ProductOp {
+  using ProductOp::ProductOp;
+};
 
 }  // namespace pkc::PKC_TARGET

@@ -4,6 +4,8 @@
 // runs' sums are added in order from +0, and the bias is added last. So a loop may tile the rows and columns as it
 // likes, and may pad k with zeros.
 //
+// Attention's weights times its values are one chain, since the borders of runs would move with left padding.
+//
 // In its Call, the last two axes that count rows are the result's rows and then k. The others are the batch.
 #pragma once
 #include "core/matrix.h"
@@ -12,14 +14,21 @@ namespace pkc::PKC_TARGET {
 
 constexpr int kRun = 256;
 
+enum class Order { Runs, OneChain };
+
 struct ProductOp {
   static constexpr Shape kShape = Shape::Product;
+  using Params = Order;
 
   struct Operands {
     Input a, b;
     ColumnInput bias;
     Output y;
   };
+
+  Order order;
+
+  explicit ProductOp(Params order) : order(order) {}
 };
 
 struct Factors {

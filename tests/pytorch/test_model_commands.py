@@ -48,13 +48,13 @@ def test_check_model_lists_what_was_refused(tmp_path, capsys, monkeypatch):
     assert "own: atan, sinh" in capsys.readouterr().out
 
 
-def test_check_model_shows_the_limit_of_eager_attention(tmp_path, capsys, monkeypatch):
+def test_check_model_shows_the_limit_of_attention_that_is_written_with_bmm(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
     transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=99, hidden_size=16)).save_pretrained(tmp_path)
     assert cli.main(["check-model", str(tmp_path), "--json"]) == 1
     report = json.loads(capsys.readouterr().out)
     assert [name for name, each in report["reproducible"]["changes"].items() if each["changed"]] == ["left_padding"]
-    assert "eager" in report["notes"][0]
+    assert "bmm" in report["notes"][0]
 
 
 def test_check_model_says_why_a_model_cannot_be_had(tmp_path, capsys):

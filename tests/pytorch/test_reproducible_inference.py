@@ -87,9 +87,10 @@ def test_a_sequence_is_the_same_alone_padded_and_decoded(family, dtype):
         pt.patch(model)
 
 
+@each_type
 @pytest.mark.parametrize("family", [*DECODERS, "t5"])
-def test_generate_is_the_same_at_any_batch_size(family):
-    check_generation(build(family), sequences([5, 11]), count=4)
+def test_generate_is_the_same_at_any_batch_size(family, dtype):
+    check_generation(build(family, dtype), sequences([5, 11]), count=4)
 
 
 @each_type
@@ -117,10 +118,18 @@ def test_an_image_is_the_same_alone_and_in_a_batch(dtype):
 
 
 @pytest.mark.parametrize("options", [{"attn_implementation": "eager"}, {"experts_implementation": "eager"}], ids=str)
-def test_attention_and_experts_that_are_written_out_are_the_same_with_padding_on_the_right(options):
+def test_attention_and_experts_that_are_written_out_are_the_same_too(options):
     model = build("mixtral", **options)
-    check_batches(model, sequences([300, 1, 13]), sides=["right"])
+    check_batches(model, sequences([300, 1, 13]))
     check_decoding(model, sequences([6])[0])
+
+
+@each_type
+@pytest.mark.parametrize("family", ["gemma2", "gemma3_text"])
+def test_long_sequences_are_the_same_padded_and_decoded_past_a_sliding_window(family, dtype):
+    model = build(family, dtype)
+    check_batches(model, sequences([530, 270]))
+    check_decoding(model, sequences([262])[0], prompt=253)
 
 
 def test_long_sequences_and_a_static_cache_change_nothing():
@@ -170,6 +179,24 @@ def test_a_real_model(name):
     if not is_encoder:
         check_decoding(model, rows[0], prompt=4)
         check_generation(model, rows, count=2)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_real_decoder_in_16_bits(dtype):
+    for name in list(REAL)[1:]:
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
+        rows = sequences([5, 3], classes=30000)
+        check_batches(model, rows, sides=["left"])
+        check_decoding(model, rows[0])
+
+
+@each_type
+def test_sentence_transformers_gives_a_text_one_embedding(dtype):
+    from sentence_transformers import SentenceTransformer
+
+    model = SentenceTransformer(next(iter(REAL)), device="cpu", model_kwargs={"dtype": dtype})
+    texts = ["Hello.", "The keeper climbed the stairs each night to light the lamp.", "Rain is due by noon."]
+    assert_same_bits(*(model.encode(texts, batch_size=size, convert_to_tensor=True) for size in (1, 3)))
 
 
 def test_a_sampler_follows_pkc_sample_and_starts_again_for_a_new_prompt():

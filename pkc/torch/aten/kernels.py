@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from pkc.torch.aten import allowed
-from pkc.torch.aten.replacements import FLOATS, GUARDED, LAYERS, REPLACED, Unsupported, inexact_types
+from pkc.torch.aten.replacements import FLOATS, GUARDED, LAYERS, REPLACED, Unsupported, holds_floats, inexact_types
 from pkc.torch.aten.shortcuts import UNUSUAL_KEYS, with_shortcut
 from pkc.torch.aten.stock_kernel import Stock
 from pkc.torch.aten.table import Kind, classify, family, stem
@@ -37,8 +37,6 @@ def _refusal(name: str, what: str = "of its own") -> NotReproducibleError:
 
 def _refusing(stock: Stock) -> Function:
     def kernel(*arguments: Any, **keywords: Any) -> Any:
-        if allowed.families and allowed.covers(stock.name):
-            return allowed.run(stock, *arguments, **keywords)
         if inexact_types(*arguments, *keywords.values()):
             raise _refusal(stock.name)
         result = stock(*arguments, **keywords)
@@ -53,8 +51,6 @@ def _guarding(stock: Stock) -> Function:
     guard = GUARDED[stem(stock.name)]
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
-        if allowed.families and allowed.covers(stock.name):
-            return allowed.run(stock, *arguments, **keywords)
         try:
             return guard(stock, *arguments, **keywords)
         except Unsupported as error:
@@ -73,10 +69,7 @@ def _replacing(stock: Stock) -> Function:
     function = replacement.function
 
     def takes(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-        types = inexact_types(*arguments, *keywords.values())
-        if types - FLOATS:
-            raise Unsupported(f"for {min(map(str, types - FLOATS))}")
-        return bool(types) or replacement.takes_integers
+        return holds_floats(*arguments, *keywords.values()) or replacement.takes_integers
 
     def writing(*arguments: Any, **keywords: Any) -> Any:
         destinations = stock.destinations(arguments, keywords)
@@ -89,8 +82,6 @@ def _replacing(stock: Stock) -> Function:
         return stock.deliver(function(*arguments, **keywords), destinations)
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
-        if allowed.families and allowed.covers(stock.name):
-            return allowed.run(stock, *arguments, **keywords)
         try:
             if getattr(arguments[0], "dtype", None) not in FLOATS and not takes(arguments, keywords):
                 return _refusing(stock)(*arguments, **keywords)
@@ -118,8 +109,6 @@ def _layer(stock: Stock) -> Function:
         function = functools.partial(function, inplace=True)
 
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
-        if allowed.families and allowed.covers(stock.name):
-            return allowed.run(stock.kernel.call_boxed, keys, *arguments, **keywords)
         if function is not otherwise and _suits_the_kernels(keys, arguments):
             try:
                 result = function(*arguments, **keywords)
@@ -146,6 +135,15 @@ def _below_autograd(kernel: Function) -> Function:
     return unrecorded
 
 
+def _unless_allowed(name: str, stock: Function, kernel: Function) -> Function:
+    def checked(*arguments: Any, **keywords: Any) -> Any:
+        if allowed.families and allowed.covers(name):
+            return allowed.run(stock, *arguments, **keywords)
+        return kernel(*arguments, **keywords)
+
+    return checked
+
+
 _MAKERS = {Kind.REFUSED: _refusing, Kind.GUARDED: _guarding, Kind.REPLACED: _replacing}
 
 
@@ -157,24 +155,16 @@ def kernels_for(device: str) -> Iterator[Registration]:
     for name, key, kind in classify(device):
         if kind in _MAKERS:
             stock = Stock(name, key)
-            kernel = _MAKERS[kind](stock)
+            kernel = _unless_allowed(name, stock, _MAKERS[kind](stock))
             yield name, key, kernel if kind is Kind.REFUSED else with_shortcut(stock, kernel), False
         elif kind is Kind.REDIRECTED:
             # A device that has no kernels of its own gets the generic one.
             yield name, key, Stock(name, "HPU"), False
         elif kind is Kind.LAYER:
             stock = Stock(name, key)
-            yield name, f"Autograd{key}", with_shortcut(stock, _layer(stock)), True
-            yield name, key, with_shortcut(stock, _below_autograd(_layer(stock))), True
-
-
-def _passing(stock: Stock) -> Function:
-    def kernel(*arguments: Any, **keywords: Any) -> Any:
-        if allowed.covers(stock.name):
-            return allowed.run(stock, *arguments, **keywords)
-        return stock(*arguments, **keywords)
-
-    return kernel
+            kernel = _unless_allowed(name, stock.kernel.call_boxed, _layer(stock))
+            yield name, f"Autograd{key}", with_shortcut(stock, kernel), True
+            yield name, key, with_shortcut(stock, _below_autograd(kernel)), True
 
 
 def kernels_to_allow(families: frozenset[str], device: str) -> Iterator[Registration]:
@@ -183,4 +173,5 @@ def kernels_to_allow(families: frozenset[str], device: str) -> Iterator[Registra
         if kind in (Kind.COMPOSED, Kind.REDIRECTED) and family(name) in families:
             is_split = torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
             for each in (key, f"Autograd{key}") if is_split else (key,):
-                yield name, each, _passing(Stock(name, key)), False
+                stock = Stock(name, key)
+                yield name, each, _unless_allowed(name, stock, stock), False

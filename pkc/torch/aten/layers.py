@@ -9,6 +9,8 @@ import pkc
 from pkc.torch import attention, dropouts, losses, norms, products
 from pkc.torch.aten.replacements import FLOATS, converted, replaces, replaces_layer, require, widened
 
+_RUN = 256
+
 
 @replaces_layer("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
@@ -18,6 +20,15 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     if bias is not None and (bias.dtype is not dtype or bias.shape != weight.shape[:1]):
         return NotImplemented
     return products._linear(x, weight, bias)
+
+
+@replaces_layer("matmul")
+def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
+    """Two factors of four axes are attention, written out. Up to one run, the two orders are the same."""
+    if not a.ndim == b.ndim == 4 or a.shape[3] <= _RUN or a.dtype is not b.dtype:
+        return NotImplemented
+    y = products.matmul_in_one_chain(a, b)
+    return y if out is None else out.resize_(y.shape).copy_(y)
 
 
 def _as_two_products(q: Tensor, k: Tensor, v: Tensor, mask: Any = None, *options: Any, **keywords: Any) -> Any:

@@ -8,12 +8,11 @@ from torch import Tensor
 
 import pkc
 from pkc.torch.aten.replacements import (
-    FLOATS,
     NARROW,
     Unsupported,
     converted,
     guards,
-    inexact_types,
+    holds_floats,
     replaces,
     require,
     widened,
@@ -103,10 +102,7 @@ def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: tor
 @guards("cumsum", "cumprod", "bincount")
 def in_order(stock: Stock, *arguments: Any, **keywords: Any) -> Any:
     """The CPU's kernel goes through the elements in order, where a GPU's makes a tree or uses atomics."""
-    types = inexact_types(*arguments, *keywords.values())
-    if types - FLOATS:
-        raise Unsupported(f"for {min(map(str, types - FLOATS))}")
-    if arguments[0].is_cpu or not types:
+    if not holds_floats(*arguments, *keywords.values()) or arguments[0].is_cpu:
         return stock.on_tensors(*arguments, **keywords)
     destinations = stock.destinations(arguments, keywords)
     copies = [each.cpu() if isinstance(each, Tensor) else each for each in arguments]

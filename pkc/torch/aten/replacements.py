@@ -103,5 +103,13 @@ def _types_in(values: Any) -> Iterator[torch.dtype]:
             yield from _types_in(value)
 
 
+def holds_floats(*values: Any) -> bool:
+    """Refuses the call if any holds other inexact numbers than pkc's four types."""
+    types = inexact_types(*values)
+    if types - FLOATS:
+        raise Unsupported(f"for {min(map(str, types - FLOATS))}")
+    return bool(types)
+
+
 def inexact_types(*values: Any) -> set[torch.dtype]:
     return {dtype for dtype in _types_in(values) if dtype.is_floating_point or dtype.is_complex}

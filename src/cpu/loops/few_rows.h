@@ -19,13 +19,10 @@ struct FewRowsScratch {
   Real sums[kSums + kGap * kMostRows], totals[kSums + kGap * kMostRows], a[kMostRows * (kDepth + kGap)];
 };
 
-// A product's runs, or the single chain of attention, for which b must lie by rows.
-enum class Order { Runs, OneChain };
-
 bool suits_few_rows(const Factors& factors);
 int64_t most_columns_of_few_rows(int64_t rows);
 
-// Returns a b, which lies in `scratch.totals`.
+// Returns a b, which lies in `scratch.totals`. For one chain, b must lie by rows.
 Matrix multiply_few_rows(const Factors& block, Order order, FewRowsScratch& scratch);
 
 }  // namespace pkc::PKC_TARGET

@@ -13,7 +13,8 @@ constexpr int kBlockColumns = (sizeof(Vector) == 64 ? 1536 : 768) / sizeof(Real)
 constexpr int kSlabRows = 48;       // of a, packed at once where it cannot be read in place
 constexpr int kBufferedRows = 768;  // the most of a block whose sums cannot wait in y itself
 
-bool sums_wait_in_y(const Product& product) {
+bool sums_wait_in_y(const Product& product, Order order) {
+  if (order == Order::OneChain && product.columns % kLanes) return false;  // a tile continues whole vectors
   return product.y.type == kTypeOf<Real> && product.y.lies_by_rows() && product.bias.stride == 0;
 }
 
@@ -54,8 +55,9 @@ bool is_not_worth_packing(const Product& block) {
 }
 
 // A block whose run of b fits `scratch.b`. `next` is the first run of b that this thread is likely to need afterwards.
-void multiply_block(const Product& block, Ahead next, Scratch& scratch, cpu::Progress& progress) {
-  const bool in_y = sums_wait_in_y(block);
+void multiply_block(const Product& block, Order order, bool in_y, Ahead next, Scratch& scratch,
+                    cpu::Progress& progress) {
+  const Earlier between_runs = order == Order::Runs ? Earlier::Add : Earlier::Continue;
   const int64_t stride = whole_vectors(block.columns);
   const Matrix sums = in_y ? block.y : matrix_of(scratch.sums, stride);
   const int64_t width = in_y ? block.columns : stride;
@@ -71,7 +73,7 @@ void multiply_block(const Product& block, Ahead next, Scratch& scratch, cpu::Pro
     const Panels<kTileColumns> b(scratch.b, depth);
     if (!in_place) b.fill(block.b.from(k, 0), block.columns);
     Ahead next_b = later ? Ahead(block.b.from(k + depth, 0), later, block.columns) : next;
-    Tile tile{.depth = depth, .earlier = k ? Earlier::Add : Earlier::Replace};
+    Tile tile{.depth = depth, .earlier = k ? between_runs : Earlier::Replace};
     if (in_place) tile.b_stride = block.b.stride;
     int64_t tiles_left = tiles;
 
@@ -125,12 +127,13 @@ int64_t part_of(int64_t count, int64_t most, int64_t ways, int64_t grain) {
 
 }  // namespace
 
-void run_product(const Call& call) {
+void run_product(const Call& call, Order order) {
   Product first(call, 0);
   const bool turns = is_better_turned(first);
   if (turns) first.turn();
   const int64_t batches = batches_of(call);
-  const bool has_few_rows = suits_few_rows(first);
+  const bool in_y = sums_wait_in_y(first, order);
+  const bool has_few_rows = suits_few_rows(first) && (order == Order::Runs || first.b.lies_by_rows());
   const int64_t few_columns = has_few_rows ? most_columns_of_few_rows(first.rows) : 0;
   // Reading an element of b takes about as long as four multiply-adds.
   const int64_t threads = threads_for(double(batches) * (first.rows + 4) * first.columns * (first.depth + 4));
@@ -138,18 +141,18 @@ void run_product(const Call& call) {
   if (!turns && ways == 1 && is_small(first)) return run_small_products(call, threads);
 
   // A short k leaves room for more columns, so that y is written in longer stretches.
-  const bool may_widen = sums_wait_in_y(first) && !first.bias.present() && first.depth < kRun;
+  const bool may_widen = in_y && !first.bias.present() && first.depth < kRun;
   const int64_t most_columns = kBlockColumns * (may_widen ? (kRun + 1) / (first.depth + 1) : 1);
   // Threads split the columns where there are enough, so that none packs what another does.
   const bool splits_columns = has_few_rows || first.columns >= min(ways * most_columns, first.rows);
   const int64_t columns = has_few_rows ? part_of(first.columns, few_columns, ways, kFewRowsGrain)
                                        : part_of(first.columns, most_columns, splits_columns ? ways : 1, kTileColumns);
-  const int64_t most_rows = sums_wait_in_y(first) ? first.rows : kBufferedRows;
+  const int64_t most_rows = in_y ? first.rows : kBufferedRows;
   const int64_t rows = part_of(first.rows, most_rows, splits_columns ? 1 : ways, kTileRows);
   const int64_t across = columns >= first.columns ? 1 : ceil_div(first.columns, columns);
   const int64_t blocks = across * (rows >= first.rows ? 1 : ceil_div(first.rows, rows));
 
-  const int64_t buffered = sums_wait_in_y(first) ? 0 : rows * kBlockColumns;
+  const int64_t buffered = in_y ? 0 : rows * kBlockColumns;
   const int64_t bytes =
       max<int64_t>(offsetof(Scratch, sums) + buffered * sizeof(Real), has_few_rows * sizeof(FewRowsScratch));
   share_out(batches * blocks, threads, bytes, [&](int64_t item, char* memory) {
@@ -168,7 +171,7 @@ void run_product(const Call& call) {
       auto& scratch = *reinterpret_cast<FewRowsScratch*>(memory);
       const Product most = block.block(0, 0, rows, block.columns / kFewRowsGrain * kFewRowsGrain);
       if (most.columns) {
-        const Matrix totals = multiply_few_rows(most, Order::Runs, scratch);
+        const Matrix totals = multiply_few_rows(most, order, scratch);
         finish(most, scratch.totals, totals.stride / sizeof(Real), scratch.sums);
       }
       progress.add(most.columns * (most.depth + 1));
@@ -178,7 +181,7 @@ void run_product(const Call& call) {
     Ahead next;
     if (const int64_t later = column + threads * columns; later < whole.columns && !has_few_rows)
       next = Ahead(whole.b.from(0, later), min<int64_t>(kRun, whole.depth), min(columns, whole.columns - later));
-    multiply_block(block, next, *reinterpret_cast<Scratch*>(memory), progress);
+    multiply_block(block, order, in_y, next, *reinterpret_cast<Scratch*>(memory), progress);
   });
 }
 

@@ -4,6 +4,6 @@
 
 namespace pkc::PKC_TARGET {
 
-void run_product(const Call& call);
+void run_product(const Call& call, Order order);
 
 }  // namespace pkc::PKC_TARGET

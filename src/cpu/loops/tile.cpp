@@ -12,8 +12,7 @@ __attribute__((noinline)) void finish_ragged(const Tile& tile, const Vector* sum
       char* at = tile.y.at(i, j * kLanes);
       const int count = j == vectors - 1 ? live : kLanes;
       Vector sum = *sums++;
-      if (tile.earlier == Earlier::Add) sum = Io::load<kTypeOf<Real>>(at, count) + sum;
-      if (tile.earlier == Earlier::Replace) sum = sum + 0;
+      sum = tile.earlier == Earlier::Add ? Io::load<kTypeOf<Real>>(at, count) + sum : sum + 0;
       if (tile.bias) sum = sum + load_reals(tile.bias + j * kLanes);
       Io::store<kTypeOf<Real>>(at, sum, count);
     }
@@ -78,7 +77,7 @@ void multiply(const Tile& tile, int live) {
     };
     if (tile.earlier == Earlier::Add)
       chains.each([&](Vector& sum, int i, int j) PKC_LAMBDA { sum = load(i, j) + sum; });
-    else if (tile.earlier == Earlier::Replace)
+    else
       chains.each([&](Vector& sum, int, int) PKC_LAMBDA { sum = sum + 0; });
     if (tile.bias)
       chains.each([&](Vector& sum, int, int j) PKC_LAMBDA { sum = sum + load_reals(tile.bias + j * kLanes); });

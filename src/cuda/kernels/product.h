@@ -27,7 +27,8 @@ struct ProductTiling {
 
 template <class Op, class C, Type T>
 __global__ void __launch_bounds__(ProductTiling<C>::kThreads, 2)
-    product_kernel(const __grid_constant__ CallFor<Op> call, unsigned row_tiles, unsigned column_tiles) {
+    product_kernel(const __grid_constant__ CallFor<Op> call, int64_t run_length, unsigned row_tiles,
+                   unsigned column_tiles) {
   using Tiling = ProductTiling<C>;
   constexpr int kSquare = Tiling::kSquare, kSide = 2 * kSquare, kDepth = Tiling::kDepth;
   const unsigned tile = blockIdx.x % (row_tiles * column_tiles);
@@ -58,10 +59,10 @@ __global__ void __launch_bounds__(ProductTiling<C>::kThreads, 2)
   store_tiles();
 
   C totals[kSide][kSide] = {};
-  for (int64_t run = 0; run < block.depth; run += kRun) {
+  for (int64_t run = 0; run < block.depth; run += run_length) {
     C sums[kSide][kSide] = {};
     PKC_NO_UNROLL
-    for (int64_t k = run; k < min(run + kRun, block.depth); k += kDepth) {
+    for (int64_t k = run; k < min(run + run_length, block.depth); k += kDepth) {
       a.fetch(k + kDepth, block.depth);
       b.fetch(k + kDepth, block.depth);
       const C* of_a = buffers + turn * Tiling::kBuffer + row;
@@ -120,7 +121,7 @@ struct FewRowsTiling {
 
 template <class Op, class C, Type T>
 __global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
-    few_rows_kernel(const __grid_constant__ CallFor<Op> call, unsigned column_tiles, bool turns) {
+    few_rows_kernel(const __grid_constant__ CallFor<Op> call, int64_t run_length, unsigned column_tiles, bool turns) {
   using Tiling = FewRowsTiling<C>;
   Product whole(call, blockIdx.x / column_tiles);
   if (turns) whole.turn();
@@ -135,11 +136,11 @@ __global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
 
   constexpr int kOwnRows = kFewRows / Tiling::kWarps;  // whose totals this thread keeps
   C totals[kOwnRows] = {};
-  for (int64_t first = 0; first < block.depth; first += Tiling::kWarps * kRun) {
-    const int64_t run = first + warp * kRun;
+  for (int64_t first = 0; first < block.depth; first += Tiling::kWarps * run_length) {
+    const int64_t run = first + warp * run_length;
     C sums[kFewRows] = {};
     PKC_NO_UNROLL
-    for (int64_t k = run; k < min(run + kRun, block.depth); k += kWarp) {
+    for (int64_t k = run; k < min(run + run_length, block.depth); k += kWarp) {
       a.fetch(k, block.depth);
       b.fetch(k, block.depth);
       a.store(of_a);
@@ -172,21 +173,22 @@ __global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
 }
 
 template <class Op, class C, Type T>
-void launch_product(const CallFor<Op>& call, Queue queue) {
+void launch_product(const CallFor<Op>& call, const Op& op, Queue queue) {
   const Product first(call, 0);
+  const int64_t run_length = op.order == Order::Runs ? kRun : first.depth;
   const auto grid = [&](int64_t tiles) { return grid_of(batches_of(call) * tiles); };
   if (min(first.rows, first.columns) <= kFewRows) {
     using Tiling = FewRowsTiling<C>;
     const bool turns = first.rows > kFewRows;
     const int64_t tiles = ceil_div(turns ? first.rows : first.columns, kWarp);
     Launch(queue, grid(tiles), dim3(Tiling::kWarps * kWarp), Tiling::kWarps * Tiling::kBuffer * sizeof(C))
-        .run(few_rows_kernel<Op, C, T>, call, unsigned(tiles), turns);
+        .run(few_rows_kernel<Op, C, T>, call, run_length, unsigned(tiles), turns);
   } else {
     using Tiling = ProductTiling<C>;
     const int64_t row_tiles = ceil_div(first.rows, Tiling::kRows);
     const int64_t column_tiles = ceil_div(first.columns, Tiling::kColumns);
     Launch(queue, grid(row_tiles * column_tiles), dim3(Tiling::kThreads), 2 * Tiling::kBuffer * sizeof(C))
-        .run(product_kernel<Op, C, T>, call, unsigned(row_tiles), unsigned(column_tiles));
+        .run(product_kernel<Op, C, T>, call, run_length, unsigned(row_tiles), unsigned(column_tiles));
   }
 }
 
