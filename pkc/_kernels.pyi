@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 # A NumPy, PyTorch, CuPy or JAX array, another DLPack producer, or what NumPy can read. Results take the data's kind.
 Array: TypeAlias = Any
+_Axes: TypeAlias = int | Sequence[int] | None
 
 __version__: str
 _FAMILIES: list[str]
@@ -19,6 +20,17 @@ class BFloat16Bits:
     def bits(self) -> NDArray[np.uint16]: ...
 
 @final
+class _Buffer:
+    number: int
+
+class _Program:
+    layouts: list[tuple[str, tuple[int, ...]]]
+    def __init__(self, for_gpu: bool) -> None: ...
+    def buffer(self, element: str, shape: tuple[int, ...], name: str = "out") -> _Buffer: ...
+    def code(self) -> Array: ...
+
+def _xla_handlers() -> dict[str, object]: ...
+
 class Shard:
     @property
     def needs_peaks(self) -> bool: ...
@@ -79,7 +91,7 @@ def cross_entropy(
     logits: Array,
     targets: Array,
     *,
-    axis: int = -1,
+    axis: _Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
     weight: Array | None = None,
@@ -94,7 +106,7 @@ def cross_entropy_backward(
     logits: Array,
     targets: Array,
     *,
-    axis: int = -1,
+    axis: _Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
     weight: Array | None = None,
@@ -109,7 +121,7 @@ def cross_entropy_with_grad(
     logits: Array,
     targets: Array,
     *,
-    axis: int = -1,
+    axis: _Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
     weight: Array | None = None,
@@ -145,10 +157,10 @@ def dropout_eval(x: Array, *, out: Array | None = None, backend: str = "auto") -
 def dropout_train(x: Array, mask: Array, p: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
 def get_num_threads() -> int: ...
 def log_softmax(
-    x: Array, axis: int = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
+    x: Array, axis: _Axes = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
 ) -> Array: ...
 def log_softmax_backward(
-    dy: Array, x: Array, axis: int = -1, *, out: Array | None = None, backend: str = "auto"
+    dy: Array, x: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
 ) -> Array: ...
 def logprob_shard(
     logits: Array,
@@ -156,13 +168,15 @@ def logprob_shard(
     start: int,
     classes: int,
     *,
-    temperature: float = 1.0,
+    temperature: Array = 1.0,
     return_entropy: bool = False,
+    softcap: float | None = None,
+    ignore_index: int = -100,
     backend: str = "auto",
 ) -> Shard: ...
-def logsumexp(x: Array, axis: int = -1, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
+def logsumexp(x: Array, axis: _Axes = -1, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
 def logsumexp_backward(
-    dy: Array, x: Array, axis: int = -1, *, out: Array | None = None, backend: str = "auto"
+    dy: Array, x: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
 ) -> Array: ...
 def loss_shard(
     logits: Array,
@@ -170,7 +184,7 @@ def loss_shard(
     start: int,
     classes: int,
     *,
-    axis: int = -1,
+    axis: _Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
     weight: Array | None = None,
@@ -272,15 +286,9 @@ def cos(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: 
 def sqrt(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
 def rsqrt(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
 def pow(x: Array, y: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def sum(
-    x: Array, axis: int | Sequence[int] | None = None, *, keepdims: bool = False, backend: str = "auto"
-) -> Array: ...
-def mean(
-    x: Array, axis: int | Sequence[int] | None = None, *, keepdims: bool = False, backend: str = "auto"
-) -> Array: ...
-def norm(
-    x: Array, axis: int | Sequence[int] | None = None, *, keepdims: bool = False, backend: str = "auto"
-) -> Array: ...
+def sum(x: Array, axis: _Axes = None, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
+def mean(x: Array, axis: _Axes = None, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
+def norm(x: Array, axis: _Axes = None, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
 def embedding_backward(
     dy: Array, index: Array, rows: int, *, padding_index: int | None = None, backend: str = "auto"
 ) -> Array: ...
@@ -364,22 +372,36 @@ def silu_mul_backward(
     dy: Array, gate: Array, up: Array, *, out: Array | None = None, backend: str = "auto"
 ) -> tuple[Array, Array]: ...
 def softcap(x: Array, cap: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def softcap_backward(dy: Array, x: Array, cap: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+def entropy(logits: Array, axis: _Axes = -1, *, backend: str = "auto") -> Array: ...
+def entropy_backward(
+    dy: Array, logits: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
+) -> Array: ...
 def softmax(
-    x: Array, axis: int = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
+    x: Array, axis: _Axes = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
 ) -> Array: ...
 def softmax_backward(
-    dy: Array, x: Array, axis: int = -1, *, out: Array | None = None, backend: str = "auto"
+    dy: Array, x: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
 ) -> Array: ...
 def token_logprobs(
-    logits: Array, index: Array, *, temperature: float = 1.0, return_entropy: bool = False, backend: str = "auto"
+    logits: Array,
+    index: Array,
+    *,
+    temperature: Array = 1.0,
+    return_entropy: bool = False,
+    softcap: float | None = None,
+    ignore_index: int = -100,
+    backend: str = "auto",
 ) -> Array: ...
 def token_logprobs_backward(
     dlogprobs: Array,
     logits: Array,
     index: Array,
     *,
-    temperature: float = 1.0,
+    temperature: Array = 1.0,
     dentropy: Array | None = None,
+    softcap: float | None = None,
+    ignore_index: int = -100,
     out: Array | None = None,
     backend: str = "auto",
 ) -> Array: ...

@@ -1,5 +1,5 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True, boundscheck=False
-# cython: wraparound=False, infer_types=False
+# cython: wraparound=False, infer_types=False, freethreading_compatible=True
 """The public functions. They are one extension module, so that a call crosses no module and no Python frame."""
 
 cimport cython
@@ -13,8 +13,10 @@ from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 from libc.stdlib cimport calloc, free
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 from libcpp cimport bool as cbool
+from libcpp.atomic cimport atomic
+from libcpp.vector cimport vector
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlerror, dlopen, dlsym
 
 import builtins
@@ -27,6 +29,9 @@ import threading
 import numpy as np
 
 cnp.import_array()
+
+# Held while a library is looked up or loaded. With no GIL, two threads must not set one global at once.
+cdef object first_use = threading.RLock()
 
 include "op_list.pxi"  # like families.pxi, made from src/core/op_list.txt
 include "call/native.pxi"
@@ -41,9 +46,11 @@ include "arrays/numpy_arrays.pxi"
 include "arrays/masked_arrays.pxi"
 include "arrays/dlpack.pxi"
 include "arrays/torch_tensors.pxi"
+include "arrays/planned_arrays.pxi"
 include "arrays/frameworks.pxi"
 
 include "call/job.pxi"
+include "call/class_axes.pxi"
 include "call/row_job.pxi"
 include "call/short_call.pxi"
 include "call/ptx.pxi"

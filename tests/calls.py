@@ -13,6 +13,8 @@ from pkc.contracts.formats import FORMATS, decode, type_of
 from pkc.testing import BFloat16Bits
 
 PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward"]
+FAMILIES_OF_MAPS = ("dropout", "activations", "gelu", "functions", "bias")
+ELEMENTWISE = [each.op for name in FAMILIES_OF_MAPS for each in getattr(contracts, name).CONTRACTS]
 UPDATED = {"bias_add_inplace": ["x"], "adamw": ["param", "m", "v"]}  # the arguments that an op writes to
 
 
@@ -123,6 +125,10 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     def summed_axes():
         return one_of(None, tuple(map(int, random.permutation(len(shape))[: random.integers(len(shape) + 1)])))
 
+    def temperature():
+        has_own = "token_logprobs" in op and sometimes()
+        return format.encode(np.asarray(random.uniform(0.01, 2, rows))) if has_own else one_of(0.7, 0.01)
+
     table_rows = one_of(3, 1, 300) if "rows" in names and width < 5000 else 3
     if op in PRODUCTS:
         draw = _attention_arguments if "attention" in op else _product_arguments
@@ -142,7 +148,7 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
         "index": lambda: random.integers(table_rows, size=rows) if "rows" in names else labels(picks),
         "dlogprobs": lambda: floats(picks),
         "dloss": lambda: floats(rows),
-        "dy": lambda: floats(rows if op == "logsumexp_backward" else shape),
+        "dy": lambda: floats(rows if op in ("logsumexp_backward", "entropy_backward") else shape),
         "p": lambda: one_of(0.3, 0.0, 0.9, 1 - 1e-9),
         "seed": lambda: random.integers(99, size=rows) if op == "sample" and sometimes() else one_of(2**63 + 11, 5),
         "offset": lambda: one_of(2**32 - 5, 2**64 - 9),
@@ -151,7 +157,8 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
         "ignore_index": lambda: ignored,
         "weight": lambda: floats((width,), 3 if format.name == "float16" else one_of(3, 3, 3, 1e30, 1e-30)),
         "denominator": lambda: one_of(np.array(7), 0.5, 1e30),
-        "temperature": lambda: one_of(0.7, 0.01),
+        "temperature": temperature,
+        "softcap": lambda: one_of(7.5, 30.0),
         "keepdims": lambda: True,
         "dtype": lambda: one_of(*contracts.FORMATS),
     }
@@ -170,6 +177,10 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     # Without ml_dtypes, a bfloat16 result needs bfloat16 data.
     if given.get("dtype") == "bfloat16" and format.name != "bfloat16":
         del given["dtype"]
+    for name in given.keys() & {"dy", "up", "mask", "residual", "y", "bias"} if op in ELEMENTWISE else ():
+        if is_array(given[name]) and options and random.random() < 0.2:
+            part = [one_of(length, 1) for length in shape][random.integers(len(shape) + 1) :]
+            given[name] = floats(tuple(part)) if name != data_name(given) else given[name]
     return given
 
 

@@ -135,7 +135,7 @@ class RandomCall:
         format = FORMATS[pick(random, ["float32", *FORMATS])]
         arguments = arguments_for(op, shape, format, random, axis=axis)
         for name, value in arguments.items():
-            if is_array(value) and type_of(value) in FORMATS and random.random() < 0.15:
+            if is_array(value) and type_of(value) in FORMATS and random.random() < 0.15 and name != "temperature":
                 arguments[name] = value = with_special_values(value, random, op != "sample")
             # Attention refuses a mask of integers.
             may_retype = name != data_name(arguments) and not (

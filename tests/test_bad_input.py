@@ -56,8 +56,8 @@ REFUSED = [
         for s in (1.0, None, np.zeros(1, np.int32))
     ),
     (ValueError, "offset", lambda out: pkc.dropout(X, 0.1, 0, offset=-1, out=out)),
-    (ValueError, "mask", lambda out: pkc.dropout_train(X, X[0], 0.1, out=out)),
-    (ValueError, "bias", lambda out: pkc.bias_add(X, X, out=out)),
+    (ValueError, "mask", lambda out: pkc.dropout_train(X, X.T, 0.1, out=out)),
+    (ValueError, "bias", lambda out: pkc.bias_add(X, X[None], out=out)),
     (ValueError, "x", lambda out: pkc.bias_add(1.0, [1.0])),
     (TypeError, "x", lambda out: pkc.bias_add_inplace([1.0], [1.0])),
     (TypeError, "x", lambda out: pkc.bias_add_inplace(LABELS, [1, 1])),
@@ -68,7 +68,10 @@ REFUSED = [
     (ValueError, "x", lambda out: pkc.sigmoid([[1], [1, 2]])),
     (ValueError, "x", lambda out: pkc.sigmoid(Producer(X, device_type=10))),
     (ValueError, "x", lambda out: pkc.log_softmax(X[:, :0])),
-    (ValueError, "axis", lambda out: pkc.log_softmax(X, 2, out=out)),
+    *((ValueError, "axis", lambda out, a=a: pkc.log_softmax(X, a, out=out)) for a in (2, (0, 2), (1, -1))),
+    (ValueError, "softcap", lambda out: pkc.token_logprobs(X, LABELS, softcap=0)),
+    (IndexError, "index", lambda out: pkc.token_logprobs(X, [0, -100], ignore_index=0)),
+    (ValueError, "dy", lambda out: pkc.entropy_backward(X, X, out=out)),
     (TypeError, "dtype", lambda out: pkc.softmax(X, dtype=int, out=out)),
     (
         ValueError,
@@ -104,14 +107,14 @@ REFUSED = [
     *((ValueError, "softcap", lambda out, c=c: loss(softcap=c, out=out)) for c in (0, -1, np.inf, np.nan, 1e-60, 1e39)),
     *(
         (ValueError, "temperature", lambda out, t=t: pkc.token_logprobs(X, LABELS, temperature=t))
-        for t in (0, -1, np.inf, np.nan)
+        for t in (0, -1, np.inf, np.nan, [1, 0], [1, 1, 1], np.array([np.nan, 1]))
     ),
     (IndexError, "index", lambda out: pkc.token_logprobs(X, [[0, 1], [2, -1]])),
     (ValueError, "weight", lambda out: pkc.layer_norm(X, [1, 1], out=out)),
     (ValueError, "bias", lambda out: pkc.layer_norm(X, None, X, out=out)),
     (ValueError, "eps", lambda out: pkc.layer_norm_backward(X, X, eps=-1e-9, out=out)),
     (ValueError, "approximate", lambda out: pkc.gelu(X, "erf", out=out)),
-    (ValueError, "y", lambda out: pkc.pow(X, X[0], out=out)),
+    (ValueError, "y", lambda out: pkc.pow(X, X.T, out=out)),
     *((ValueError, "axis", lambda out, a=a: pkc.sum(X, a)) for a in (2, (0, -2))),
     (ValueError, "target_logits", lambda out: pkc.kl_div_backward(1, X, X[0], out=out)),
     *((ValueError, "temperature", lambda out, t=t: pkc.kl_div(X, X, temperature=t)) for t in (0, 1e-40)),

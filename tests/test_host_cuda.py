@@ -110,6 +110,43 @@ def test_a_framework_like_cupy_gives_its_stream_and_memory(record, monkeypatch):
     assert record.unfinished > 1, "a call waited during a graph's capture"
 
 
+def test_a_step_a_rate_and_an_offset_may_be_on_the_device():
+    x = np.random.default_rng(0).standard_normal((3, 50), np.float32)
+    expected = (*pkc.adamw(x.copy(), x, X.copy(), X.copy(), 3, lr=0.25), pkc.sample(x, 1, offset=3))
+    three, arrays = StandInArray(np.array(3), 0), [StandInArray(each.copy(), 0) for each in (x, x, X, X)]
+    found = (*pkc.adamw(*arrays, three, lr=StandInArray(np.array(0.25), 0)), pkc.sample(arrays[1], 1, offset=three))
+    assert fingerprint([each.fetch() for each in found]) == fingerprint(expected)
+
+
+def test_xlas_handler_queues_a_program_on_its_stream(record):
+    """The frame is words of 64 bits. test_jax.py compares its layout with XLA's header."""
+    kept = []
+
+    def address(*words):
+        kept.append(np.array(words, np.uint64))
+        return kept[-1].ctypes.data
+
+    def buffers(arrays):
+        return 0, 0, len(arrays), 0, address(*[address(0, 0, 0, each.ctypes.data) for each in arrays])
+
+    @ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.POINTER(ctypes.c_uint64))
+    def get_stream(query):
+        query[3] = 77
+
+    x, program = np.random.default_rng(0).standard_normal((300, 50), np.float32), pkc._kernels._Program(for_gpu=True)
+    result = pkc.bias_add_backward(program.buffer("float32", x.shape))
+    arrays = [x, *(np.empty(shape, element) for element, shape in program.layouts[1:])]
+    assert len(arrays) == 3, "it has no workspace"
+    api = address(*[0] * 10, ctypes.cast(get_stream, ctypes.c_void_p).value)
+    attributes = 0, 0, 1, 0, 0, address(address(0, len(program.code()), address(*program.code().view(np.uint64))))
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    handler = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(pkc._kernels._xla_handlers()["CUDA"], None)
+    frame = address(0, 0, api, 0, 3, *buffers(arrays[:1]), *buffers(arrays[1:]), *attributes)
+    assert ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(handler)(frame) is None
+    assert record.stream == 77
+    assert np.array_equal(arrays[result.number], pkc.bias_add_backward(x))
+
+
 def test_a_producer_that_cannot_allocate_needs_out():
     x, out = Producer(X, device_type=2), Producer(X.copy(), device_type=2)
     with pytest.raises(TypeError, match="pass out"):

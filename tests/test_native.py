@@ -36,7 +36,7 @@ def test_the_cuda_kernels_on_the_host_under_address_sanitizer():
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
     }
     names = ["host_cuda", "launch_shapes", "differential", "layouts", "values", "layer_values", "shards", "contracts"]
-    files = [f"tests/test_{name}.py" for name in names]
+    files = [f"tests/test_{name}.py" for name in (*names, "axes")]
     assert " passed" in checked(
         sys.executable,
         "-m",

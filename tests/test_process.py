@@ -2,13 +2,16 @@
 
 import ctypes
 import os
+import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from calls import UPDATED, arguments_for, as_list, fingerprint, plain_results
 from processes import python
 
 import pkc
+from pkc.contracts import CONTRACTS, FORMATS
 
 LARGE = np.random.default_rng(0).standard_normal((64, 20000), np.float32)
 
@@ -78,6 +81,39 @@ def test_eight_callers_at_once(threads):
     expected = pkc.log_softmax(LARGE).tobytes()
     with ThreadPoolExecutor(8) as pool:
         assert all(pool.map(lambda _: pkc.log_softmax(LARGE).tobytes() == expected, range(64)))
+
+
+def test_every_op_from_many_threads_at_once(threads):
+    """With no GIL, the bindings themselves run side by side, on the same inputs."""
+    random, ops = np.random.default_rng(0), [op for op in CONTRACTS if op not in UPDATED]
+    calls = [(op, arguments_for(op, shape, FORMATS["float32"], random)) for op in ops for shape in [(3, 9), (70, 300)]]
+    expected = [fingerprint(plain_results(*call)) for call in calls]
+
+    def results(number):
+        threads(1 + number % 3)
+        with pytest.raises(ValueError, match="axis"):
+            pkc.softmax([1.0], 1)
+        return [fingerprint(as_list(getattr(pkc, op)(**arguments))) for op, arguments in calls]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert all(found == expected for found in pool.map(results, range(24)))
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs a free-threaded Python")
+def test_importing_leaves_the_gil_off():
+    assert python("import sys, pkc.special; print(sys._is_gil_enabled())") == "False"
+
+
+def test_threads_may_be_the_first_to_pass_a_tensor_all_at_once():
+    pytest.importorskip("torch")
+    code = """
+import threading, pkc, torch
+from concurrent.futures import ThreadPoolExecutor
+start, x = threading.Barrier(8), torch.zeros(9)
+with ThreadPoolExecutor(8) as pool:
+    print(set(pool.map(lambda _: (start.wait(), pkc.sigmoid(x)[0].item())[1], range(8))))
+"""
+    assert python(code) == "{0.5}"
 
 
 def test_a_large_call_releases_the_gil():

@@ -66,6 +66,12 @@ def softcap(setting: Setting, x: Array, cap: float) -> list[Expected]:
     return [Expected(value, 0.6 * setting.ulp(value))]
 
 
+def softcap_backward(setting: Setting, dy: Array, x: Array, cap: float) -> list[Expected]:
+    e = setting.maths.library.exp(-2 * abs(setting.maths.lift(np.clip(x, -FAR * cap, FAR * cap))) / cap)
+    value = dy * 4 * e / (1 + e) ** 2
+    return [Expected(value, 8 * setting.ulp(value))]
+
+
 def rounded_product(setting: Setting, factor: Array, first: Expected) -> Expected:
     """A result that is rounded to the data's type and then multiplied."""
     value = factor * first.value
@@ -226,6 +232,13 @@ CONTRACTS = [
             "-inf stays masked": lambda run, _: run("softcap", np.full(3, -np.inf), 30.0) == -np.inf,
         },
     ),
+    Contract(
+        "softcap_backward",
+        "8 ULP",
+        lambda draws: (Case(case.arguments | {"cap": cap}) for case in backward_cases(draws) for cap in (30.0, 0.75)),
+        softcap_backward,
+        {"a masked logit gets 0": lambda run, _: run("softcap_backward", np.ones(3), np.full(3, -np.inf), 30.0) == 0},
+    ),
 ]
 
 _NUMPY_LOGISTIC = "np.divide({}, np.add(np.exp(y := np.negative(x, out), y), 1, y), y)"
@@ -267,6 +280,8 @@ WORKLOADS = {
         "x",
         2,
         "pkc.softcap(x, 30.0{})",
+        "pkc.softcap_backward(dy, x, 30.0{})",
+        "pt.softcap(x, 30.0)",
         peers={
             "torch": "torch.tanh(x / 30) * 30",
             "torch_out": "torch.div(x, 30, out=out).tanh_().mul_(30)",

@@ -1,4 +1,4 @@
-"""The contracts of token_logprobs."""
+"""The contracts of token_logprobs and the entropy."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from pkc.contracts.cross_entropy import labels
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, same_bits
-from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
+from pkc.contracts.model import Case, Contract, Expected, Invariant, Runner, Setting, size_of
 from pkc.contracts.rows import Softmax, logits, product, total
 from pkc.contracts.workload import Workload
 
@@ -75,6 +75,51 @@ def token_logprobs_backward(
     return [Expected(np.where(counts, row.mark(value / divisor), 0), error)]
 
 
+def entropy_cases(draws: Draws) -> Iterator[Case]:
+    return (Case({"logits": x}, random) for x, random in logits(draws))
+
+
+def entropy_backward_cases(draws: Draws) -> Iterator[Case]:
+    return (Case({"dy": draws.bell(x.shape[:-1]), "logits": x}, random) for x, random in logits(draws))
+
+
+def entropy(setting: Setting, logits: Array) -> list[Expected]:
+    return token_logprobs(setting, logits, np.zeros(logits.shape[:-1], int), return_entropy=True)[1:]
+
+
+def entropy_backward(setting: Setting, dy: Array, logits: Array) -> list[Expected]:
+    return token_logprobs_backward(setting, np.zeros(dy.shape), logits, np.full(dy.shape, -100), dentropy=dy)
+
+
+def _is_the_entropy_of_logprobs(run: Runner, draws: Draws) -> bool:
+    x = draws.bell((9, 333), 4)
+    return same_bits(run("entropy", x), run("token_logprobs", x, labels(draws, x), return_entropy=True)[1])
+
+
+def _own_temperatures(op: str) -> Invariant:
+    def holds(run: Runner, draws: Draws) -> list[bool]:
+        temperatures = draws.format.round(np.array([1, 0.7, 0.01, 3, 0.7]))
+        arrays = [draws.bell((5, 2)), draws.bell((5, 131), 3), draws.integers((5, 2), 131)][op == "token_logprobs" :]
+        batch = run(op, *arrays, temperature=temperatures, softcap=5.0)
+        alone = [run(op, *arrays, temperature=float(each), softcap=5.0) for each in temperatures]
+        return [same_bits(batch[row], alone[row][row]) for row in range(5)]
+
+    return holds
+
+
+def _cap_comes_first(run: Runner, draws: Draws) -> bool:
+    x, index = draws.bell((20, 23), 9), draws.integers((20,), 23)
+    capped = run("softcap", x.astype(draws.format.computing.name), 5.0).astype(draws.format.computing.name)
+    expected = run("token_logprobs", capped, index, temperature=0.7)
+    return same_bits(run("token_logprobs", x, index, temperature=0.7, softcap=5.0), expected)
+
+
+def _any_index_may_be_ignored(run: Runner, draws: Draws) -> bool:
+    x, index = draws.bell((20, 3), 3), draws.integers((20,), 3)
+    expected = run("token_logprobs", x, np.where(index == 1, -100, index))
+    return same_bits(run("token_logprobs", x, index, ignore_index=1), expected)
+
+
 def _is_minus_the_loss(run: Runner, draws: Draws) -> Any:
     x = draws.bell((9, 333), 9)
     index = labels(draws, x)
@@ -125,6 +170,9 @@ CONTRACTS = [
             "minus the loss": _is_minus_the_loss,
             "the same bits alone as in a batch": _alone_as_in_a_batch,
             "a temperature gives the bits of logits divided by it": _temperature_divides_first,
+            "a row's own temperature gives the bits of a shared one": _own_temperatures("token_logprobs"),
+            "a cap gives the bits of capped logits": _cap_comes_first,
+            "any index may be the ignored one": _any_index_may_be_ignored,
         },
     ),
     Contract(
@@ -136,7 +184,22 @@ CONTRACTS = [
             "an index given twice counts twice": _repeats_add_up,
             "an ignored row gets 0, whatever it holds": _ignored_row_gets_zero,
             "a small temperature loses no subnormal gradient": _cold_gradient_survives,
+            "a row's own temperature gives the bits of a shared one": _own_temperatures("token_logprobs_backward"),
         },
+    ),
+    Contract(
+        "entropy",
+        "the terms' own, and 2^-21 of their sizes",
+        entropy_cases,
+        entropy,
+        {"the bits of token_logprobs' entropy": _is_the_entropy_of_logprobs},
+    ),
+    Contract(
+        "entropy_backward",
+        "the terms' own, and 2^-21 of their sizes",
+        entropy_backward_cases,
+        entropy_backward,
+        {"a masked logit gets 0": lambda run, _: run("entropy_backward", 1.0, np.array([1, 2, -np.inf]))[2] == 0},
     ),
 ]
 
@@ -154,6 +217,18 @@ WORKLOADS = {
             "torch": f"x.log_softmax(-1).{_GATHER}",
             "jax": _JAX_LOG_P,
             "scipy": "special.log_softmax(x, -1)[row, labels]",
+        },
+    ),
+    "entropy": Workload(
+        "x",
+        1,
+        "pkc.entropy(x{})",
+        "pkc.entropy_backward(dy, x{})",
+        "pt.entropy(x)",
+        reduces=True,
+        peers={
+            "torch": "-((log_p := x.log_softmax(-1)).exp() * log_p).sum(-1)",
+            "jax": "-(nn.softmax(x) * nn.log_softmax(x)).sum(-1)",
         },
     ),
     "token_logprobs_entropy": Workload(

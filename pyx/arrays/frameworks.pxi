@@ -13,6 +13,9 @@ cdef View view_of(source, str name, Job job):
         return view_of_torch(source, name, job)
     if type(source) is BFloat16Bits:
         return view_of_raw_bfloat16(source)
+    if type(source) is _Buffer:
+        return view_of_buffer(source)
+    refuse_jax_tracer(source, name)
     if hasattr(source, "__dlpack__") and not isinstance(source, np.generic):
         return view_of_producer(source, name, job)
     if source is None:
@@ -28,6 +31,12 @@ cdef View view_of(source, str name, Job job):
     cdef View view = view_of(array, name, job)
     view.writable = False
     return view
+
+
+cdef bint is_array(source) except -1:
+    if type(source) is _Buffer or type(source) is BFloat16Bits:
+        return True
+    return hasattr(source, "__dlpack__") and not isinstance(source, (int, np.generic))
 
 
 cdef void* current_stream(Kind kind, int device) except? NULL:
@@ -57,6 +66,8 @@ cdef View new_array(Job job, Type element, int ndim, const int64_t* shape, bint 
     cdef View data = job.origin, view
     if data.kind == TORCH:
         view = new_torch(data, element, ndim, shape, like_data)
+    elif data.kind == PLANNED:
+        view = view_of_buffer(program_of(data).buffer(name_of(element), tuple([shape[axis] for axis in range(ndim)])))
     elif data.kind == CUPY:
         with data.source.device:
             array = sys.modules["cupy"].empty([shape[axis] for axis in range(ndim)], numpy_dtype(element))

@@ -1,36 +1,53 @@
 # PyTorch tensors. pkc never imports PyTorch: it is looked up once the program has.
 
 cdef object torch = None
-cdef PyTypeObject* torch_tensor = NULL
+ctypedef PyTypeObject* TypePointer
+cdef atomic[TypePointer] torch_tensor  # set last, so that a thread which sees it sees the rest
 cdef const DLPackExchangeAPI* torch_exchange = NULL
 cdef tuple torch_types, torch_plain_classes
 cdef object torch_empty_like, torch_increment_version, torch_is_tracing, torch_forward_ad, torch_modes
 cdef object torch_is_grad_enabled, torch_transforms_are_active
 
 
-cdef bint is_torch(source) except -1:
-    global torch, torch_tensor, torch_exchange, torch_types, torch_empty_like, torch_increment_version
+cdef inline bint is_torch(source) except -1:
+    cdef PyTypeObject* tensor_class = torch_tensor.load()
+    if tensor_class != NULL:
+        return PyObject_TypeCheck(source, tensor_class)
+    if not isinstance(source, getattr(sys.modules.get("torch"), "Tensor", ())):
+        return False
+    with first_use:
+        if torch_tensor.load() == NULL:
+            look_up_torch()
+    return True
+
+
+cdef int look_up_torch() except -1:
+    global torch, torch_exchange, torch_types, torch_empty_like, torch_increment_version
     global torch_is_tracing, torch_forward_ad, torch_modes
     global torch_plain_classes, torch_is_grad_enabled, torch_transforms_are_active
-    if torch_tensor == NULL:
-        torch = sys.modules.get("torch")
-        if not isinstance(source, getattr(torch, "Tensor", ())):
-            return False
-        torch_types = tuple([name and getattr(torch, name, None) for name in TYPE_NAMES])
-        torch_empty_like, torch_increment_version = torch.empty_like, torch.autograd.graph.increment_version
-        torch_is_tracing, torch_forward_ad = torch._C._is_tracing, torch.autograd.forward_ad
-        torch_modes = torch.utils._python_dispatch
-        torch_plain_classes = torch.Tensor, torch.nn.Parameter
-        torch_is_grad_enabled = torch.is_grad_enabled
-        torch_transforms_are_active = torch._C._are_functorch_transforms_active
-        capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
-        if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
-            torch_exchange = <DLPackExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
-            if torch_exchange.major != 1 or torch_exchange.borrow == NULL:
-                torch_exchange = NULL
-        tensor_class = torch.Tensor
-        torch_tensor = <PyTypeObject*>tensor_class
-    return PyObject_TypeCheck(source, torch_tensor)
+    torch = sys.modules["torch"]
+    torch_types = tuple([name and getattr(torch, name, None) for name in TYPE_NAMES])
+    torch_empty_like, torch_increment_version = torch.empty_like, torch.autograd.graph.increment_version
+    torch_is_tracing, torch_forward_ad = torch._C._is_tracing, torch.autograd.forward_ad
+    torch_modes = torch.utils._python_dispatch
+    torch_plain_classes = torch.Tensor, torch.nn.Parameter
+    torch_is_grad_enabled = torch.is_grad_enabled
+    torch_transforms_are_active = torch._C._are_functorch_transforms_active
+    capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
+        torch_exchange = <DLPackExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
+        if torch_exchange.major != 1 or torch_exchange.borrow == NULL:
+            torch_exchange = NULL
+    tensor_class = torch.Tensor
+    torch_tensor.store(<PyTypeObject*>tensor_class)
+    return 0
+
+
+cdef int refuse_wrapper(source, str name) except -1:
+    """For a tensor whose memory could not be had."""
+    if torch_transforms_are_active() or hasattr(source, "placements"):
+        raise TypeError(f"{name} is a DTensor or is under torch.func, which these functions cannot see: use pkc.torch") from None
+    return 0
 
 
 cdef View borrow_torch(source, str name):
@@ -42,9 +59,12 @@ cdef View borrow_torch(source, str name):
         else:
             capsule = torch.utils.dlpack.to_dlpack(source)
     except Exception as error:
+        refuse_wrapper(source, name)
         raise export_failure(name, RuntimeError(str(error).partition("\n")[0])) from None
     if torch_exchange == NULL:
         return view_of_capsule(capsule, TORCH, source, name)
+    if tensor.data == NULL and source.numel():
+        refuse_wrapper(source, name)
     view = view_of_tensor(&tensor, TORCH, source, name)
     view.writable = True
     return view
@@ -62,7 +82,7 @@ cdef int refuse_gradient(source, str name) except -1:
     if torch_forward_ad._current_level < 0 or _is_below_autograd():
         return 0
     if torch_forward_ad.unpack_dual(source).tangent is not None:
-        raise TypeError(f"{name} has a forward-mode tangent, which pkc cannot carry over")
+        raise TypeError(f"{name} has a forward-mode tangent, which these functions drop: use pkc.torch")
     return 0
 
 

@@ -1,10 +1,11 @@
 # A view is where an array's elements are, with whatever keeps them there.
 
 cdef enum Kind:
-    NUMPY, RAW_BFLOAT16, TORCH, CUPY, OTHER
+    NUMPY, RAW_BFLOAT16, TORCH, CUPY, OTHER, PLANNED
 
 cdef enum:
     HOST = -1
+    NOWHERE = -2  # the device of a planned array
     INLINE_AXES = 4
 
 
@@ -29,7 +30,7 @@ cdef class View:
         return [(self.array.shape[axis], self.array.strides[axis]) for axis in range(self.array.ndim)]
 
     cdef str place(self):
-        return "the host" if self.device == HOST else f"GPU {self.device}"
+        return {HOST: "the host", NOWHERE: "JAX's device"}.get(self.device, f"GPU {self.device}")
 
 
 cdef inline View new_view(Kind kind, source, int ndim):
@@ -69,6 +70,21 @@ cdef View sliced(View base, int64_t first, int64_t count):
     memcpy(view.array.strides, base.array.strides, base.array.ndim * sizeof(int64_t))
     view.array.data += first * base.array.strides[last]
     view.array.shape[last] = count
+    return view
+
+
+cdef View broadcast(View base, View like):
+    """In the other's shape, by NumPy's rules, or None if it does not fit."""
+    cdef int axis, added = like.array.ndim - base.array.ndim
+    if added < 0:
+        return None
+    cdef View view = reshaped(base, like.array.ndim)
+    for axis in range(like.array.ndim):
+        view.array.shape[axis], view.array.strides[axis] = like.array.shape[axis], 0
+        if axis >= added and base.array.shape[axis - added] != 1:
+            if base.array.shape[axis - added] != like.array.shape[axis]:
+                return None
+            view.array.strides[axis] = base.array.strides[axis - added]
     return view
 
 

@@ -20,6 +20,7 @@ cdef double real(value, str name) except? -1:
     except OverflowError:
         raise ValueError(f"{name} must be a finite number, got one too large for a float") from None
     except Exception:
+        refuse_jax_tracer(value, name)
         raise TypeError(f"{name} must be a real number, got {kind_of(value)}") from None
 
 
@@ -29,6 +30,7 @@ cdef inline object whole(value, str name):
     try:
         return PyNumber_Index(value)
     except Exception:
+        refuse_jax_tracer(value, name)
         raise TypeError(f"{name} must be an integer, got {kind_of(value)}") from None
 
 
@@ -95,6 +97,19 @@ cdef int axis_of(axis, int ndim) except -1:
     if not -axes <= index < axes:
         raise np.exceptions.AxisError(index, ndim)
     return index + axes if index < 0 else index
+
+
+cdef uint64_t named_axes(axis, int ndim) except? 1:
+    """A bit for each of None, one axis or several."""
+    if axis is None:
+        return ~(<uint64_t>0)
+    cdef uint64_t named = 0, bit
+    for each in axis if isinstance(axis, (tuple, list)) else (axis,):
+        bit = (<uint64_t>1) << axis_of(each, ndim)
+        if named & bit:
+            raise ValueError(f"axis must not name an axis twice, got {axis}")
+        named |= bit
+    return named
 
 
 # In the order of `Type`.

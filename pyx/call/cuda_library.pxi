@@ -64,6 +64,11 @@ cdef object probe(int device):
 cdef object cuda_problem(int device):
     if device in device_problems:
         return device_problems[device]
+    with first_use:
+        return find_problem(device)
+
+
+cdef object find_problem(int device):
     if cuda == NULL and library_problem is None:
         if not PKC_CUDA_ARCHITECTURES[0]:
             return "pkc was built without CUDA; build it where nvcc is on the PATH"

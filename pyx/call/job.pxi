@@ -8,6 +8,8 @@ cdef class Job:
     cdef View out
     cdef str data_name
     cdef int backend, axis
+    cdef bint merges_axes  # whether the classes lie along all of `class_axes`, and not along `axis`
+    cdef uint64_t class_axes
     cdef void* stream
     cdef bint in_double, keeps_masks
     cdef Type result_type
@@ -22,11 +24,13 @@ cdef class Job:
             self.keeps_masks = False
         if self.data.device == HOST:
             self.backend = self.backend or auto_on_host
+        elif self.data.device == NOWHERE:
+            self.backend = program_of(self.data).backend
         elif self.backend in (AUTO, CUDA):
             self.backend, self.stream = CUDA, current_stream(self.data.kind, self.data.device)
         else:
             raise ValueError(f"backend {backend!r} runs on the CPU, but {name} is on {self.data.place()}")
-        require_backend(self.backend, self.data.device)
+        require_backend(self.backend, max(self.data.device, <int>HOST))
         self.result_type = self.data.array.type if is_float(self.data.array.type) else Type.Float64
         self.in_double = self.result_type == Type.Float64
         self.axis = max(self.data.array.ndim - 1, 0)
@@ -37,8 +41,17 @@ cdef class Job:
     cdef inline Type statistic_type(self) noexcept:
         return Type.Float64 if self.in_double else Type.Float32
 
+    cdef inline bint is_class_axis(self, int axis) noexcept:
+        return self.class_axes >> axis & 1 if self.merges_axes else axis == self.axis
+
     cdef inline int64_t width(self) noexcept:
-        return self.data.array.shape[self.axis] if self.data.array.ndim else 1
+        if not self.merges_axes:
+            return self.data.array.shape[self.axis] if self.data.array.ndim else 1
+        cdef int64_t count = 1
+        cdef int axis
+        for axis in range(self.data.array.ndim):
+            count *= self.data.array.shape[axis] if self.is_class_axis(axis) else 1
+        return count
 
     # ---- Inputs
 
@@ -75,6 +88,21 @@ cdef class Job:
         self.require_data_shape(view, name)
         return view
 
+    cdef inline View broadcast_input(self, source, str name):
+        return self.in_data_shape(self.input(source, name), name)
+
+    cdef inline View in_data_shape(self, View view, str name):
+        cdef View spread = view if same_shape(view.array, self.data.array) else broadcast(view, self.data)
+        if spread is None:
+            raise ValueError(f"{name} must broadcast to the shape of {self.data_name}, {self.data.shape()}, got {view.shape()}")
+        return spread
+
+    cdef inline View bias_input(self, source):
+        """Usually one value for each index of the last axis."""
+        self.require_last_axis("bias")
+        cdef View view = self.input(source, "bias")
+        return view if view.array.ndim == 1 and view.array.shape[0] == self.width() else self.in_data_shape(view, "bias")
+
     cdef inline View vector_input(self, source, str name, int64_t length):
         cdef View view = self.input(source, name)
         if view.array.ndim != 1 or view.array.shape[0] != length:
@@ -98,6 +126,17 @@ cdef class Job:
             return self.beside_data(view, name)
         number[0] = read_number(view.array.data, view.array.type)
         return None
+
+    cdef inline View integer_off_host(self, source, str name):
+        """The array of one integer that is left for kernels, or None where the host should read it."""
+        if self.data.device == HOST or not is_array(source):
+            return None
+        cdef View view = view_of(source, name, self)
+        if view.device == HOST:
+            return None
+        if not is_integer(view.array.type) or view.array.size() != 1:
+            raise TypeError(f"{name} must be one integer, got {name_of(view.array.type)} of shape {view.shape()}")
+        return self.beside_data(view, name)
 
     cdef inline int require_last_axis(self, str name) except -1:
         if self.data.array.ndim == 0:
@@ -200,7 +239,7 @@ cdef class Job:
         cdef Plan plan
         cdef View out
         cdef int slot
-        assert len(operands) <= declared.operands and declared.has_params == (params != NULL)
+        assert len(operands) <= declared.operands and (declared.params_bytes > 0) == (params != NULL)
         plan.call.fresh_out = False
         for slot in range(declared.inputs, min(declared.inputs + declared.outputs, len(operands))):
             out = <View>operands[slot]
@@ -208,12 +247,18 @@ cdef class Job:
                 operands = self.apart_from(out, operands, declared)
             elif slot == declared.inputs:
                 plan.call.fresh_out = True
+        cdef list copies = None
+        if self.merges_axes and declared.shape == Shape.Row:
+            operands, copies = with_classes_merged(self, declared, operands)
         if not self.describe(&plan, declared, operands):
             return 0
         plan.call.op = <int>op
         plan.call.params = params
         plan.call.in_double = self.in_double
-        return self.launch(&plan.call)
+        self.launch(&plan.call)
+        for source, destination in copies or ():
+            self.copy(source, destination)
+        return 0
 
     cdef inline object map(self, Op op, tuple operands, const void* params=NULL):
         """Runs an op, and returns the result that `output` set."""
@@ -257,6 +302,8 @@ cdef class Job:
         return True
 
     cdef inline int launch(self, Call* call) except -1:
+        if self.data.device == NOWHERE:
+            return self.record(call)
         if self.backend == CUDA:
             return self.launch_on_gpu(call)
         cdef Backend backend = <Backend><int>(self.backend - SCALAR)
@@ -272,18 +319,26 @@ cdef class Job:
             raise_interruption()
         return 0
 
+    cdef inline View lend_workspace(self, Call* call):
+        """It must be kept until the kernel is queued."""
+        cdef int64_t size = (cuda.workspace_bytes(call) + 7) // 8 if self.backend == CUDA else 0
+        cdef View workspace = self.scratch(Type.Float64, 1, &size) if size else None
+        call.workspace = workspace.array.data if size else NULL
+        return workspace
+
+    cdef inline int record(self, Call* call) except -1:
+        assert call.declared.params_bytes <= 8 * kMostParamsWords
+        self.lend_workspace(call)
+        record_call(call[0], program_of(self.data).words)
+        return 0
+
     cdef inline int launch_on_gpu(self, Call* call) except -1:
         cdef int code, device = self.data.device
-        cdef int64_t size
-        cdef View workspace
         if device == HOST:
             with nogil:
                 code = cuda.run_from_host(call)
             return check_cuda(code)
-        size = (cuda.workspace_bytes(call) + 7) // 8
-        if size:
-            workspace = self.scratch(Type.Float64, 1, &size)
-            call.workspace = workspace.array.data
+        cdef View workspace = self.lend_workspace(call)
         with nogil:  # a full queue blocks
             code = cuda.run(call, device, self.stream)
             if self.waits and code == 0:

@@ -150,9 +150,10 @@ class Plan {
     slots_[bound_++] = slot;
     int64_t* strides = strides_[slot];
     switch (const Role role = call.declared->role[slot]) {
-      case Role::ColumnInput:
+      case Role::ColumnInput:  // which a map may also be given in the data's shape
       case Role::ColumnSums:
-        for (int axis = 0; axis < ndim_; ++axis) strides[axis] = axis == axis_ ? array.strides[0] : 0;
+        for (int axis = 0; axis < ndim_; ++axis)
+          strides[axis] = array.ndim > 1 ? array.strides[axis] : axis == axis_ ? array.strides[0] : 0;
         break;
       case Role::Constant:
       case Role::Total:

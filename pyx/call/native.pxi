@@ -7,6 +7,9 @@ cdef extern from "core/call.h" namespace "pkc" nogil:
     cdef enum class Role:
         Input, MaskInput, ColumnInput, Index
 
+    cdef enum class Shape:
+        Row
+
     enum:
         kMaxRank
 
@@ -14,12 +17,14 @@ cdef extern from "core/call.h" namespace "pkc" nogil:
     bint is_written(Role)
 
     struct Declaration:
+        Shape shape
         int operands, inputs, outputs
         Role* role
-        bint has_params
+        int params_bytes
 
     ctypedef struct Call:
         int op
+        const Declaration* declared
         const void* params
         char* workspace
         bint in_double, fresh_out

@@ -21,28 +21,40 @@ cdef class _Statistics:
 cdef class RowJob(Job):
     cdef inline int open_rows(self, data, str name, axis, backend, bint may_be_empty=False) except -1:
         self.open(data, name, backend)
-        self.axis = axis_of(axis, self.data.array.ndim)
+        if type(axis) is not int and (axis is None or isinstance(axis, (tuple, list))):
+            self.merges_axes, self.class_axes = True, named_axes(axis, self.data.array.ndim)
+            self.axis = len(self.rows())
+        else:
+            self.axis = axis_of(axis, self.data.array.ndim)
         if self.width() == 0 and not may_be_empty:
             raise ValueError(f"{name} must have at least one class, got shape {self.data.shape()} with axis {axis}")
         return 0
 
     cdef inline int row_shape(self, int64_t* shape) noexcept:
         """Writes the data's shape without its classes, and returns its length."""
+        cdef int axis, ndim = 0
+        for axis in range(self.data.array.ndim):
+            if not self.is_class_axis(axis):
+                shape[ndim] = self.data.array.shape[axis]
+                ndim += 1
+        return ndim
+
+    cdef inline int kept_shape(self, int64_t* shape) noexcept:
+        """The same with classes of length 1, as `keepdims` leaves them."""
         cdef int axis
-        for axis in range(self.data.array.ndim - 1):
-            shape[axis] = self.data.array.shape[axis + (axis >= self.axis)]
-        return max(self.data.array.ndim - 1, 0)
+        for axis in range(self.data.array.ndim):
+            shape[axis] = 1 if self.is_class_axis(axis) else self.data.array.shape[axis]
+        return self.data.array.ndim
 
     cdef inline double row_count(self) noexcept:
         cdef double count = 1
         cdef int axis
         for axis in range(self.data.array.ndim):
-            count *= 1 if axis == self.axis else self.data.array.shape[axis]
+            count *= 1 if self.is_class_axis(axis) else self.data.array.shape[axis]
         return count
 
     cdef inline tuple rows(self):
-        shape = self.data.shape()
-        return shape[: self.axis] + shape[self.axis + 1 :]
+        return tuple([length for axis, length in enumerate(self.data.shape()) if not self.is_class_axis(axis)])
 
     cdef inline bint has_rows(self, View view, int more_axes=0) noexcept:
         cdef int64_t shape[kMaxAxes]
@@ -50,18 +62,21 @@ cdef class RowJob(Job):
         return view.array.ndim == ndim + more_axes and memcmp(shape, view.array.shape, ndim * sizeof(int64_t)) == 0
 
     cdef inline View without_class_axis(self, View view):
-        """A view of an array whose class axis has length 1, as `keepdims` leaves it."""
-        cdef View rows = reshaped(view, view.array.ndim - 1)
+        """A view of an array of the kept shape."""
+        cdef View rows = reshaped(view, view.array.ndim)
         cdef int axis
-        for axis in range(rows.array.ndim):
-            rows.array.shape[axis] = view.array.shape[axis + (axis >= self.axis)]
-            rows.array.strides[axis] = view.array.strides[axis + (axis >= self.axis)]
+        rows.array.ndim = 0
+        for axis in range(view.array.ndim):
+            if not self.is_class_axis(axis):
+                rows.array.shape[rows.array.ndim] = view.array.shape[axis]
+                rows.array.strides[rows.array.ndim] = view.array.strides[axis]
+                rows.array.ndim += 1
         return rows
 
     cdef inline bint keeps_dims(self, View view) except -1:
-        if view.array.ndim != self.data.array.ndim or view.array.ndim == 0 or view.array.shape[self.axis] != 1:
-            return False
-        return self.has_rows(self.without_class_axis(view))
+        cdef int64_t shape[kMaxAxes]
+        cdef int ndim = self.kept_shape(shape)
+        return view.array.ndim == ndim and memcmp(shape, view.array.shape, ndim * sizeof(int64_t)) == 0
 
     cdef inline View new_rows(self, Type element, int64_t fields=-1, bint is_scratch=False):
         """An array with one value a row, or with a last axis of `fields` values."""
@@ -82,11 +97,12 @@ cdef class RowJob(Job):
 
     cdef inline View recalling(self, _Statistics statistics):
         """The operand `recalled`, or None. The statistics are then let go, and a second backward pass finds them again."""
-        if statistics is None or statistics.rows is None or self.backend == CUDA:
+        if statistics is None or self.backend == CUDA:
             return None
-        cdef View rows = statistics.rows
-        statistics.rows = None
-        return rows if statistics.in_double == self.in_double and self.has_rows(rows, 1) else None
+        cdef View rows
+        with cython.critical_section(statistics):
+            rows, statistics.rows = statistics.rows, None
+        return rows if rows is not None and statistics.in_double == self.in_double and self.has_rows(rows, 1) else None
 
     cdef inline object statistic(self, View view):
         """As NumPy's own reductions do, this gives a NumPy scalar for a 0-d array."""

@@ -67,6 +67,19 @@ def softcap(x, cap, *, out=None, backend="auto"):
     return job.map(Op.Softcap, (job.data, job.out), &limit)
 
 
+def softcap_backward(dy, x, cap, *, out=None, backend="auto"):
+    """The gradient of `softcap` at its input x, within 8 ULP.
+
+    >>> pkc.softcap_backward([3, 3], [0, -np.inf], 30)
+    array([3., 0.])
+    """
+    cdef Job job = begin_map(x, "x", backend)
+    cdef double limit = positive(cap, "cap", job.in_double)
+    cdef View dy_view = job.broadcast_input(dy, "dy")
+    job.output(out)
+    return job.map(Op.SoftcapBackward, (job.data, dy_view, job.out), &limit)
+
+
 cdef View for_each_head(View table, View x):
     """(batch or 1, rows, width) as x's shape, or None if it does not fit."""
     cdef int64_t* shape = table.array.shape

@@ -4,13 +4,13 @@ cdef object with_bias(Op op, x, bias, out, backend):
     if (result := short_call(op, x, bias, out, backend)) is not None:
         return result
     cdef Job job = begin_map(x, "x", backend)
-    cdef View bias_view = job.column_input(bias, "bias")
+    cdef View bias_view = job.bias_input(bias)
     job.output(out)
     return job.map(op, (job.data, bias_view, job.out))
 
 
 def bias_add(x, bias, *, out=None, backend="auto"):
-    """x + bias, where bias has the length of x's last axis.
+    """x + bias, where bias runs along x's last axis, or otherwise broadcasts to x.
 
     >>> pkc.bias_add(np.float32([[1, 2], [3, 4]]), [10, 20])
     array([[11., 22.],
@@ -27,7 +27,7 @@ def bias_add_inplace(x, bias, *, backend="auto"):
     True
     """
     cdef Job job = begin_map(x, "x", backend)
-    cdef View bias_view = job.column_input(bias, "bias")
+    cdef View bias_view = job.bias_input(bias)
     job.output(x, "x")
     return job.map(Op.BiasAdd, (job.data, bias_view, job.out))
 
@@ -61,8 +61,8 @@ def bias_silu_backward(dy, x, bias, *, out=None, backend="auto"):
     array([2.])
     """
     cdef Job job = begin(x, "x", backend)
-    cdef View bias_view = job.column_input(bias, "bias")
-    cdef View dy_view = job.elementwise_input(dy, "dy")
+    cdef View bias_view = job.bias_input(bias)
+    cdef View dy_view = job.broadcast_input(dy, "dy")
     job.output(out)
     cdef View dbias = job.new_column_sums()
     return job.map(Op.BiasSiluBackward, (job.data, bias_view, dy_view, job.out, dbias)), job.result(dbias)

@@ -18,7 +18,7 @@ cdef View read_stream(Job job, p, seed, offset, DropoutParams* params):
     params.p = probability(p)
     params.offset = unsigned_integer(offset, "offset")
     params.seed = 0
-    if isinstance(seed, int) or isinstance(seed, np.generic) or not hasattr(seed, "__dlpack__"):
+    if type(seed) is int or not is_array(seed):
         params.seed = unsigned_integer(seed, "seed")
         return None
     cdef View view = job.beside_data(view_of(seed, "seed", job), "seed")
@@ -42,7 +42,7 @@ def dropout_train(x, mask, p, *, out=None, backend="auto"):
     if (result := short_call(Op.DropoutTrain, x, mask, out, backend, &rate)) is not None:
         return result
     cdef Job job = begin_map(x, "x", backend)
-    cdef View mask_view = job.elementwise_input(mask, "mask")
+    cdef View mask_view = job.broadcast_input(mask, "mask")
     job.output(out)
     return job.map(Op.DropoutTrain, (job.data, mask_view, job.out), &rate)
 
@@ -107,8 +107,8 @@ def bias_dropout_add(x, bias, residual, p, seed, *, offset=0, row_stride=None, o
     array([[111., 222.]])
     """
     cdef Job job = begin_map(x, "x", backend)
-    cdef View bias_view = job.column_input(bias, "bias")
-    cdef View residual_view = job.elementwise_input(residual, "residual")
+    cdef View bias_view = job.bias_input(bias)
+    cdef View residual_view = job.broadcast_input(residual, "residual")
     job.output(out)
     cdef DropoutParams params
     cdef View seed_view = read_stream(job, p, seed, offset, &params)

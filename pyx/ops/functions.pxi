@@ -76,12 +76,13 @@ cdef bint is_scalar(value, str name) except -1:
 
 
 def pow(x, y, *, out=None, backend="auto"):
-    """x**y, within 1 ULP. The two have one shape, or either is a number or a 0-d array. The other is then the data.
+    """x**y, within 1 ULP. y broadcasts to x, unless x is a number or a 0-d array, and y is the data.
 
     >>> pkc.pow(np.float32([-2, 10]), 3), pkc.pow(4, [0.5, -1])
     (array([  -8., 1000.], dtype=float32), array([2.  , 0.25]))
     """
-    cdef PowParams params = PowParams(0, False)
+    cdef PowParams params
+    memset(&params, 0, sizeof(params))  # with its padding, which a recorded program holds
     if not is_number(y):
         params.data_is_exponent = is_number(x) or (is_scalar(x, "x") and not is_scalar(y, "y"))
     data, data_name, other, other_name = (y, "y", x, "x") if params.data_is_exponent else (x, "x", y, "y")
@@ -90,6 +91,6 @@ def pow(x, y, *, out=None, backend="auto"):
     if is_scalar(other, other_name):
         view = job.number(job.unmasked(other), other_name, &params.number)
     else:
-        view = job.elementwise_input(other, other_name)
+        view = job.broadcast_input(other, other_name)
     job.output(out)
     return job.map(Op.Pow, (job.data, view, job.out), &params)

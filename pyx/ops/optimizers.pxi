@@ -44,7 +44,12 @@ def adamw(param, grad, m, v, step, *, lr, betas=(0.9, 0.999), eps=1e-8, weight_d
     array([0.899, 0.999])
     """
     cdef Job job = begin(param, "param", backend)
-    cdef AdamParams params = read_adam(step, lr, betas, eps, weight_decay, job.in_double)
+    cdef View step_view = job.integer_off_host(step, "step"), lr_view = None, factors = None
+    cdef double rate = 0
+    if job.data.device != HOST and is_array(lr):
+        lr_view = job.number(lr, "lr", &rate)
+        lr = rate
+    cdef AdamParams params = read_adam(step if step_view is None else 1, lr, betas, eps, weight_decay, job.in_double)
     names = ("param", "grad", "m", "v")
     inputs = (job.data, job.elementwise_input(grad, "grad"), job.elementwise_input(m, "m"), job.elementwise_input(v, "v"))
     job.out = job.writable(param, "param", None, Type.Absent)
@@ -55,17 +60,25 @@ def adamw(param, grad, m, v, step, *, lr, betas=(0.9, 0.999), eps=1e-8, weight_d
         for earlier in range(later):
             if may_overlap((<View>buffers[later]).array, (<View>buffers[earlier]).array):
                 raise ValueError(f"{names[later]} must not overlap {names[earlier]}")
-    job.run(Op.Adamw, inputs + outputs, &params)
+    cdef int64_t count = 3
+    if step_view is not None or lr_view is not None:
+        factors = job.scratch(job.statistic_type(), 1, &count)
+        job.run(Op.FindAdamFactors, (lr_view if step_view is None else step_view, factors, step_view, lr_view), &params)
+    job.run(Op.Adamw, (*inputs, *outputs, factors), &params)
     return tuple([job.result(view) for view in outputs])
 
 
 def _update(form, x, a, b, double number, *, out=None, backend="auto"):
-    """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x)."""
+    """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x).
+
+    "multiply" is x a, and "divide" x / a.
+    """
     cdef Job job = begin(x, "x", backend)
     cdef UpdateParams params
+    memset(&params, 0, sizeof(params))  # with its padding, which a recorded program holds
     params.number = number
-    params.form = <UpdateForm>choice(form, "form", ("product", "quotient", "lerp"))
-    cdef View a_view = job.elementwise_input(a, "a")
-    cdef View b_view = None if b is None and form != "quotient" else job.elementwise_input(b, "b")
+    params.form = <UpdateForm>choice(form, "form", ("product", "quotient", "lerp", "multiply", "divide"))
+    cdef View a_view = job.broadcast_input(a, "a")
+    cdef View b_view = None if b is None and form != "quotient" else job.broadcast_input(b, "b")
     job.output(out)
     return job.map(Op.Update, (job.data, a_view, b_view, job.out), &params)

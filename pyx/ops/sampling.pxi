@@ -56,11 +56,14 @@ def sample(logits, seed, *, offset=0, temperature=1.0, top_k=None, top_p=1.0, mi
     if job.width() > kMostSampledClasses:
         raise ValueError(f"logits must have at most {kMostSampledClasses} classes, got {job.width()}")
     cdef SampleParams params
+    memset(&params, 0, sizeof(params))  # with its padding, which a recorded program holds
     read_filters(job, temperature, top_k, top_p, min_p, &params)
-    params.offset = unsigned_integer(offset, "offset")
+    cdef View offset_view = job.integer_off_host(offset, "offset")
+    if offset_view is None:
+        params.offset = unsigned_integer(offset, "offset")
     cdef View seeds = read_seeds(job, seed, &params)
     cdef View tokens = job.new_rows(Type.Int64)
-    job.run(Op.Sample, (job.data, seeds, tokens), &params)
+    job.run(Op.Sample, (job.data, seeds, tokens, offset_view), &params)
     cdef int64_t row
     for row in range(tokens.array.size() if tokens.device == HOST else 0):
         if (<int64_t*>tokens.array.data)[row] < 0:

@@ -97,14 +97,18 @@ def loss_shard(
     ))
 
 
-def logprob_shard(logits, index, start, classes, *, temperature=1.0, return_entropy=False, backend="auto"):
+def logprob_shard(
+    logits, index, start, classes, *, temperature=1.0, return_entropy=False, softcap=None, ignore_index=-100, backend="auto"
+):
     """A shard of `token_logprobs`: the columns from `start` on, of rows with `classes` in all.
 
     >>> pkc.logprob_shard(np.zeros((4, 100)), [7, 150, 3, 9], start=100, classes=200).needs_peaks
     False
     """
     classes = whole(classes, "classes")
-    return new_shard(lambda: begin_logprobs(logits, index, temperature, return_entropy, backend, start, classes))
+    return new_shard(lambda: begin_logprobs(
+        logits, index, temperature, softcap, ignore_index, return_entropy, backend, start, classes
+    ))
 
 
 def shard_leaders(shard):

@@ -22,12 +22,9 @@ cdef object normalised_backward(Op op, dy, x, axis, out, backend, _Statistics st
 cdef object log_normaliser(x, axis, keepdims, backend, _Statistics statistics=None):
     cdef RowJob job = begin_rows(x, "x", axis, backend)
     cdef int64_t shape[kMaxAxes]
-    cdef int ndim = job.data.array.ndim
     cdef View result, values
-    if flag(keepdims, "keepdims") and ndim:
-        memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
-        shape[job.axis] = 1
-        result = job.new(job.statistic_type(), ndim, shape)
+    if flag(keepdims, "keepdims"):
+        result = job.new(job.statistic_type(), job.kept_shape(shape), shape)
         values = job.without_class_axis(result)
     else:
         result = values = job.new_rows(job.statistic_type())
@@ -64,7 +61,7 @@ def log_softmax_backward(dy, x, axis=-1, *, out=None, backend="auto"):
 
 
 def softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
-    """exp(x) / sum(exp(x)) along an axis. `dtype` is the result's type.
+    """exp(x) / sum(exp(x)) along an axis, or over several, or with None over all. `dtype` is the result's type.
 
     >>> pkc.softmax([1, 2, 3])
     array([0.09003057, 0.24472847, 0.66524096])

@@ -8,19 +8,6 @@ cdef extern from "call/sum_layout.h" namespace "pkc":
     int arrange_for_sum(const Array& x, uint64_t summed, Array& to)
 
 
-cdef uint64_t summed_axes(axis, int ndim) except? 1:
-    """A bit for each."""
-    if axis is None:
-        return ~(<uint64_t>0)
-    cdef uint64_t summed = 0, bit
-    for each in axis if isinstance(axis, (tuple, list)) else (axis,):
-        bit = (<uint64_t>1) << axis_of(each, ndim)
-        if summed & bit:
-            raise ValueError(f"axis must not name an axis twice, got {axis}")
-        summed |= bit
-    return summed
-
-
 cdef View squeezed(View base):
     cdef View view = reshaped(base, base.array.ndim)
     view.array.ndim = 0
@@ -73,7 +60,7 @@ cdef class SumJob(RowJob):
 cdef object summed_over(Op op, bint is_mean, x, axis, keepdims, backend):
     cdef SumJob job = SumJob.__new__(SumJob)
     job.open(x, "x", backend)
-    cdef uint64_t summed = summed_axes(axis, job.data.array.ndim)
+    cdef uint64_t summed = named_axes(axis, job.data.array.ndim)
     cdef bint keeps_dims = flag(keepdims, "keepdims"), is_summed
     cdef int64_t shape[kMaxAxes]
     cdef int ndim = 0, i

@@ -1,19 +1,35 @@
-# The log-probabilities of chosen tokens.
+# The log-probabilities of chosen tokens, and a row's entropy.
 
 cdef extern from "ops/token_logprobs.h" namespace "pkc::baseline":
     struct LogprobParams:
         Classes classes
-        double temperature
+        double softcap, temperature, dentropy
 
 
 @cython.final
 @cython.no_gc
 cdef class LogprobJob(LabelledJob):
     cdef LogprobParams params
-    cdef View entropy
+    cdef View temperatures, entropy
+
+    cdef int set_temperature(self, temperature) except -1:
+        cdef double divisor = 1
+        if type(temperature) is not float and (is_array(temperature) or isinstance(temperature, (list, tuple))):
+            self.temperatures = self.number_a_row(temperature, "temperature", &divisor)
+            temperature = divisor
+        divisor = positive(temperature, "temperature", self.in_double)
+        self.params.temperature = 0 if divisor == 1 and self.temperatures is None else divisor
+        if self.temperatures is None or self.temperatures.device != HOST:
+            return 0
+        cdef View dense = self.copy_of(self.temperatures)
+        cdef int64_t row
+        for row in range(dense.array.size()):
+            divisor = read_number(dense.array.data + row * size_of(dense.array.type), dense.array.type)
+            positive(divisor, "temperature", self.in_double)
+        return 0
 
     cdef int run_rows(self, View logprobs) except -1:
-        cdef tuple operands = (self.data, self.labels, logprobs)
+        cdef tuple operands = (self.data, self.labels, logprobs, self.temperatures)
         if self.exchanged is not None or self.entropy is not None:
             operands += self.exchanged or (None,) * 4
             operands += () if self.entropy is None else (self.entropy,)
@@ -29,7 +45,9 @@ cdef class LogprobJob(LabelledJob):
         return values if self.entropy is None else (values, self.statistic(self.entropy))
 
 
-cdef LogprobJob begin_logprobs(logits, index, temperature, return_entropy, backend, start=None, classes=None):
+cdef LogprobJob begin_logprobs(
+    logits, index, temperature, softcap, ignore_index, return_entropy, backend, start=None, classes=None
+):
     cdef LogprobJob job = LogprobJob.__new__(LogprobJob)
     job.op = Op.TokenLogprobsEntropy if flag(return_entropy, "return_entropy") else Op.TokenLogprobs
     job.open_logits(logits, -1, backend, start, classes)
@@ -40,31 +58,38 @@ cdef LogprobJob begin_logprobs(logits, index, temperature, return_entropy, backe
         raise ValueError(f"index must have shape {job.rows()}, or that and one more axis, got {labels.shape()}")
     job.labels = labels
     job.labels_name = "index"
-    job.classes.ignored = -100
-    cdef double divisor = positive(temperature, "temperature", job.in_double)
-    job.params = LogprobParams(job.classes, 0 if divisor == 1 else divisor)
+    job.classes.ignored = integer(ignore_index, "ignore_index")
+    job.params.classes = job.classes
+    job.set_temperature(temperature)
+    if softcap is not None:
+        job.params.softcap = positive(softcap, "softcap", job.in_double)
     return job
 
 
-def token_logprobs(logits, index, *, temperature=1.0, return_entropy=False, backend="auto"):
+def token_logprobs(
+    logits, index, *, temperature=1.0, return_entropy=False, softcap=None, ignore_index=-100, backend="auto"
+):
     """log_softmax(logits / temperature) at `index` along the last axis, making no array of the logits' size.
 
     `index` has the logits' shape without the last axis, or that and an axis of several indices a row.
-    Index -100 gives 0. With `return_entropy`, the result is (logprobs, each row's entropy).
+    `ignore_index` gives 0. `temperature` is a number, or one for each row, and comes after any `softcap`.
+    With `return_entropy`, the result is (logprobs, each row's entropy).
 
     >>> pkc.token_logprobs(np.log([[0.5, 0.25, 0.25]]), [[0, 2, -100]]) / np.log(2)
     array([[-1., -2.,  0.]])
     """
-    return begin_logprobs(logits, index, temperature, return_entropy, backend).logprobs()
+    return begin_logprobs(logits, index, temperature, softcap, ignore_index, return_entropy, backend).logprobs()
 
 
-def token_logprobs_backward(dlogprobs, logits, index, *, temperature=1.0, dentropy=None, out=None, backend="auto"):
+def token_logprobs_backward(
+    dlogprobs, logits, index, *, temperature=1.0, dentropy=None, softcap=None, ignore_index=-100, out=None, backend="auto"
+):
     """The gradient of `token_logprobs` in the logits. dlogprobs has the shape of `index`; dentropy is one value a row.
 
     >>> pkc.token_logprobs_backward([1], [[0, 0]], [0])
     array([[ 0.5, -0.5]])
     """
-    cdef LogprobJob job = begin_logprobs(logits, index, temperature, False, backend)
+    cdef LogprobJob job = begin_logprobs(logits, index, temperature, softcap, ignore_index, False, backend)
     cdef View g = job.input(dlogprobs, "dlogprobs")
     if not same_shape(g.array, job.labels.array):
         raise ValueError(f"dlogprobs must have the shape of index, {job.labels.shape()}, got {g.shape()}")
@@ -75,4 +100,31 @@ def token_logprobs_backward(dlogprobs, logits, index, *, temperature=1.0, dentro
     job.check_labels()
     cdef View keys = job.new_rows(Type.Int64, job.picks(), is_scratch=True) if job.picks() > 1 else None
     # The picked logits are read again after their row is written.
-    return job.map(Op.TokenLogprobsBackward, (job.apart(job.data), job.out, job.labels, g, h, keys), &job.params)
+    operands = (job.apart(job.data), job.out, job.labels, g, h, job.temperatures, keys)
+    return job.map(Op.TokenLogprobsBackward, operands, &job.params)
+
+
+def entropy(logits, axis=-1, *, backend="auto"):
+    """-sum(p * log(p)) of p = softmax(logits), in float32 or wider. A logit of -inf adds nothing.
+
+    >>> pkc.entropy([[0, 0, -np.inf], [1, 1, 1]]) / np.log([2, 3])
+    array([1., 1.])
+    """
+    cdef LogprobJob job = LogprobJob.__new__(LogprobJob)
+    job.open_logits(logits, axis, backend, None, None)
+    job.op, job.entropy = Op.TokenLogprobsEntropy, job.new_rows(job.statistic_type())
+    job.run_rows(None)
+    return job.statistic(job.entropy)
+
+
+def entropy_backward(dy, logits, axis=-1, *, out=None, backend="auto"):
+    """The gradient of `entropy` at its logits. dy is a scalar, or one value a row.
+
+    >>> pkc.entropy_backward(4, np.log([3, 1])) / np.log(3)
+    array([-0.75,  0.75])
+    """
+    cdef LogprobJob job = LogprobJob.__new__(LogprobJob)
+    job.open_logits(logits, axis, backend, None, None)
+    cdef View h = job.number_a_row(dy, "dy", &job.params.dentropy)
+    job.output(out)
+    return job.map(Op.TokenLogprobsBackward, (job.data, job.out, None, None, h), &job.params)

@@ -46,7 +46,7 @@ struct Declaration {
   Shape shape;
   int operands, inputs, outputs;
   Role role[kMaxOperands];
-  bool has_params;
+  int params_bytes;
 
   // Of the first operand in this role, or -1.
   PKC_INLINE constexpr int slot_of(Role wanted) const {

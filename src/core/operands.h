@@ -62,7 +62,7 @@ template <class Op, int... Slot>
 consteval Declaration declare(std::integer_sequence<int, Slot...>) {
   static_assert(kOperands<Op> <= kMaxOperands);
   Declaration declared{Op::kShape, kOperands<Op>};
-  declared.has_params = requires { typename Op::Params; };
+  if constexpr (requires { typename Op::Params; }) declared.params_bytes = sizeof(typename Op::Params);
   [[maybe_unused]] const typename Op::Operands asked{AnyRole{{}, declared.role + Slot}...};
   for (int slot = 0; slot < declared.operands; ++slot) {
     const Role role = declared.role[slot];

@@ -1,4 +1,4 @@
-// What happens to each logit before a row op sees it: a soft cap, or a division by the temperature.
+// What happens to each logit before a row op sees it: a soft cap, and then a division by the temperature.
 #pragma once
 #include "math/exp.h"
 
@@ -11,9 +11,14 @@ struct LogitTransform {
   // times this power of two, which is near 1 / temperature. From 1/8 on, that rounding is inside the bound.
   C lift = 1;
 
-  LogitTransform(double softcap, double divisor) : cap(C(softcap)), temperature(C(divisor)) {
+  LogitTransform(double softcap, double divisor) : cap(C(softcap)) { set_temperature(C(divisor)); }
+
+  PKC_INLINE void set_temperature(C divisor) {
+    constexpr C kMostLift = kPowerOfTwo < C, kIsFloat<C> ? 64 : 512 > ;
+    temperature = divisor;
+    lift = 1;
     if (temperature != 0 && temperature < C(0.125))
-      lift = C(__builtin_ldexp(1, min(-1 - __builtin_ilogb(temperature), kIsFloat<C> ? 64 : 512)));
+      while (temperature * lift < C(0.5) && lift < kMostLift) lift *= 2;
   }
 
   PKC_INLINE bool active() const { return cap != 0 || temperature != 0; }
@@ -21,14 +26,19 @@ struct LogitTransform {
 
   template <class V>
   PKC_INLINE V apply(V x) const {
-    if (cap != 0) return capped(x);
+    if (cap != 0) x = capped(x);
     return temperature != 0 ? x / temperature : x;
   }
 
   // Carries a gradient from the transformed logit back to x.
   template <class V>
   PKC_INLINE V backward(V gradient, V x) const {
-    if (cap == 0) return temperature != 0 ? gradient / (temperature * lift) : gradient;
+    if (temperature != 0) gradient = gradient / (temperature * lift);
+    return cap != 0 ? times_slope_of_cap(gradient, x) : gradient;
+  }
+
+  template <class V>
+  PKC_INLINE V times_slope_of_cap(V gradient, V x) const {
     // 1 - tanh^2 = 4 e / (1 + e)^2 with e = exp(-2 |x| / cap), which does not cancel as tanh nears 1
     const auto z = doubled_ratio(x, kFar<V>);
     const auto e = exp_of_pair<V>({-z.high, -z.low});

@@ -63,6 +63,18 @@ struct Softcap : Unary {
   PKC_INLINE auto operator()(auto x) const { return capping.capped(x); }
 };
 
+template <class C>
+struct SoftcapBackward : UnaryBackward {
+  using Params = double;  // the cap
+  static constexpr bool kIsHeavy = true;
+
+  LogitTransform<C> capping;
+
+  explicit SoftcapBackward(double cap) : capping(cap, 0) {}
+
+  PKC_INLINE auto operator()(auto x, auto dy) const { return capping.times_slope_of_cap(dy, x); }
+};
+
 // Half of a rotary embedding: x cosine + sign other sine, with the bits of the separate steps.
 template <class C>
 struct Rotate : MapOp {

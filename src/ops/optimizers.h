@@ -1,6 +1,7 @@
 // AdamW, whose steps docs/training.md gives, and the updates that PyTorch's own optimizers are made of.
 #pragma once
 #include "shapes/map.h"
+#include "shapes/total.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -10,7 +11,7 @@ struct AdamParams {
 };
 
 // By repeated squaring, since each machine's own pow rounds in its own way.
-inline double whole_power(double base, int64_t exponent) {
+PKC_INLINE double whole_power(double base, int64_t exponent) {
   double power = 1;
   for (; exponent; exponent /= 2) {
     if (exponent % 2) power *= base;
@@ -19,45 +20,85 @@ inline double whole_power(double base, int64_t exponent) {
   return power;
 }
 
+// The factors that change with the step and the learning rate.
+template <class C>
+struct AdamFactors {
+  C decay, correction, step_size;
+
+  static PKC_INLINE AdamFactors of(AdamParams p) {
+    return {C(1 - p.lr * p.weight_decay), C(1 / sqrt(1 - whole_power(p.beta2, p.step))),
+            C(p.lr / (1 - whole_power(p.beta1, p.step)))};
+  }
+};
+
+// Finds them where the host cannot read the step or the rate. Its data is either of those, and it sums nothing.
+template <class C>
+struct FindAdamFactors : TotalOp<C> {
+  struct Operands {
+    Input either;
+    Total factors;
+    Constant step, lr;  // each replaces the one in Params
+  };
+  using Params = AdamParams;
+
+  Params params;
+
+  explicit FindAdamFactors(Params params) : params(params) {}
+
+  PKC_INLINE C term(const Operands&, const char*) const { return 0; }
+
+  PKC_INLINE void record(const Operands& all, typename TotalOp<C>::Wide) const {
+    Params p = params;
+    if (all.step.present()) p.step = read_integer(all.step);
+    if (all.lr.present()) p.lr = read<double>(all.lr);
+    if (p.step < 1 || p.lr < 0) p.lr = Format<double>::kNan;
+    put(all.factors.start, AdamFactors<C>::of(p));
+  }
+};
+
 template <class C>
 struct Adamw : MapOp {
   struct Operands {
     Input param, grad, m, v;
     Output new_param, new_m, new_v;
+    Constant factors;  // replace those from Params
   };
   using Params = AdamParams;
   static constexpr bool kIsHeavy = true;
 
   bool from_grad;  // as in PyTorch's lerp, m starts from the end that weighs more
-  C decay, rate1, beta2, rate2, correction, eps, step_size;
+  C rate1, beta2, rate2, eps;
+  AdamFactors<C> factors;
 
   explicit Adamw(Params p)
       : from_grad(p.beta1 <= 0.5),
-        decay(C(1 - p.lr * p.weight_decay)),
         rate1(C(from_grad ? -p.beta1 : 1 - p.beta1)),
         beta2(C(p.beta2)),
         rate2(C(1 - p.beta2)),
-        correction(C(1 / sqrt(1 - whole_power(p.beta2, p.step)))),
         eps(C(p.eps)),
-        step_size(C(p.lr / (1 - whole_power(p.beta1, p.step)))) {}
+        factors(AdamFactors<C>::of(p)) {}
+
+  PKC_INLINE void prepare(const Operands& all) {
+    if (all.factors.present()) factors = fetch<AdamFactors<C>>(all.factors.start);
+  }
 
   template <class V>
   PKC_INLINE auto operator()(V param, V grad, V m, V v) const {
     m = fma(grad - m, V(rate1), from_grad ? grad : m);
     v = fma(grad * rate2, grad, v * beta2);
-    const V direction = m / fma(sqrt(v), V(correction), V(eps));
-    return tuple(fma(param, V(decay), direction * -step_size), m, v);
+    const V direction = m / fma(sqrt(v), V(factors.correction), V(eps));
+    return tuple(fma(param, V(factors.decay), direction * -factors.step_size), m, v);
   }
 };
 
-enum class UpdateForm { AddProduct, AddQuotient, Lerp };
+enum class UpdateForm { AddProduct, AddQuotient, Lerp, Multiply, Divide };
 
 struct UpdateParams {
   double number;
   UpdateForm form;
 };
 
-// x + number a b, x + number a / b, or the point at number b of the way from x to a. An absent b is 1.
+// x + number a b, x + number a / b, the point at number b of the way from x to a, x a, or x / a. An absent b is 1.
 template <class C>
 struct Update : MapOp {
   struct Operands {
@@ -76,6 +117,8 @@ struct Update : MapOp {
 
   template <class V>
   PKC_INLINE V operator()(V x, V a, V b) const {
+    if (form == UpdateForm::Multiply) return x * a;
+    if (form == UpdateForm::Divide) return x / a;
     if (form == UpdateForm::AddQuotient) return x + a * number / b;
     if (form == UpdateForm::AddProduct) return has_b ? fma(a * number, b, x) : fma(a, V(number), x);
     // It starts from the nearer end, so that a weight of 0 or 1 gives that end exactly.

@@ -39,6 +39,7 @@ struct Sample : SelectionOp {
     Input logits;
     RowInput seed;
     RowOutput token;
+    Constant offset;  // replaces the one in Params
   };
   using Params = SampleParams;
 
@@ -54,17 +55,22 @@ struct Sample : SelectionOp {
 
   PKC_IN_KERNEL void choose(auto& row, const Operands& operands, int64_t number) const {
     const C largest = row.largest();
-    const int64_t token = is_finite(largest) ? draw(row, largest, random_number(operands.seed, number)) : -1;
+    const int64_t token = is_finite(largest) ? draw(row, largest, random_number(operands, number)) : -1;
     if (row.is_first()) put(operands.token.start, token);
   }
 
  private:
   using Wide = unsigned __int128;
 
-  PKC_INLINE uint64_t random_number(const Values& seeds, int64_t number) const {
-    uint64_t seed = params.seed;
-    if (seeds.present()) seed = size_of(seeds.type) == 8 ? fetch<uint64_t>(seeds.start) : read_integer(seeds);
-    const uint64_t index = params.offset + (params.rows_share_seed ? uint64_t(number) : 0);
+  static PKC_INLINE uint64_t unsigned_in(const Values& one) {
+    return size_of(one.type) == 8 ? fetch<uint64_t>(one.start) : read_integer(one);
+  }
+
+  PKC_INLINE uint64_t random_number(const Operands& operands, int64_t number) const {
+    const Values& seeds = operands.seed;
+    const uint64_t offset = operands.offset.present() ? unsigned_in(operands.offset) : params.offset;
+    const uint64_t seed = seeds.present() ? unsigned_in(seeds) : params.seed;
+    const uint64_t index = offset + (params.rows_share_seed ? uint64_t(number) : 0);
     return all_random_bits(index * kGolden, seed);
   }
 

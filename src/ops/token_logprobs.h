@@ -7,7 +7,9 @@ namespace pkc::PKC_TARGET {
 
 struct LogprobParams {
   Classes classes;
-  double temperature;  // 0 for 1
+  double softcap;      // 0 for none
+  double temperature;  // 0 for none, and 1 where each row has its own
+  double dentropy;     // where that operand is absent
 };
 
 // The entropy is log_sum + sum(p * (first - x)). That sum's terms e^-d * d are at most 1 / e, where d is the depth
@@ -39,9 +41,16 @@ struct LogprobOp : LabelledOp<C> {
     Input logits;
     RowInput labels;
     RowOutput logprobs;
+    RowInput own_transform;  // a temperature
   };
 
-  explicit LogprobOp(Params params) : LabelledOp<C>(params.classes, 0, params.temperature) {}
+  explicit LogprobOp(Params params) : LabelledOp<C>(params.classes, params.softcap, params.temperature) {}
+
+  // One that went unchecked makes its row NaN.
+  PKC_INLINE void take_transform(const Values& temperature) {
+    const C divisor = read<C>(temperature);
+    this->transform.set_temperature(divisor > 0 && is_finite(divisor) ? divisor : Format<C>::kNan);
+  }
 
   PKC_INLINE bool all_ignored(const Values& labels) const {
     for (int64_t k = 0; k < labels.length; ++k)
@@ -111,12 +120,11 @@ struct TokenLogprobsEntropy : LogprobOp<C> {
 // p * (h * (first - x - mean_distance) - sum(g)), plus the g of each label that names it.
 template <class C>
 struct TokenLogprobsBackward : LogprobOp<C> {
-  using LogprobOp<C>::LogprobOp;
   using LogprobOp<C>::classes;
   struct Operands {
     Input logits;
     Output dlogits;
-    RowInput labels, dlogprobs, dentropy;
+    RowInput labels, dlogprobs, dentropy, own_transform;
     RowOutput keys;  // scratch memory, with a word for each label where a row has several
   };
   template <class V>
@@ -130,6 +138,10 @@ struct TokenLogprobsBackward : LogprobOp<C> {
     V anchor, slope, intercept, drop;  // the factor of a lifted exponential is a line in the logit's depth
     V leader, at_leader;
   };
+
+  C every_dentropy;
+
+  explicit TokenLogprobsBackward(LogprobParams params) : LogprobOp<C>(params), every_dentropy(C(params.dentropy)) {}
 
   // Autograd passes zeros for an entropy that was not used, or was masked in this row.
   PKC_INLINE bool skips(const Operands& row) const { return h_of(row) == 0 && this->all_ignored(row.labels); }
@@ -183,7 +195,7 @@ struct TokenLogprobsBackward : LogprobOp<C> {
 
  private:
   PKC_INLINE C h_of(const Operands& row) const {
-    return row.dentropy.present() ? read<C>(row.dentropy) * this->transform.lift : 0;
+    return (row.dentropy.present() ? read<C>(row.dentropy) : every_dentropy) * this->transform.lift;
   }
 
   // The k-th label's g, as a term of a sum.

@@ -25,6 +25,8 @@
 //                                      there, and gives the one value of the first RowOutput.
 //   transform                          a LogitTransform: changes the data as it is read, and carries the first output
 //                                      back
+//   RowInput own_transform             where it is present, each row gets a copy of the op whose `transform`, which
+//                                      is active, has been set by take_transform(this operand)
 //   ShardOperands, among its own       lets shards run one pass at a time
 //   RowOutput saved                    takes each row's statistics, for a backward pass: the reducers of its first
 //                                      kSavedPasses passes, or of all
@@ -87,6 +89,8 @@ template <class Op>
 constexpr bool kPicks = requires(Op op, typename Op::Operands row) { op.is_plain(row); };
 template <class Op>
 constexpr bool kTransforms = requires(Op op) { op.transform; };
+template <class Op>
+constexpr bool kTransformsEachRow = requires(typename Op::Operands row) { row.own_transform; };
 
 template <class Op>
 constexpr int kPasses = Op::template Passes<float>::kSize;

@@ -10,7 +10,7 @@
 namespace pkc::PKC_TARGET {
 
 constexpr int64_t kNowhere = -1;
-constexpr int64_t kOutOfRange = INT64_MIN;  // the whole table is then NaN. Only a GPU's indices go unchecked.
+constexpr int64_t kOutOfRange = INT64_MIN;  // the whole table is then NaN. A GPU's indices, and JAX's, go unchecked.
 
 struct ScatterOp {
   static constexpr Shape kShape = Shape::Scatter;

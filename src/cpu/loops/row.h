@@ -17,6 +17,30 @@ void run_transform(const void* state, Stream data, Stream buffer, int64_t count)
   });
 }
 
+template <class Op>
+PKC_INLINE Transform transform_of(const Op& op) {
+  using T = decltype(op.transform);
+  Transform erased{&op.transform, run_transform<T, false>, nullptr};
+  if constexpr (kOutputs<Op> > 0) erased.backward = run_transform<T, true>;
+  return erased;
+}
+
+// Rows with transforms of their own cannot share a group, or a port's buffer.
+template <class Op>
+void run_each_row_alone(const Call& call, const Op& shared_op, int64_t tasks) {
+  split(call.rows, tasks, 1, [&](int64_t, int64_t first, int64_t end) {
+    cpu::Progress progress;
+    for (int64_t row = first; row < end; ++row) {
+      const RowRun rows(call, row, row + 1);
+      Op op = shared_op;
+      op.take_transform(operands_at<Op>(call, rows[0]).own_transform);
+      const Transform transform = transform_of(op);
+      cpu::OffStack<ColumnPerLane<Op>>(call, op, &transform, 1, call, 1)->run(rows);
+      progress.add(row_cost(call));
+    }
+  });
+}
+
 template <class Schedule>
 void run_schedule(const Call& call, int64_t tasks, int64_t grain, const auto&... arguments) {
   split(
@@ -58,13 +82,13 @@ void run_row_op(const Call& call, const Op& op) {
   Transform erased;
   const Transform* transform = nullptr;
   if constexpr (kTransforms<Op>) {
-    using T = decltype(op.transform);
-    erased = {&op.transform, run_transform<T, false>, nullptr};
-    if constexpr (kOutputs<Op> > 0) erased.backward = run_transform<T, true>;
+    erased = transform_of(op);
     if (op.transform.active()) transform = &erased;
   }
   // A row op spends twice as long on an element as the cheapest maps.
   const int64_t tasks = task_count(call.rows * row_cost(call) * 2);
+  if constexpr (kTransformsEachRow<Op>)
+    if (first_operands<Op>(call).own_transform.present()) return run_each_row_alone(call, op, tasks);
   const Operand& data = call.operand[0];
   const int last = call.rank - 1;
   const auto along_rows = [&](const Call& walked, int woven, int64_t grain) {

@@ -56,6 +56,9 @@ void run_scatter(const Call& call, const Op& op) {
     progress.add(1);
     const int64_t to = op.destination(operands_at<Op>(call, [&](int slot) { return call.row_start(slot, row); }));
     if (to >= 0) links.add(row, to);
+    if (to != kOutOfRange) continue;
+    for (int64_t i = 0; i < all.table.length; ++i) write(all.table, i, Format<Real>::kNan);
+    return;
   }
   const int64_t tasks = task_count((call.rows + links.table_rows) * call.width);
   split(links.table_rows, tasks, 1, [&](int64_t, int64_t first, int64_t end) {

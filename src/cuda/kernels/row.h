@@ -141,6 +141,10 @@ __global__ void __launch_bounds__(kMostRowThreads, kRowBlocks<Op, Plain>)
   bool fetched = false;
   PKC_NO_UNROLL
   for (Row row = Row(Plain ? 0 : first_row) + Row(team.number()); row < Row(call.rows); row += Row(shape.teams)) {
+    if constexpr (!Plain && kTransformsEachRow<Op>) {
+      const auto own = operands_at<Op>(call, [&](int slot) { return call.row_start(slot, row); }).own_transform;
+      if (own.present()) op.take_transform(own);
+    }
     TeamRow<Op, T, Plain> steps(call, op, team, shape, row, fetched);
     run_rows<Op>(steps);
     if constexpr (!Plain) return;

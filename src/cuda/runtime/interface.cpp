@@ -90,6 +90,7 @@ void launch(const Call& call, Queue queue) {
 
 int run(const Call* call, int device, void* stream) {
   return error_code_of([&] {
+    if (device < 0) check(cudaGetDevice(&device));
     const OnDevice guard(device);
     launch(*call, {static_cast<cudaStream_t>(stream), device});
   });

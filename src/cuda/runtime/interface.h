@@ -25,7 +25,7 @@ struct PkcCuda {
 
   // The scratch memory that `run` needs in call->workspace.
   int64_t (*workspace_bytes)(const pkc::Call* call);
-  // Queues the call on the stream, and neither allocates nor synchronises.
+  // Queues the call on the stream, and neither allocates nor synchronises. Device -1 is the current one.
   int (*run)(const pkc::Call* call, int device, void* stream);
   // For arrays in host memory: copies them to the current device, runs, and copies the results back.
   int (*run_from_host)(const pkc::Call* call);

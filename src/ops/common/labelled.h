@@ -45,7 +45,7 @@ struct LabelledOp : RowOp {
     return transform.active() ? carried_back(transform, gradient, raw) : gradient;
   }
 
-  // The k-th label's logit, whichever shard holds it. NaN for a label out of range, which only a GPU lets through.
+  // The k-th label's logit, whichever shard holds it. NaN for a label out of range, which a GPU and JAX let through.
   PKC_INLINE C picked(const ShardOperands& shards, int64_t k, int64_t label, C raw) const {
     if (!classes.has(label)) return Format<C>::kNan;
     return shards.merged[0].present() ? read<C>(shards.merged[0], kLeaderFields + k) : logit(raw);
