@@ -7,18 +7,30 @@ from pkc.torch.block import reproducible
 from pkc.torch.distributed import vocab_parallel_cross_entropy
 from pkc.torch.distributions import kl_div, sample
 from pkc.torch.dropouts import bias_dropout_add, dropout, dropout_eval, dropout_train
-from pkc.torch.elementwise import bias_add, bias_add_inplace, bias_silu, gelu, gelu_mul, sigmoid, silu, silu_mul
+from pkc.torch.elementwise import (
+    bias_add,
+    bias_add_inplace,
+    bias_silu,
+    gelu,
+    gelu_mul,
+    sigmoid,
+    silu,
+    silu_mul,
+    softcap,
+)
 from pkc.torch.embeddings import embedding, embedding_backward
 from pkc.torch.functions import cos, exp, log, rsqrt, sin, sqrt, tanh
 from pkc.torch.functions import pow as pow
+from pkc.torch.linear_logprobs import linear_token_logprobs
 from pkc.torch.linear_loss import linear_cross_entropy
+from pkc.torch.logprobs import entropy, token_logprobs
 from pkc.torch.losses import causal_lm_loss, cross_entropy, cross_entropy_with_grad
 from pkc.torch.modules import GELU, CrossEntropyLoss, Dropout, LayerNorm, LogSoftmax, RMSNorm, Sigmoid, SiLU, Softmax
 from pkc.torch.norms import layer_norm, rms_norm
 from pkc.torch.optimizers import AdamW, adamw
 from pkc.torch.patching import PatchReport, patch, unpatch
 from pkc.torch.products import linear, matmul
-from pkc.torch.rows import log_softmax, logsumexp, softmax, token_logprobs
+from pkc.torch.rows import log_softmax, logsumexp, softmax
 from pkc.torch.sampler import Sampler
 from pkc.torch.stock import StockCodeWarning
 from pkc.torch.sums import mean, norm
@@ -54,6 +66,7 @@ __all__ = [
     "dropout_train",
     "embedding",
     "embedding_backward",
+    "entropy",
     "exp",
     "gelu",
     "gelu_mul",
@@ -61,6 +74,7 @@ __all__ = [
     "layer_norm",
     "linear",
     "linear_cross_entropy",
+    "linear_token_logprobs",
     "log",
     "log_softmax",
     "logsumexp",
@@ -78,6 +92,7 @@ __all__ = [
     "silu",
     "silu_mul",
     "sin",
+    "softcap",
     "softmax",
     "sqrt",
     "tanh",

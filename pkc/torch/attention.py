@@ -6,16 +6,11 @@ import torch
 from torch import Tensor
 
 from pkc._kernels import _attention_with_dropout, _attention_with_dropout_backward
-from pkc.torch.registry import (
-    Operator,
-    as_autocast_would,
-    define,
-    require_constants,
-    require_floats,
-    require_tensor,
-    saving,
-    statistic,
-)
+from pkc.torch.arguments import as_autocast_would, require_constants, require_floats, require_tensor
+from pkc.torch.batching import Rows
+from pkc.torch.derivatives import gradient_of
+from pkc.torch.dropouts import dropout_formula
+from pkc.torch.registry import Operator, define, saving, statistic, statistic_type
 
 _ARGUMENTS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, float p, str aligned, float? scale"
 
@@ -27,22 +22,65 @@ def _kernel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor |
 def _backward_kernel(
     dy: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any
 ) -> Any:
-    return _attention_with_dropout_backward(dy, q, k, v, mask, 0 if seed is None else seed, *options)
+    """The mask's gradient is empty unless it is wanted."""
+    found = _attention_with_dropout_backward(dy, q, k, v, mask, 0 if seed is None else seed, *options)
+    return (*found, statistic(q, (0,)))[:4]
 
 
-def _fake_backward(dy: Tensor, q: Tensor, k: Tensor, v: Tensor, *others: Any) -> list[Tensor]:
+def _fake_backward(dy: Tensor, q: Tensor, k: Tensor, v: Tensor, *others: Any) -> tuple[Tensor, ...]:
     gradients = [q.new_empty(each.shape) for each in (q, k, v)]
-    return [*gradients, statistic(q, (*q.shape[:3], k.shape[2]))] if others[-1] else gradients
+    return *gradients, statistic(q, (*q.shape[:3], k.shape[2]) if others[-1] else (0,))
 
 
 def _backward(ctx: Any, dy: Tensor) -> Any:
     """A mask's gradient comes for every head's queries by keys, and autograd sums it to the mask's shape."""
     q, k, v, mask, seed = ctx.saved_tensors  # checkpointing lets them be read only once
-    return _gradients(dy, q, k, v, mask, seed, *ctx.options, mask is not None and ctx.needs_input_grad[3])
+    with_dmask = mask is not None and ctx.needs_input_grad[3]
+    return _gradients(dy, q, k, v, mask, seed, *ctx.options, with_dmask)[: 3 + with_dmask]
+
+
+def _formula(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None,
+    seed: Tensor | None,
+    p: float,
+    aligned: str,
+    scale: float | None,
+) -> Tensor:
+    wide, queries, keys = statistic_type(q), q.shape[2], k.shape[2]
+    k, v = (each.to(wide).repeat_interleave(q.shape[1] // each.shape[1], 1) for each in (k, v))
+    scores = q.to(wide) @ k.mT * (max(q.shape[3], 1) ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = torch.where(mask, scores, -torch.inf) if mask.dtype == torch.bool else scores + mask.to(wide)
+    if aligned != "none":
+        sees = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril((keys - queries) * (aligned == "last"))
+        scores = torch.where(sees, scores, -torch.inf)
+    has_key = (scores != -torch.inf).any(-1, keepdim=True)
+    weights = torch.where(has_key, scores, 0).softmax(-1) * has_key
+    weights = weights if seed is None else dropout_formula(weights, seed, p)
+    return (weights @ v).to(q.dtype)
+
+
+def _gradients_formula(dy: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Any, *others: Any) -> Any:
+    *options, with_dmask = others
+    mask = mask.expand(*q.shape[:3], k.shape[2]) if with_dmask else mask
+    return (*gradient_of(_formula, 3 + with_dmask)(dy, q, k, v, mask, *options), q.new_empty(0))[:4]
+
+
+def _inner_axes(arguments: dict[str, Any]) -> tuple[int, ...] | None:
+    """Heads that share their keys stay together, and dropout numbers its elements through the whole batch."""
+    if arguments["seed"] is not None:
+        return None
+    return (2, 3) if arguments["q"].shape[1] == arguments["k"].shape[1] else (1, 2, 3)
 
 
 _gradients = define(
-    f"attention_backward(Tensor dy, {_ARGUMENTS}, bool with_dmask) -> Tensor[]", _backward_kernel, _fake_backward
+    f"attention_backward(Tensor dy, {_ARGUMENTS}, bool with_dmask) -> (Tensor, Tensor, Tensor, Tensor)",
+    _backward_kernel,
+    _fake_backward,
+    formula=_gradients_formula,
 )
 _attention: Operator = define(
     f"attention({_ARGUMENTS}) -> Tensor",
@@ -50,6 +88,8 @@ _attention: Operator = define(
     lambda q, k, v, *others: q.new_empty((*q.shape[:3], v.shape[3])),
     saving(5),
     _backward,
+    formula=_formula,
+    rows=Rows(("q", "k", "v", "mask"), inner=_inner_axes, takes_any_rank=False),
 )
 
 

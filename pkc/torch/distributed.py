@@ -9,9 +9,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 import pkc
+from pkc.torch.arguments import require_floats, require_tensor
 from pkc.torch.loss_options import SCHEMA, Options, divisor_of, keywords, options_for, per_element, target_gradient
 from pkc.torch.losses import fake_loss
-from pkc.torch.registry import define, like, require_floats, require_tensor, row_shape, statistic, statistic_type
+from pkc.torch.registry import define, like, row_shape, statistic, statistic_type
 
 
 def _gather(own: Tensor, group: Any) -> list[Tensor]:

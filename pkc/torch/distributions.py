@@ -8,25 +8,15 @@ from torch import Tensor
 
 import pkc
 from pkc._kernels import _kl_div_recalling, _kl_div_saving
-from pkc.torch.registry import (
-    Operator,
-    as_signed,
-    define,
-    differentiated,
-    like,
-    number_as_tensor,
-    require_constants,
-    require_floats,
-    require_tensor,
-    saving,
-    statistic,
-    statistic_type,
-)
+from pkc.torch.arguments import as_signed, number_as_tensor, require_constants, require_floats, require_tensor
+from pkc.torch.batching import Rows, along_last_axis
+from pkc.torch.derivatives import gradient_of
+from pkc.torch.registry import Operator, define, like, saving, statistic, statistic_type
 from pkc.torch.rows import log_softmax, softmax
 
 
 def _in_pytorch(logits: Tensor, target_logits: Tensor, temperature: float) -> Tensor:
-    log_q, log_p = ((each / temperature).log_softmax(-1) for each in (logits, target_logits))
+    log_q, log_p = ((each.to(statistic_type(logits)) / temperature).log_softmax(-1) for each in (logits, target_logits))
     return (log_p.exp() * torch.where(log_p == -torch.inf, 0, log_p - log_q)).sum(-1)
 
 
@@ -50,8 +40,8 @@ _backward: Operator = define(
     f"kl_div_backward(Tensor dloss, {_PAIR}) -> Tensor",
     lambda dloss, logits, target, t: pkc.kl_div_backward(dloss, logits, target, temperature=t),
     like(1),
-    saving(3),
-    differentiated(_in_pytorch, tensors=1),
+    formula=gradient_of(_in_pytorch),
+    rows=along_last_axis("logits", "target_logits", per_row=("dloss",)),
 )
 _kl_div: Operator = define(
     f"kl_div({_PAIR}) -> Tensor",
@@ -59,6 +49,8 @@ _kl_div: Operator = define(
     lambda logits, target, t: statistic(logits, logits.shape[:-1]),
     saving(2),
     functools.partial(_gradients, _backward),
+    formula=_in_pytorch,
+    rows=along_last_axis("logits", "target_logits"),
     saving_kernel=_kl_div_saving,
     eager_backward=lambda ctx, dloss: _gradients(functools.partial(_kl_div_recalling, ctx.statistics), ctx, dloss),
 )
@@ -85,6 +77,8 @@ _sample: Operator = define(
     f"sample(Tensor logits, Tensor seed, SymInt offset, {_FILTERS}) -> Tensor",
     _draw,
     lambda logits, *_: logits.new_empty(logits.shape[:-1], dtype=torch.int64),
+    # Rows that share a seed draw by their place.
+    rows=Rows(("logits",), ("seed",), lambda arguments: (-1,) if arguments["seed"].ndim else None),
 )
 
 

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.torch.arguments import as_floats, into, number_as_tensor
+from pkc.torch.batching import elementwise
 from pkc.torch.elementwise import sigmoid_backward
-from pkc.torch.registry import Operator, as_floats, define, into, like, number_as_tensor, saving, statistic_type
+from pkc.torch.registry import Operator, define, like, saving, statistic_type
 from pkc.torch.sums import summed_to
 
 
@@ -24,6 +26,8 @@ def _unary(name: str, gradient: Callable[[Tensor, Tensor], Tensor], saves_result
         like(0),
         (lambda ctx, inputs, output: ctx.save_for_backward(output)) if saves_result else saving(1),
         lambda ctx, dy: (gradient(dy, *ctx.saved_tensors),),
+        formula=getattr(torch, name),
+        rows=elementwise("x"),
     )
 
     def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -66,7 +70,13 @@ def _pow_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, Tensor | None]:
 
 
 _pow: Operator = define(
-    "pow(Tensor x, Tensor y) -> Tensor", lambda x, y: pkc.pow(*_broadcast(x, y)), _fake_pow, saving(2), _pow_backward
+    "pow(Tensor x, Tensor y) -> Tensor",
+    lambda x, y: pkc.pow(*_broadcast(x, y)),
+    _fake_pow,
+    saving(2),
+    _pow_backward,
+    formula=torch.pow,
+    rows=elementwise("x", "y"),
 )
 
 

@@ -1,11 +1,13 @@
 """Makes a transformers model train through `linear_cross_entropy`, with its own forward pass otherwise unchanged.
 
 That pass runs on a view of the model, in which the output layer defers its product and the loss takes it over. The
-model itself is never changed during a call, so other threads and replicas are not affected.
+model itself is never changed during a call, so other threads and replicas are not affected. The exception is an output
+layer that FSDP shards, since its weight is whole only inside a call of it.
 """
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,7 +20,7 @@ from pkc.torch.linear_loss import linear_cross_entropy
 from pkc.torch.losses import causal_lm_loss, next_tokens_and_options
 from pkc.torch.subclasses import has_subclass, subclass
 
-_RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "logits_soft_cap", "lm_head_multiplier")
+_RESCALING = ("logit_scale", "logits_scaling", "lm_head_multiplier")
 _WHAT = "linear_cross_entropy"
 
 
@@ -28,14 +30,24 @@ def _linear_is_stock() -> bool:
     return getattr(nn.Linear.forward, "__globals__", None) is vars(nn.modules.linear)
 
 
+def _is_sharded(head: Any) -> bool:
+    """Whether it is a linear layer that FSDP alone has changed."""
+    kinds = type(head).__bases__
+    if len(kinds) != 2 or kinds[0].__name__ != "FSDPModule" or kinds[1] is not nn.Linear:
+        return False
+    hooks = [*head._forward_pre_hooks.values(), *head._forward_hooks.values()]
+    return all(getattr(hook, "__self__", None) is head._get_fsdp_state() for hook in hooks)
+
+
 def obstacle(model: Any) -> str | None:
     """Why the model's head cannot be fused with its loss, as things stand now."""
     head = model.get_output_embeddings()
-    if type(head) is not nn.Linear or not _linear_is_stock():
+    is_sharded = _is_sharded(head)
+    if not (type(head) is nn.Linear or is_sharded) or not _linear_is_stock():
         return "its output layer is not a plain nn.Linear"
     if model.loss_function is not causal_lm_loss:
         return "its loss_function has been replaced"
-    return stock.call_obstacle(head, "its output layer")
+    return stock.call_obstacle(head, "its output layer", own_hooks=is_sharded)
 
 
 def lasting_obstacle(model: Any) -> str | None:
@@ -57,7 +69,8 @@ class _DeferringHead:
 
     def __call__(self, input: Tensor) -> Any:
         head = self.head
-        if stock.runs_stock(_WHAT, stock.obstacle(input, head.weight, head.bias)):
+        parameters = (head.weight, head.bias) if type(head) is nn.Linear else ()
+        if stock.runs_stock(_WHAT, stock.obstacle(input, *parameters)):
             return head(input)
         return defer(head, input)
 
@@ -65,13 +78,29 @@ class _DeferringHead:
         return getattr(self.head, name)
 
 
+def _inside(head: Callable[[Tensor], Tensor], forward: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    """forward(hidden), between FSDP's hooks if the head has them."""
+    if type(head) is nn.Linear:
+        return forward(hidden)
+    vars(head)["forward"] = forward
+    try:
+        return head(hidden)
+    finally:
+        del vars(head)["forward"]
+
+
 def _loss(logits: Any, *arguments: Any, **keywords: Any) -> Tensor:
     logits = unwrapped(logits)
-    if isinstance(logits, DeferredLogits) and logits.can_be_fused():
+    if isinstance(logits, DeferredLogits) and logits.can_be_fused(has_cap=keywords.get("softcap") is not None):
         logits.went_to_the_loss = True
-        hidden, head = logits.hidden, logits.head
-        targets, options = next_tokens_and_options(hidden, len(head.weight), *arguments, **keywords)
-        return linear_cross_entropy(hidden, head.weight, targets, linear_bias=head.bias, **options)
+        head = logits.head
+        targets, options = next_tokens_and_options(logits.hidden, len(head.weight), *arguments, **keywords)
+        options = {"softcap": logits.cap} | options
+
+        def loss_of(hidden: Tensor) -> Tensor:
+            return linear_cross_entropy(hidden, head.weight, targets, linear_bias=head.bias, **options)
+
+        return _inside(head, loss_of, logits.hidden)
     stock.runs_stock(_WHAT, "the model used its logits before the loss")
     return causal_lm_loss(computed(logits), *arguments, **keywords)
 

@@ -7,7 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pkc.torch.registry import require_constants, require_tensor, statistic_type
+from pkc.torch.arguments import require_constants, require_tensor
+from pkc.torch.elementwise import soft_capped
+from pkc.torch.registry import statistic_type
 
 SCHEMA = (
     "Tensor? weight, Tensor? denominator, int axis, str reduction, int ignore_index, float label_smoothing, "
@@ -88,10 +90,6 @@ def target_gradient(upstream: Tensor, surprise: Tensor, weight: Tensor | None, o
     """Of a distribution, where `surprise` is -log p."""
     gradient = upstream * (1 - options.label_smoothing) * surprise
     return gradient if weight is None else gradient * along(weight, surprise, options.axis)
-
-
-def soft_capped(x: Tensor, cap: float | None) -> Tensor:
-    return x if cap is None else torch.where(x == -math.inf, x, cap * torch.tanh(x / cap))
 
 
 def stock_loss(logits: Tensor, targets: Tensor, options: Options) -> Tensor:

@@ -9,6 +9,10 @@ from torch import Tensor
 import pkc
 from pkc import _kernels
 from pkc.torch import stock
+from pkc.torch.arguments import may_overwrite, require_floats, require_tensor
+from pkc.torch.batching import Rows
+from pkc.torch.derivatives import gradient_of
+from pkc.torch.elementwise import soft_capped
 from pkc.torch.loss_options import (
     SCHEMA,
     Options,
@@ -17,26 +21,18 @@ from pkc.torch.loss_options import (
     keywords,
     options_for,
     per_element,
-    soft_capped,
     stock_loss,
     target_gradient,
 )
-from pkc.torch.registry import (
-    Operator,
-    define,
-    differentiated,
-    like,
-    may_overwrite,
-    require_floats,
-    require_tensor,
-    row_shape,
-    saving,
-    statistic,
-    statistic_type,
-)
+from pkc.torch.registry import Operator, define, like, row_shape, saving, statistic, statistic_type
 from pkc.torch.rows import log_softmax
 
 _KEYWORDS = ("weight", "reduction", "label_smoothing", "z_loss", "softcap", "denominator")
+_ROWS = Rows(
+    ("logits",),
+    ("targets", "dloss"),
+    lambda arguments: (arguments["axis"],) if arguments["reduction"] == "none" else None,
+)
 
 
 def fake_loss(logits: Tensor, options: Options) -> Tensor:
@@ -47,8 +43,8 @@ _logits_gradient = define(
     f"cross_entropy_backward(Tensor dloss, Tensor logits, Tensor targets, {SCHEMA}) -> Tensor",
     lambda dloss, logits, targets, *options: pkc.cross_entropy_backward(dloss, logits, targets, **keywords(options)),
     like(1),
-    saving(5),
-    differentiated(lambda logits, targets, *options: stock_loss(logits, targets, Options(*options)), tensors=1),
+    formula=gradient_of(lambda logits, targets, *options: stock_loss(logits, targets, Options(*options))),
+    rows=_ROWS,
 )
 
 
@@ -109,12 +105,21 @@ def _eager_backward(ctx: Any, dloss: Tensor) -> tuple[Tensor | None, ...]:
     return (*found, *[None] * (len(needed) - len(found)))
 
 
+def _of_dtensor(*arguments: Any) -> Any:
+    from pkc.torch import dtensor_ops
+
+    return dtensor_ops.cross_entropy(*arguments)
+
+
 _loss: Operator = define(
     f"cross_entropy(Tensor logits, Tensor targets, {SCHEMA}, bool overwrite) -> Tensor",
     lambda logits, targets, *options: pkc.cross_entropy(logits, targets, **keywords(options[:-1])),
     lambda logits, targets, *options: fake_loss(logits, Options(*options[:-1])),
     saving(4),
     _backward,
+    formula=lambda logits, targets, *options: stock_loss(logits, targets, Options(*options[:-1])),
+    rows=_ROWS,
+    on_dtensors=_of_dtensor,
     saving_kernel=lambda *arguments: _kernels._cross_entropy_saving(*arguments[:-1]),
     eager_backward=_eager_backward,
 )

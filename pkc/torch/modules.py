@@ -96,13 +96,19 @@ class RMSNorm(_Kernel, nn.RMSNorm):
 class Dropout(_Kernel, nn.Dropout):
     _pkc_was = nn.Dropout
 
+    def __getattr__(self, name: str) -> Any:
+        """`as_stock` is what a graph of torch.fx takes in this one's place. TorchScript would compile a property."""
+        return (
+            nn.Dropout(self.p, self.inplace).train(self.training) if name == "as_stock" else super().__getattr__(name)
+        )
+
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if isinstance(input, torch.fx.Proxy):
-                # A graph that calls the module follows `train` and `eval`, as it would with the stock one.
+                # A graph that calls a module follows `train` and `eval`.
                 path = cast(Any, input.tracer).path_of_module(self)
                 if path:
-                    return input.tracer.create_proxy("call_module", path, (input,), {})
+                    return input.tracer.create_proxy("call_module", f"{path}.as_stock", (input,), {})
             # In evaluation it returns its input, and there is nothing to warn of.
             if self.training and self.p != 0 and _takes(self, input):
                 return dropout(input, self.p, True, self.inplace)

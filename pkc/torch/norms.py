@@ -1,6 +1,5 @@
 """Layer norm and RMS norm. Each saves only its input and its weight."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,46 +7,43 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.registry import (
-    Function,
-    Operator,
-    define,
-    differentiated,
-    like,
-    require_floats,
-    saving,
-    statistic,
-    statistic_type,
-)
+from pkc.torch.arguments import require_floats
+from pkc.torch.batching import along_last_axis
+from pkc.torch.derivatives import gradient_of
+from pkc.torch.elementwise import summed_over_rows
+from pkc.torch.registry import Function, Operator, define, like, statistic, statistic_type
 
 
-def _in_pytorch(centres: bool, x: Tensor, weight: Tensor, eps: float) -> Tensor:
+def _rms_norm_formula(x: Tensor, weight: Tensor | None, eps: float) -> Tensor:
     """Written out, since inside `reproducible` PyTorch's norms are these very ops."""
-    x = x.to(statistic_type(x))
-    x = x - x.mean(-1, keepdim=True) if centres else x
-    return x * (x.square().mean(-1, keepdim=True) + eps).rsqrt() * weight
+    wide = x.to(statistic_type(x))
+    y = wide * (wide.square().mean(-1, keepdim=True) + eps).rsqrt()
+    return (y if weight is None else y * weight).to(x.dtype)
 
 
-def _backward_op(name: str, sums: int) -> Function:
+def _layer_norm_formula(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    wide = x.to(statistic_type(x))
+    y = _rms_norm_formula(wide - wide.mean(-1, keepdim=True), weight, eps)
+    return (y if bias is None else y + bias).to(x.dtype)
+
+
+def _layer_norm_gradients(dy: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, ...]:
+    return *gradient_of(_layer_norm_formula, 2)(dy, x, weight, None, eps), summed_over_rows(dy)
+
+
+def _backward_op(name: str, sums: int, formula: Function) -> Function:
     kernel = getattr(pkc, f"{name}_backward")
-    of_two = differentiated(functools.partial(_in_pytorch, name == "layer_norm"), 2)
-
-    def backward(ctx: Any, ddx: Tensor, ddweight: Tensor, ddbias: Tensor | None = None) -> Any:
-        ddy, *others = of_two(ctx, ddx, ddweight)
-        return ddy if ddy is None or ddbias is None else ddy + ddbias, *others
-
     return define(
         f"{name}_backward(Tensor dy, Tensor x, Tensor weight, float eps) -> ({', '.join(['Tensor'] * (1 + sums))})",
         lambda dy, x, weight, eps: kernel(dy, x, weight, eps=eps),
         lambda dy, x, weight, eps: (torch.empty_like(x), *(statistic(x, x.shape[-1:]) for _ in range(sums))),
-        saving(3),
-        backward,
+        formula=formula,
     )
 
 
-def _define(name: str, parameters: str) -> Operator:
+def _define(name: str, parameters: str, formula: Function, gradients_formula: Function) -> Operator:
     kernel = getattr(pkc, name)
-    inverse = _backward_op(name, parameters.count("Tensor"))
+    inverse = _backward_op(name, parameters.count("Tensor"), gradients_formula)
     backward_kernel = getattr(pkc, f"{name}_backward")
 
     def needed(ctx: Any, gradients: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
@@ -69,12 +65,14 @@ def _define(name: str, parameters: str) -> Operator:
         like(0),
         setup,
         backward,
+        formula=formula,
+        rows=along_last_axis("x"),
         eager_backward=lambda ctx, dy: needed(ctx, backward_kernel(dy, *ctx.saved_tensors, eps=ctx.eps)),
     )
 
 
-_layer_norm = _define("layer_norm", "Tensor? weight, Tensor? bias")
-_rms_norm = _define("rms_norm", "Tensor? weight")
+_layer_norm = _define("layer_norm", "Tensor? weight, Tensor? bias", _layer_norm_formula, _layer_norm_gradients)
+_rms_norm = _define("rms_norm", "Tensor? weight", _rms_norm_formula, gradient_of(_rms_norm_formula, 2))
 
 
 def _normalised(op: Operator, input: Tensor, shape: Sequence[int], eps: float, **columns: Tensor | None) -> Tensor:

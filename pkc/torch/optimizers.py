@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.registry import is_plain, number_as_tensor, require_floats
+from pkc.torch.arguments import is_plain, number_as_tensor, require_floats
 
 _UNSUPPORTED = ("amsgrad", "capturable", "differentiable")
 _NOTHING = np.empty(0, np.float32)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from pkc.torch import activations, fused_head, gated_mlp, modules, own_norms, rotary
+from pkc.torch import activations, fused_head, gated_mlp, head_losses, modules, own_norms, rotary
 from pkc.torch.losses import causal_lm_loss
 from pkc.torch.subclasses import has_subclass, stock_class, subclass, without_subclass
 
@@ -27,6 +27,12 @@ _MODULES: dict[Any, tuple[type, str]] = {
     modules.LogSoftmax: (nn.LogSoftmax, "log_softmax"),
     modules.Dropout: (nn.Dropout, "dropout"),
     modules.CrossEntropyLoss: (nn.CrossEntropyLoss, "cross_entropy"),
+}
+
+_LOSSES = {
+    "ForCausalLMLoss": causal_lm_loss,
+    "ForMaskedLMLoss": head_losses.masked_lm_loss,
+    "ForTokenClassification": head_losses.token_classification_loss,
 }
 
 # The first release's pickles hold this name, bound to an MLP, as that MLP's forward.
@@ -114,36 +120,48 @@ def _patch_attention(module: Any, name: str, report: PatchReport) -> None:
         report.swapped[name] = "rotary embedding, in inference"
 
 
-def _patch_mlp(module: Any, name: str, report: PatchReport) -> bool:
-    """Whether its activation is now fused."""
+def _patch_mlp(module: Any, name: str, report: PatchReport) -> str | None:
+    """Returns the name of its activation, if that is no longer called."""
     _drop_stored_forward(module)
-    if not gated_mlp.is_gated(inspect.getattr_static(stock_class(type(module)), "forward")):
-        return False
-    if not has_subclass(module) and not gated_mlp.fused_op(getattr(module, "act_fn", None)):
-        return False
+    form = gated_mlp.form_of(module)
+    op = form and gated_mlp.fused_op(getattr(module, form.activation, None))
+    if form is None or not (op or has_subclass(module)) or not getattr(module, "has_gate", True):
+        return None
     # A library that wraps the forward after `patch` still calls pkc's.
-    why = _REPLACED if "forward" in vars(module) and not has_subclass(module) else gated_mlp.obstacle(module)
+    is_replaced = form.method in vars(module) and not has_subclass(module)
+    why = _REPLACED if is_replaced else gated_mlp.obstacle(module, form)
     if why:
         report.skipped[name] = why
-        return False
+        return None
     if not has_subclass(module):
         module.__class__ = subclass(gated_mlp.methods, module.__class__)
-    report.swapped[name] = str(gated_mlp.fused_op(module.act_fn))
-    return True
+    report.swapped[name] = str(op)
+    # Experts that run one by one, as `eager` ones do, call it themselves.
+    return form.activation if form.method == "forward" else None
 
 
-def _is_stock_loss(loss: Any) -> bool:
-    where = getattr(loss, "__module__", None), getattr(loss, "__name__", None)
-    return where == ("transformers.loss.loss_utils", "ForCausalLMLoss")
+def _patch_own_loss(model: Any, name: str, report: PatchReport) -> None:
+    if not head_losses.makes_its_loss(stock_class(type(model))):
+        return
+    if "forward" in vars(model) and not has_subclass(model):
+        report.skipped[name] = _REPLACED
+        return
+    if not has_subclass(model):
+        model.__class__ = subclass(head_losses.methods, model.__class__)
+    report.swapped[name] = "cross_entropy"
 
 
 def _patch_loss(model: Any, name: str, fused: bool, report: PatchReport) -> None:
-    if _is_stock_loss(model.loss_function):
+    loss = model.loss_function
+    if getattr(loss, "__module__", None) == "transformers.loss.loss_utils" and loss.__name__ in _LOSSES:
         if vars(model).keys() & {"loss_function", "_loss_function"}:
-            vars(model)["_pkc_loss_was"] = model.loss_function
-        model.loss_function = causal_lm_loss
-    if model.loss_function is not causal_lm_loss:
-        report.skipped[name] = "it is not transformers' loss of a causal language model"
+            vars(model)["_pkc_loss_was"] = loss
+        model.loss_function = loss = _LOSSES[loss.__name__]
+    if loss not in _LOSSES.values():
+        report.skipped[name] = "it is not transformers' loss of a language model or a token classifier"
+        return
+    if loss is not causal_lm_loss:
+        report.swapped[name] = "cross_entropy"
         return
     why = None
     if has_subclass(model):
@@ -168,10 +186,11 @@ def _patch(module: nn.Module, name: str, fused_loss: bool, report: PatchReport) 
     _patch_own_norm(module, name, report)
     _patch_attention(module, name, report)
     children = dict(module.named_children())
-    if _patch_mlp(module, name, report):
-        children.pop("act_fn", None)
+    children.pop(_patch_mlp(module, name, report) or "", None)
     if hasattr(module, "get_output_embeddings") and _calls_its_loss_function(module):
         _patch_loss(module, inside("loss_function"), fused_loss, report)
+    else:
+        _patch_own_loss(module, inside("loss"), report)
     for rate in ("attention_dropout", "dropout"):
         if "Attention" in type(module).__name__ and isinstance(getattr(module, rate, None), float):
             report.skipped[inside(rate)] = _INSIDE_ATTENTION
@@ -200,7 +219,7 @@ def patch(model: nn.Module, *, fused_loss: bool = False) -> PatchReport:
     _require_module(model)
     report = PatchReport()
     _patch(model, "", fused_loss, report)
-    if fused_loss and not any(name.endswith("loss_function") for name in report.swapped):
+    if fused_loss and not {"causal_lm_loss", "linear_cross_entropy"} & {*report.swapped.values()}:
         report.skipped["fused_loss"] = "the model has no causal language-model loss"
     return report
 
@@ -210,9 +229,9 @@ def _unpatch_loss(model: Any) -> None:
     was = state.pop("_pkc_loss_was", None)
     if getattr(state.get("extra_repr"), "func", None) is str:
         del state["extra_repr"]
-    if was is not None and model.loss_function is causal_lm_loss:
+    if was is not None and model.loss_function in _LOSSES.values():
         model.loss_function = was
-    elif state.get("_loss_function") is causal_lm_loss:
+    elif state.get("_loss_function") in _LOSSES.values():
         del state["_loss_function"]
 
 

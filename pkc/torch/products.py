@@ -1,5 +1,6 @@
 """Matrix products."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,13 +8,21 @@ from torch import Tensor
 
 import pkc
 from pkc._kernels import _matmul_in_one_chain
+from pkc.torch.arguments import as_autocast_would, into, require_floats, require_tensor
+from pkc.torch.batching import Rows, along_last_axis
 from pkc.torch.elementwise import column_sums
-from pkc.torch.registry import Operator, as_autocast_would, define, into, require_floats, require_tensor, saving
+from pkc.torch.registry import Function, Operator, define, saving
 
 
 def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     return a.new_empty((*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *rows, *columns))
+
+
+def _flattened(x: Tensor, first: int, last: int = -1) -> Tensor:
+    """As `flatten`, which `jacobian(vectorize=True)` cannot batch."""
+    end = last % x.ndim + 1
+    return x.reshape(*x.shape[:first], math.prod(x.shape[first:end]), *x.shape[end:])
 
 
 def _summed_over_batch(left: Tensor, right: Tensor, batch: torch.Size) -> Tensor:
@@ -23,8 +32,8 @@ def _summed_over_batch(left: Tensor, right: Tensor, batch: torch.Size) -> Tensor
     summed = [axis for axis, length in enumerate(whole) if kept[axis] != length]
     if summed:
         count = len(summed)
-        left = left.expand(*whole, -1, -1).movedim(summed, list(range(-count - 1, -1))).flatten(-count - 1)
-        right = right.expand(*whole, -1, -1).movedim(summed, list(range(-count - 2, -2))).flatten(-count - 2, -2)
+        left = _flattened(left.expand(*whole, -1, -1).movedim(summed, list(range(-count - 1, -1))), -count - 1)
+        right = _flattened(right.expand(*whole, -1, -1).movedim(summed, list(range(-count - 2, -2))), -count - 2, -2)
     return _matmul(left, right).reshape(*batch, left.shape[-2], right.shape[-1])
 
 
@@ -46,23 +55,37 @@ def _linear_backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
     dweight = None
     if needs_weight:
         # A product has its first factor's type, and a float32 weight's gradient must not be rounded to 16 bits.
-        turned = dy[None].flatten(0, -2).T.to(torch.promote_types(dy.dtype, weight.dtype))
+        turned = _flattened(dy[None], 0, -2).T.to(torch.promote_types(dy.dtype, weight.dtype))
         dweight = _matmul(turned, x[None].flatten(0, -2))
     return _matmul(dy, weight) if needs_x else None, dweight, column_sums(dy) if any(needs_bias) else None
 
 
-_matmul: Operator = define(
-    "matmul(Tensor a, Tensor b) -> Tensor", pkc.matmul, _fake_matmul, saving(2), _matmul_backward
-)
-matmul_in_one_chain: Operator = define(
-    "matmul_in_one_chain(Tensor a, Tensor b) -> Tensor", _matmul_in_one_chain, _fake_matmul, saving(2), _matmul_backward
-)
+def _product(name: str, kernel: Function) -> Operator:
+    return define(
+        f"{name}(Tensor a, Tensor b) -> Tensor",
+        kernel,
+        _fake_matmul,
+        saving(2),
+        _matmul_backward,
+        formula=lambda a, b: a @ b.to(a.dtype),
+        rows=Rows(("a", "b"), inner=lambda arguments: (-2, -1) if arguments["b"].ndim > 1 else None),
+    )
+
+
+def linear_formula(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.nn.functional.linear(x, weight.to(x.dtype), None if bias is None else bias.to(x.dtype))
+
+
+_matmul = _product("matmul", pkc.matmul)
+matmul_in_one_chain = _product("matmul_in_one_chain", _matmul_in_one_chain)
 _linear: Operator = define(
     "linear(Tensor x, Tensor weight, Tensor? bias) -> Tensor",
     pkc.linear,
     lambda x, weight, bias: x.new_empty((*x.shape[:-1], weight.shape[0])),
     lambda ctx, inputs, output: ctx.save_for_backward(*inputs[:2]),
     _linear_backward,
+    formula=linear_formula,
+    rows=along_last_axis("x"),
 )
 
 

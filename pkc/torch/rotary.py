@@ -5,14 +5,13 @@ name means something else. Only inference on a CPU gets the kernel, since decodi
 """
 
 import functools
-import inspect
-import types
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pkc import _kernels
+from pkc.torch.rebinding import innermost_forward, rebound_forward
 from pkc.torch.subclasses import has_subclass
 
 _NAME = "apply_rotary_pos_emb"
@@ -28,26 +27,11 @@ def _rotated(stock: Any, *arguments: Any, **keywords: Any) -> Any:
     return stock(*arguments, **keywords)
 
 
-def _with_globals(function: Any, names: dict[str, Any]) -> Any:
-    """A copy of the function, inside copies of its decorators' wrappers."""
-    inner, cells = getattr(function, "__wrapped__", None), function.__closure__
-    if inner is not None:
-        copy = _with_globals(inner, names)
-        cells = cells and tuple(types.CellType(copy) if cell.cell_contents is inner else cell for cell in cells)
-    scope = function.__globals__ if inner else names
-    result = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
-    result.__kwdefaults__ = function.__kwdefaults__
-    return result
-
-
 @torch.no_grad()
 def is_fusable(kind: Any) -> bool:
     """Whether the class's forward calls such a function, and that gives the kernel's bits on a small input."""
-    forward = inspect.getattr_static(kind, "forward")
-    innermost = inspect.unwrap(forward)
-    if not kind.__module__.startswith("transformers.") or not all(map(inspect.isfunction, (forward, innermost))):
-        return False
-    if _NAME not in innermost.__code__.co_names or _NAME not in innermost.__globals__:
+    innermost = innermost_forward(kind)
+    if innermost is None or _NAME not in innermost.__code__.co_names or _NAME not in innermost.__globals__:
         return False
     values = (torch.arange(4 * 96, device="cpu") * 7919 % 1009).view(4, 2, 2, 3, 8) / 1009
     for dtype in (torch.float32, torch.bfloat16, torch.float16):
@@ -66,20 +50,15 @@ def is_fusable(kind: Any) -> bool:
 
 def methods(attention_class: Any) -> dict[str, Any]:
     """Pickles name this function."""
-    original = attention_class.forward
     if not is_fusable(attention_class):
         return {}
-    innermost = inspect.unwrap(original)
-    module = innermost.__globals__
-    used = {name: module[name] for name in (*innermost.__code__.co_names, "rotate_half") if name in module}
-    fused = _with_globals(original, module | {_NAME: functools.partial(_rotated, module[_NAME])})
+    rotated = functools.partial(_rotated, innermost_forward(attention_class).__globals__[_NAME])
+    current_forward = rebound_forward(attention_class, {_NAME: rotated}, "rotate_half")
 
-    @functools.wraps(original)
+    @functools.wraps(attention_class.forward)
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         if torch.is_grad_enabled() or torch.compiler.is_dynamo_compiling() or not has_subclass(self):
             return attention_class.forward(self, *arguments, **keywords)
-        # A library may replace the forward, or anything that it calls, at any time.
-        is_current = attention_class.forward is original and used.items() <= module.items()
-        return (fused if is_current else attention_class.forward)(self, *arguments, **keywords)
+        return current_forward()(self, *arguments, **keywords)
 
     return {"forward": forward}

@@ -1,27 +1,18 @@
 """Softmax and its relatives. Each saves only its input, and in eager mode a few numbers for each row."""
 
-import math
 import warnings
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import pkc
 from pkc import _kernels
-from pkc.torch.registry import (
-    Function,
-    Operator,
-    define,
-    differentiated,
-    like,
-    require_floats,
-    require_tensor,
-    row_shape,
-    saving,
-    statistic,
-    statistic_type,
-)
+from pkc.torch.arguments import require_floats, require_tensor
+from pkc.torch.batching import along_axis
+from pkc.torch.derivatives import gradient_of
+from pkc.torch.logprobs import token_logprobs as token_logprobs  # the first release's pickles name it here
+from pkc.torch.registry import Function, Operator, define, like, row_shape, saving, statistic, statistic_type
+from pkc.torch.sums import Dim, axes_of, named_axes, with_one_axis
 
 
 def _normalising(name: str) -> Function:
@@ -31,8 +22,8 @@ def _normalising(name: str) -> Function:
         f"{name}_backward(Tensor dy, Tensor x, int axis) -> Tensor",
         getattr(pkc, f"{name}_backward"),
         like(1),
-        saving(2),
-        differentiated(getattr(torch, name), tensors=1),
+        formula=gradient_of(getattr(torch, name)),
+        rows=along_axis("x", "dy"),
     )
     return define(
         f"{name}(Tensor x, int axis, ScalarType? dtype) -> Tensor",
@@ -40,9 +31,15 @@ def _normalising(name: str) -> Function:
         lambda x, axis, dtype: torch.empty_like(x, dtype=dtype),
         saving(1),
         lambda ctx, dy: (inverse(dy, *ctx.saved_tensors, ctx.options[0]),),
+        formula=lambda x, axis, dtype: getattr(torch, name)(x, axis, dtype=dtype),
+        rows=along_axis("x"),
         saving_kernel=getattr(_kernels, f"_{name}_saving"),
         eager_backward=lambda ctx, dy: (recalling(ctx.statistics, dy, *ctx.saved_tensors, ctx.options[0]), None, None),
     )
+
+
+def _logsumexp_formula(x: Tensor, axis: int) -> Tensor:
+    return x.to(statistic_type(x)).logsumexp(axis)
 
 
 _softmax, _log_softmax = _normalising("softmax"), _normalising("log_softmax")
@@ -50,8 +47,8 @@ _logsumexp_backward = define(
     "logsumexp_backward(Tensor dy, Tensor x, int axis) -> Tensor",
     pkc.logsumexp_backward,
     like(1),
-    saving(2),
-    differentiated(torch.logsumexp, tensors=1),
+    formula=gradient_of(_logsumexp_formula),
+    rows=along_axis("x", per_row=("dy",)),
 )
 _logsumexp = define(
     "logsumexp(Tensor x, int axis) -> Tensor",
@@ -59,34 +56,13 @@ _logsumexp = define(
     lambda x, axis: statistic(x, row_shape(x, axis)),
     saving(1),
     lambda ctx, dy: (_logsumexp_backward(dy, *ctx.saved_tensors, *ctx.options),),
+    formula=_logsumexp_formula,
+    rows=along_axis("x"),
     saving_kernel=_kernels._logsumexp_saving,
     eager_backward=lambda ctx, dy: (
         _kernels._logsumexp_recalling(ctx.statistics, dy, *ctx.saved_tensors, *ctx.options),
         None,
     ),
-)
-
-_PICKS = "Tensor logits, Tensor index, float temperature"
-_logprobs_backward = define(
-    f"token_logprobs_backward(Tensor dy, Tensor? dentropy, {_PICKS}) -> Tensor",
-    lambda dy, dentropy, logits, index, t: pkc.token_logprobs_backward(
-        dy, logits, index, temperature=t, dentropy=dentropy
-    ),
-    like(2),
-)
-_logprobs = define(
-    f"token_logprobs({_PICKS}) -> Tensor",
-    lambda logits, index, t: pkc.token_logprobs(logits, index, temperature=t),
-    lambda logits, index, t: statistic(logits, index.shape),
-    saving(2),
-    lambda ctx, dy: (_logprobs_backward(dy, None, *ctx.saved_tensors, *ctx.options),),
-)
-_logprobs_and_entropy = define(
-    f"token_logprobs_and_entropy({_PICKS}) -> (Tensor, Tensor)",
-    lambda logits, index, t: pkc.token_logprobs(logits, index, temperature=t, return_entropy=True),
-    lambda logits, index, t: (statistic(logits, index.shape), statistic(logits, logits.shape[:-1])),
-    saving(2),
-    lambda ctx, dy, dentropy: (_logprobs_backward(dy, dentropy, *ctx.saved_tensors, *ctx.options),),
 )
 
 
@@ -118,37 +94,14 @@ def log_softmax(
     return _normalise(_log_softmax, input, dim, _stacklevel, dtype)
 
 
-def logsumexp(x: Tensor, axis: int = -1, *, keepdims: bool = False) -> Tensor:
-    """As pkc.logsumexp: float32 or wider."""
+def logsumexp(x: Tensor, axis: Dim = -1, keepdim: bool = False, *, keepdims: bool = False, dim: Dim = -1) -> Tensor:
+    """As pkc.logsumexp, in float32 or wider. It also takes `dim` and `keepdim` as torch.logsumexp does."""
     require_floats(x, "x")
-    result: Tensor = _logsumexp(x, axis)
-    return result.unsqueeze(axis) if keepdims and x.ndim else result
-
-
-def _tempered(logits: Tensor, temperature: Tensor) -> Tensor:
-    """The logits that the kernels would make, in a form that autograd can follow back to the temperature."""
-    if temperature.numel() != 1:
-        raise ValueError(f"temperature must be a scalar, got shape {tuple(temperature.shape)}")
-    x = logits.to(statistic_type(logits))
-    divisor = temperature.reshape(()).to(x.device, x.dtype)
-    if not torch.compiler.is_compiling() and not x.is_meta and not 0 < divisor < math.inf:
-        raise ValueError(f"temperature must be positive and finite, got {divisor.item()}")
-    # A masked logit's gradient is 0, and times its infinity that would be NaN.
-    finite = x.isfinite()
-    return torch.where(finite, torch.where(finite, x, 0) / divisor, x / divisor.detach())
-
-
-def token_logprobs(
-    logits: Tensor, index: Tensor, *, temperature: float | Tensor = 1.0, return_entropy: bool = False
-) -> Any:
-    """As pkc.token_logprobs. The entropy is differentiable too.
-
-    So is a temperature that is a tensor. Its gradient takes several arrays of the logits' size.
-    """
-    require_floats(logits, "logits")
-    require_tensor(index, "index")
-    if isinstance(temperature, Tensor) and (
-        (temperature.requires_grad and torch.is_grad_enabled()) or torch.compiler.is_compiling()
-    ):
-        logits, temperature = _tempered(logits, temperature), 1.0
-    return (_logprobs_and_entropy if return_entropy else _logprobs)(logits, index, temperature)
+    named = named_axes(axis, dim)
+    rows, along = with_one_axis(x, named)
+    is_empty = rows.numel() == 0 and rows.size(along) == 0
+    result: Tensor = rows.sum(along, dtype=statistic_type(x)) - torch.inf if is_empty else _logsumexp(rows, along)
+    if not (keepdim or keepdims):
+        return result
+    axes = axes_of(x, named)
+    return result.reshape([1 if each in axes else length for each, length in enumerate(x.shape)])

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.torch.arguments import as_signed
 from pkc.torch.distributions import sample
-from pkc.torch.registry import as_signed
 
 
 class Sampler:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.autograd import forward_ad
 from torch.nn.modules import module as every_module
 
 import pkc
+from pkc.torch.arguments import is_dtensor
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 # The last two are what PyTorch's compilers put in a plain tensor's place.
@@ -31,9 +31,15 @@ def _intercepts_ops(kind: Any) -> bool:
     return own_function or kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
 
 
+def is_distributed(tensor: Any) -> bool:
+    """A DTensor, or the result of a collective that may still be on its way, which waits at any operator."""
+    return is_dtensor(tensor) or type(tensor).__name__ == "AsyncCollectiveTensor"
+
+
 def tensor_obstacle(tensor: Any) -> str | None:
     """Why the kernels cannot take this tensor, whatever its type."""
-    if type(tensor) not in _PLAIN and (not isinstance(tensor, Tensor) or _intercepts_ops(type(tensor))):
+    is_known = type(tensor) in _PLAIN or is_distributed(tensor)
+    if not is_known and (not isinstance(tensor, Tensor) or _intercepts_ops(type(tensor))):
         return f"it got a {type(tensor).__name__}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "it got a sparse, nested or opaque tensor"
@@ -46,21 +52,22 @@ def obstacle(data: Any, *others: Any) -> str | None:
     """Why a call with these tensors is PyTorch's to make. Any but the first may be None."""
     if not torch.compiler.is_compiling() and torch._C._is_tracing():
         return "it is being traced, and the trace should run without pkc"
-    if torch._C._are_functorch_transforms_active():
-        return "pkc does not support torch.func"
-    if forward_ad._current_level >= 0:
-        return "pkc has no forward-mode derivatives"
+    if torch.compiler.is_exporting():
+        return "it is being exported, and the graph should run without pkc"
     for tensor in (data, *[other for other in others if other is not None]):
         if why := tensor_obstacle(tensor):
             return why
+    if any(map(is_distributed, others)) and not is_distributed(data):
+        return "it got a distributed tensor beside a plain input"
     return None if data.dtype in _FLOATS else f"it got a tensor of {data.dtype}"
 
 
-def call_obstacle(module: nn.Module, name: str) -> str | None:
-    """Why a fused op cannot stand in for a call of this module."""
+def call_obstacle(module: nn.Module, name: str, own_hooks: bool = False) -> str | None:
+    """Why a fused op cannot stand in for a call of this module. With `own_hooks`, its forward hooks will be run."""
     if "forward" in module.__dict__:
         return f"another library has replaced the forward of {name}"
-    if module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks:
+    has_forward_hooks = not own_hooks and (module._forward_hooks or module._forward_pre_hooks)
+    if has_forward_hooks or module._backward_hooks or module._backward_pre_hooks:
         return f"{name} has a hook"
     if (
         every_module._global_forward_hooks

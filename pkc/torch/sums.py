@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.registry import Function, Operator, define, into, require_floats, statistic
+from pkc.torch.arguments import gathered, into, require_floats
+from pkc.torch.batching import Rows
+from pkc.torch.registry import Function, Operator, define, statistic, statistic_type
 
 Dim = int | Sequence[int] | None
 
@@ -17,7 +19,7 @@ def _kept_shape(x: Tensor, axes: list[int]) -> list[int]:
     return [1 if axis in axes else length for axis, length in enumerate(x.shape)]
 
 
-def _define(name: str, backward: Function) -> Operator:
+def _define(name: str, formula: Function, backward: Function) -> Operator:
     """The operator keeps its axes, and gives float32 or wider."""
     kernel = getattr(pkc, name)
 
@@ -33,6 +35,8 @@ def _define(name: str, backward: Function) -> Operator:
         lambda x, axes: statistic(x, _kept_shape(x, axes)),
         setup,
         lambda ctx, dy: (backward(ctx, dy).to(ctx.dtype).expand(ctx.shape),),
+        formula=lambda x, axes: formula(x.to(statistic_type(x)), dim=axes, keepdim=True),
+        rows=Rows(("x",), inner=lambda arguments: arguments["axes"] or None),
     )
 
 
@@ -47,19 +51,21 @@ def _norm_backward(ctx: Any, dy: Tensor) -> Tensor:
     return gradient
 
 
-_sum = _define("sum", lambda ctx, dy: dy)
-_mean = _define("mean", _mean_backward)
-_norm = _define("norm", _norm_backward)
+_sum = _define("sum", torch.sum, lambda ctx, dy: dy)
+_mean = _define("mean", torch.mean, _mean_backward)
+_norm = _define("norm", torch.linalg.vector_norm, _norm_backward)
 
 
 def summed_to(gradient: Tensor, shape: Sequence[int]) -> Tensor:
     """The gradient of an array of this shape that was broadcast."""
+    if gradient.shape == shape:
+        return gradient
     kept = [1] * (gradient.ndim - len(shape)) + list(shape)
     axes = [axis for axis, length in enumerate(kept) if length != gradient.shape[axis]]
     return (_sum(gradient, axes) if axes else gradient).reshape(shape)
 
 
-def _axes(input: Tensor, dim: Dim) -> list[int]:
+def axes_of(input: Tensor, dim: Dim) -> list[int]:
     """As in PyTorch, no axis means them all."""
     given = [] if dim is None else list(dim) if isinstance(dim, Sequence) else [dim]
     rank = max(input.ndim, 1)
@@ -71,12 +77,27 @@ def _axes(input: Tensor, dim: Dim) -> list[int]:
     return axes if axes and input.ndim else list(range(input.ndim))
 
 
+def named_axes(axis: Dim, dim: Dim) -> Dim:
+    """For a function that takes either name, with the last axis as the default."""
+    if axis != -1 and dim != -1:
+        raise TypeError("dim and axis must not both be given")
+    return dim if axis == -1 else axis
+
+
+def with_one_axis(x: Tensor, named: Dim) -> tuple[Tensor, int]:
+    """Several axes become one last axis."""
+    if named is not None and not isinstance(named, Sequence):
+        return x, named
+    axes = sorted(axes_of(x, named))
+    return gathered(x).movedim(axes, list(range(-len(axes), 0))).flatten(-len(axes)), -1
+
+
 def _reduced(op: Operator, input: Tensor, dim: Dim, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     # PyTorch converts first. From 16 bits to float32 that changes no value, so it needs no copy.
     if dtype is not None and not (dtype == torch.float32 and input.dtype in (torch.bfloat16, torch.float16)):
         input = input.to(dtype)
     require_floats(input, "input")
-    axes = _axes(input, dim)
+    axes = axes_of(input, dim)
     result = op(input, axes)
     stays_wide = op is not _mean and input.is_cuda and torch.is_autocast_enabled("cuda")
     return (result if keepdim else result.squeeze(axes)).to(dtype or (result if stays_wide else input).dtype)

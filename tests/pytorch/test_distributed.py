@@ -1,24 +1,16 @@
 """Real processes, which talk through gloo on loopback, or through NCCL where there are enough GPUs."""
 
-import datetime
-import os
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import join_group, run_ranks
 
 import pkc.torch as pt
 
 CUTS = {2: [0, 500, 1000], 3: [0, 1, 371, 1000]}
 
 
-def check_rank(rank, size, rendezvous, device):
-    timeout = datetime.timedelta(seconds=60)
-    torch.set_default_device(f"cuda:{rank}" if device == "cuda" else "cpu")
-    dist.init_process_group("nccl" if device == "cuda" else "gloo", rendezvous, timeout, size, rank)
-    torch.manual_seed(0)
+def check_rank(rank, size, device):
     own, labels, weight = (
         slice(*CUTS[size][rank : rank + 2]),
         torch.tensor([[0, 999, -100], [370, 371, 500]]),
@@ -79,16 +71,8 @@ def check_rank(rank, size, rendezvous, device):
 def test_processes_give_one_processs_bits(size, device, tmp_path):
     if device == "cuda" and torch.cuda.device_count() < size:
         pytest.skip(f"NCCL needs {size} GPUs")
-    environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
-        "OMP_NUM_THREADS": "1",
-    }
-    arguments = [str(size), (tmp_path / "rendezvous").as_uri(), device]
-    ranks = [
-        subprocess.Popen([sys.executable, __file__, str(rank), *arguments], env=environment) for rank in range(size)
-    ]
-    assert [rank.wait(timeout=300) for rank in ranks] == [0] * size
+    run_ranks(__file__, size, tmp_path, device)
 
 
 if __name__ == "__main__":
-    check_rank(int(sys.argv[1]), int(sys.argv[2]), *sys.argv[3:])
+    check_rank(*join_group())

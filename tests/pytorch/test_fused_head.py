@@ -119,6 +119,7 @@ def test_a_sharded_model_trains_as_stock(head_alone, one_rank):
         for part in [*[model.lm_head] * head_alone, model.model.layers[0].mlp, model]:
             fully_shard(part, mesh=one_rank)
     assert_trains_alike(*models, lambda model: model(**inputs).loss)
+    assert models[1](**inputs).logits is None
     pt.unpatch(models[1])
     assert_close(*(model(**inputs).logits for model in models))
 
@@ -172,6 +173,10 @@ def loss_under_autocast(head, hidden, loss):
 
 USES = {
     "divided": lambda head, hidden, loss: loss(head(hidden) / 3),
+    "capped": lambda head, hidden, loss: loss(0.2 * (head(hidden) / 0.2).tanh()),
+    "capped and scaled": lambda head, hidden, loss: loss(torch.tanh(head(hidden) / 0.2) * 3),
+    "capped twice": lambda head, hidden, loss: loss(torch.tanh(torch.tanh(head(hidden) / 2) * 2 / 2) * 2),
+    "half capped, for a function": lambda head, hidden, loss: loss(HalvedGradient.apply(torch.tanh(head(hidden) / 2))),
     "a function of the user's": lambda head, hidden, loss: loss(HalvedGradient.apply(head(hidden))),
     "a function of pkc's": lambda head, hidden, loss: loss(pt.log_softmax(head(hidden), -1)),
     "asked its type": lambda head, hidden, loss: loss(logits := head(hidden)) * (1 + torch.is_tensor(logits)),
@@ -200,10 +205,21 @@ def test_a_replaced_forward_of_every_linear_layer_is_followed(monkeypatch):
     assert_trains_alike(*models, lambda model: model(**inputs).loss)
 
 
-def test_a_model_that_caps_its_logits_is_not_fused():
-    model = transformers.Gemma2ForCausalLM(transformers.Gemma2Config(**TINY, num_key_value_heads=4, head_dim=8)).train()
+def test_a_model_that_caps_its_logits_is_fused():
+    config = transformers.Gemma2Config(**TINY, num_key_value_heads=4, head_dim=8, final_logit_softcapping=0.3)
+    stock, model = with_patched_copy(transformers.Gemma2ForCausalLM(config).train(), fused_loss=True)
+    inputs = batch(model)
+    assert_trains_alike(stock, model, lambda model: model(**inputs).loss)
+    for version in (model, torch.compile(model, fullgraph=True, backend="eager")):
+        output = version(**inputs)
+        assert output.logits is None
+        assert_close(output.loss, stock(**inputs).loss)
+
+
+def test_a_model_that_scales_its_logits_is_not_fused():
+    model = transformers.CohereForCausalLM(transformers.CohereConfig(**TINY)).train()
     inputs = batch(model)
     expected, report = model(**inputs).loss, pt.patch(model, fused_loss=True)
     assert report.swapped["loss_function"] == "causal_lm_loss"
-    assert "final_logit_softcapping" in str(report)
+    assert "logit_scale" in str(report)
     assert_close(model(**inputs).loss, expected)

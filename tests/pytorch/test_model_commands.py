@@ -43,9 +43,9 @@ def test_check_model_counts_changes(family, count, tmp_path, capsys, monkeypatch
 
 def test_check_model_lists_what_was_refused(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
-    monkeypatch.setattr(transformers.activations.SiLUActivation, "forward", lambda self, x: x.atan().sinh())
+    monkeypatch.setattr(transformers.activations.SiLUActivation, "forward", lambda self, x: x.atan().tan())
     assert cli.main(["check-model", saved("llama", tmp_path)]) == 1
-    assert "own: atan, sinh" in capsys.readouterr().out
+    assert "own: atan, tan" in capsys.readouterr().out
 
 
 def test_check_model_shows_the_limit_of_attention_that_is_written_with_bmm(tmp_path, capsys, monkeypatch):

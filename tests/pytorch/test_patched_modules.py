@@ -32,11 +32,16 @@ def through_a_file(script):
     return torch.jit.load(io.BytesIO(file.getvalue()))
 
 
+def without_pkc(graph):
+    assert b"pkc" not in pickle.dumps(graph)
+    return graph
+
+
 CAPTURES = {
     "onnx": through_onnx,
     "trace": lambda model, example: through_a_file(torch.jit.trace(model, example)),
     "script": lambda model, example: through_a_file(torch.jit.script(model)),
-    "fx": lambda model, example: torch.fx.symbolic_trace(model),
+    "fx": lambda model, example: without_pkc(torch.fx.symbolic_trace(model)),
     "make_fx": lambda model, example: torch.fx.experimental.proxy_tensor.make_fx(model)(example),
     "export": lambda model, example: torch.export.export(model, (example,)).module(),
     "compile": lambda model, example: torch.compile(model, fullgraph=True, backend="aot_eager"),
@@ -70,16 +75,10 @@ def test_a_tangent_is_right_or_refused(grad_mode):
     _, activation = with_patched_copy(nn.SiLU())
     with grad_mode(), forward_ad.dual_level():
         dual = forward_ad.make_dual(torch.zeros(1), torch.ones(1))
-        with pytest.warns(pt.StockCodeWarning, match="forward-mode"):
-            assert forward_ad.unpack_dual(dual + activation(dual)).tangent == 1.5
-        for function in (
-            pt.silu,
-            torch.ops.pkc.silu,
-            lambda x: pt.silu(x.clone(), inplace=True),
-            lambda x: pt.bias_add(torch.zeros(1), x),
-        ):
-            with pytest.raises((NotImplementedError, TypeError), match="forward-mode"):
-                function(dual)
+        for function in (activation, lambda x: pt.silu(x.clone(), inplace=True), lambda x: pt.bias_silu(x * 0, x)):
+            assert forward_ad.unpack_dual(dual + function(dual)).tangent == 1.5
+        with pytest.raises((NotImplementedError, TypeError), match="forward-mode"):
+            torch.ops.pkc.silu(dual)
         with pytest.raises(TypeError, match=r"^x has a forward-mode tangent"):
             pkc.silu(dual)
 

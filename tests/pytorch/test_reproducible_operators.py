@@ -86,7 +86,7 @@ def test_the_made_up_functions_keep_their_digits_and_special_values():
     tiny_to_huge = 10.0 ** torch.arange(-44, 39, 0.37, dtype=torch.float64)
     special = torch.tensor([0, 1, 8, 1000, 1 - 2**-24, math.inf, math.nan], dtype=torch.float64)
     x = torch.cat([tiny_to_huge, special, -tiny_to_huge, -special]).float()
-    names = ("exp2", "log2", "log10", "log1p", "expm1", "erf", "erfc", "erfinv")
+    names = ("exp2", "log2", "log10", "log1p", "expm1", "cosh", "sinh", "erf", "erfc", "erfinv")
     expected = [getattr(x.double(), name)().float() for name in names]
     with pt.reproducible():
         found = [getattr(x, name)() for name in names]

@@ -40,3 +40,19 @@ def test_it_can_be_unpatched(stored):
     pt.unpatch(model)
     assert b"pkc" not in pickle.dumps(model)
     assert torch.equal(model(TOKENS, TOKENS)[1], stock_copy(model)(TOKENS, TOKENS)[1])
+
+
+def test_each_function_is_where_the_first_releases_pickles_name_it():
+    places = {
+        "distributed": "vocab_parallel_cross_entropy",
+        "dropouts": "bias_dropout_add dropout dropout_eval dropout_train",
+        "elementwise": "bias_add bias_add_inplace bias_silu sigmoid silu silu_mul",
+        "linear_loss": "linear_cross_entropy",
+        "losses": "causal_lm_loss cross_entropy cross_entropy_with_grad",
+        "modules": "CrossEntropyLoss Dropout LogSoftmax Sigmoid SiLU Softmax",
+        "patching": "PatchReport patch",
+        "rows": "log_softmax logsumexp softmax token_logprobs",
+    }
+    for module, names in places.items():
+        for name in names.split():
+            assert pickle.loads(f"cpkc.torch.{module}\n{name}\n.".encode()) is getattr(pt, name)

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.torch.arguments import as_signed
 from pkc.torch.aten.replacements import converted, replaces, require
-from pkc.torch.registry import as_signed, statistic_type
+from pkc.torch.registry import statistic_type
 
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = (
     as_signed(word, "word") for word in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)

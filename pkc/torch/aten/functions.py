@@ -9,8 +9,9 @@ from torch import Tensor
 import pkc
 from pkc._kernels import _update
 from pkc.torch import functions
+from pkc.torch.arguments import as_floats
 from pkc.torch.aten.replacements import FLOATS, Unsupported, converted, if_it_fits, replaces, widened
-from pkc.torch.registry import Function, as_floats
+from pkc.torch.registry import Function
 
 
 def _replace_with_kernel(name: str) -> None:
@@ -118,6 +119,18 @@ def expm1(x: Tensor) -> Tensor:
     u = x.exp()
     near_zero = torch.where(u == 1, x, (u - 1.0) * (x / u.log()))
     return torch.where(x.abs() < 1, near_zero, u - 1.0)
+
+
+@_in_float64("cosh")
+def cosh(x: Tensor) -> Tensor:
+    """PyTorch's second derivative of GELU's tanh form has it. Two halves keep the largest results from overflowing."""
+    half = (x.abs() / 2.0).exp()
+    return torch.where(x.abs() < 20, (x.exp() + (-x).exp()) / 2.0, half / 2.0 * half)
+
+
+@_in_float64("sinh")
+def sinh(x: Tensor) -> Tensor:
+    return torch.where(x.abs() < 20, (expm1(x) - expm1(-x)) / 2.0, cosh(x)).copysign(x)
 
 
 _SLOPE_OF_ERF = 2 / math.sqrt(math.pi)

@@ -14,8 +14,9 @@ from pkc.torch.aten.replacements import FLOATS, GUARDED, LAYERS, REPLACED, Unsup
 from pkc.torch.aten.shortcuts import UNUSUAL_KEYS, with_shortcut
 from pkc.torch.aten.stock_kernel import Stock
 from pkc.torch.aten.table import Kind, classify, family, stem
+from pkc.torch.derivatives import is_transformed
 from pkc.torch.registry import Function
-from pkc.torch.stock import obstacle
+from pkc.torch.stock import is_distributed, obstacle
 
 
 class NotReproducibleError(RuntimeError):
@@ -100,7 +101,9 @@ def _replacing(stock: Stock) -> Function:
 def _suits_the_kernels(keys: Any, arguments: tuple[Any, ...]) -> bool:
     if not keys.raw_repr() & UNUSUAL_KEYS and forward_ad._current_level < 0:
         return arguments[0].dtype in FLOATS
-    return obstacle(*[each for each in arguments if isinstance(each, Tensor)]) is None
+    # A transform or a DTensor has rules for PyTorch's parts, and has already taken its turn at this call.
+    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    return not is_transformed() and not any(map(is_distributed, tensors)) and obstacle(*tensors) is None
 
 
 def _layer(stock: Stock) -> Function:

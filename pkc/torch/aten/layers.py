@@ -7,9 +7,9 @@ from torch import Tensor
 
 import pkc
 from pkc.torch import attention, dropouts, losses, norms, products
-from pkc.torch.aten.replacements import FLOATS, converted, replaces, replaces_layer, require, widened
+from pkc.torch.aten.replacements import FLOATS, converted, into, replaces, replaces_layer, require, widened
 
-_RUN = 256
+_RUN = 256  # of a product
 
 
 @replaces_layer("linear")
@@ -28,7 +28,9 @@ def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     if not a.ndim == b.ndim == 4 or a.shape[3] <= _RUN or a.dtype is not b.dtype:
         return NotImplemented
     y = products.matmul_in_one_chain(a, b)
-    return y if out is None else out.resize_(y.shape).copy_(y)
+    if out is not None and (out.dtype is not y.dtype or y.requires_grad):
+        return NotImplemented  # which PyTorch refuses
+    return into(out, y)
 
 
 def _as_two_products(q: Tensor, k: Tensor, v: Tensor, mask: Any = None, *options: Any, **keywords: Any) -> Any:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import pkc
 from pkc._kernels import _update
-from pkc.torch.aten.replacements import converted, replaces, require, splits, widened
+from pkc.torch.aten.replacements import converted, into, replaces, require, splits, widened
 
 
 def _check(a: Tensor, b: Tensor, a_axes: int, b_axes: int) -> None:
@@ -78,12 +78,12 @@ def addmm_activation(*operands: Tensor, use_gelu: bool = False, **scales: float)
 @splits("linalg_multi_dot")
 def multi_dot(factors: list[Tensor], *, out: Tensor | None = None) -> Tensor:
     require(len(factors) >= 2, f"multi_dot: needs at least 2 tensors, got {len(factors)}")
-    return _into(out, functools.reduce(torch.matmul, factors))
+    return into(out, functools.reduce(torch.matmul, factors))
 
 
 @splits("linalg_vecdot")
 def vecdot(a: Tensor, b: Tensor, *, dim: int = -1, out: Tensor | None = None) -> Tensor:
-    return _into(out, (a.conj() * b).sum(dim))
+    return into(out, (a.conj() * b).sum(dim))
 
 
 @splits("tensordot")
@@ -94,8 +94,4 @@ def tensordot(a: Tensor, b: Tensor, a_axes: list[int], b_axes: list[int], *, out
     summed = torch.broadcast_shapes(left.shape[a.ndim - count :], right.shape[:count])
     left = left.expand(rows + summed).reshape(rows.numel(), summed.numel())
     right = right.expand(summed + columns).reshape(summed.numel(), columns.numel())
-    return _into(out, (left @ right).view(rows + columns))
-
-
-def _into(out: Tensor | None, result: Tensor) -> Tensor:
-    return result if out is None else out.resize_(result.shape).copy_(result)
+    return into(out, (left @ right).view(rows + columns))

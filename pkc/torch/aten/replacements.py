@@ -87,6 +87,10 @@ def if_it_fits(out: Tensor | None, data: Tensor) -> Tensor | None:
     return out if out is not None and out.dtype == data.dtype and out.shape == data.shape else None
 
 
+def into(out: Tensor | None, result: Tensor) -> Tensor:
+    return result if out is None else out.resize_(result.shape).copy_(result)
+
+
 def require(condition: bool, message: str) -> None:
     """RuntimeError is what PyTorch's own kernels raise."""
     if not condition:

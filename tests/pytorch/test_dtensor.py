@@ -1,0 +1,119 @@
+"""DTensors, tensor parallelism and FSDP2, on two processes that talk through gloo on loopback."""
+
+import copy
+import itertools
+import warnings
+
+import torch
+import torch.distributed as dist
+import transformers
+from ranks import join_group, run_ranks
+from tiny_models import TINY, batch, gradients
+from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+from torch.testing import assert_close
+
+import pkc.torch as pt
+
+LABELS = torch.tensor([[1, -100, 6, 0, 2], [3, 3, 4, 5, 6], [0, 1, 2, 3, 4]])
+TEMPERATURES = torch.arange(1, 16).view(3, 5) / 8
+# Each takes x of (3, 5, 7) and v of (7,). Beside it are the axes of x that may stay sharded.
+FUNCTIONS = {
+    "silu_mul": (lambda x, v: pt.silu_mul(x, v), {0, 1, 2}),
+    "gelu": (lambda x, v: pt.gelu_mul(pt.bias_add(x, v), pt.softcap(pt.exp(x), 2.0)), {0, 1, 2}),
+    "dropout": (lambda x, v: pt.bias_dropout_add(x, v, x, 0.4, 7, offset=2**64 - 9), {0, 1, 2}),
+    "norms": (lambda x, v: pt.rms_norm(pt.layer_norm(x, [7], v, v), [7], v), {0, 1}),
+    "softmax": (lambda x, v: pt.softmax(x * v, 1), {0, 2}),
+    "logsumexp": (lambda x, v: pt.logsumexp(x * v, 0) + pt.entropy(x, 0) + pt.mean(x, 0), {1, 2}),
+    "several axes": (lambda x, v: pt.logsumexp(x * v, (0, 2)), set()),
+    "logprobs": (lambda x, v: pt.token_logprobs(x * v, LABELS, temperature=TEMPERATURES), {0, 1}),
+    "kl_div": (lambda x, v: pt.kl_div(x, x * v), {0, 1}),
+    "linear": (lambda x, v: pt.linear(x, v[:, None] * v, v), {0, 1}),
+    "attention": (lambda x, v: pt.scaled_dot_product_attention(*[(x * v)[None]] * 3, is_causal=True)[0], {0}),
+    "losses": (lambda x, v: pt.cross_entropy((x * v).mT, LABELS, reduction="none", z_loss=0.1), {0, 1}),
+    "loss": (lambda x, v: pt.causal_lm_loss(x * v, LABELS, label_smoothing=0.1), set()),
+    "soft loss": (lambda x, v: pt.cross_entropy(x.mT, x.mT.exp(), v), set()),
+    "linear loss": (lambda x, v: pt.linear_cross_entropy(x, v[:, None] * v, LABELS), set()),
+}
+
+
+def whole(values):
+    return [each.full_tensor() if isinstance(each, DTensor) else each for each in values]
+
+
+def check_functions(mesh):
+    x, v = torch.randn(3, 5, 7, requires_grad=True), torch.randn(7, requires_grad=True)
+    for (name, (function, kept)), placement in itertools.product(
+        FUNCTIONS.items(), [*map(Shard, range(3)), Replicate()]
+    ):
+        inputs = distribute_tensor(x, mesh, [placement]), distribute_tensor(v, mesh, [Replicate()])
+        y, expected = function(*inputs), function(x, v)
+        assert y.placements[0].is_shard() == (getattr(placement, "dim", None) in kept), (name, placement)
+        assert_close(y.full_tensor(), expected, **{} if expected.ndim == 0 else {"rtol": 0, "atol": 0})
+        found = torch.autograd.grad(y.full_tensor().sin().sum(), inputs)
+        assert_close(whole(found), torch.autograd.grad(expected.sin().sum(), (x, v)), rtol=1e-4, atol=1e-4)
+
+    assert torch.equal(
+        pt.pow(distribute_tensor(x[:1].abs().detach(), mesh, [Shard(0)]).detach(), x).full_tensor(),
+        pt.pow(x[:1].abs(), x),
+    )
+    halves = DTensor.from_local(x / 2, mesh, [Partial()])
+    assert torch.equal(pt.silu(halves).to_local(), pt.silu(x))
+    torch.manual_seed(dist.get_rank())
+    copies = pt.dropout(DTensor.from_local(x, mesh, [Replicate()])).to_local()
+    assert torch.equal(*DTensor.from_local(copies[None], mesh, [Shard(0)]).full_tensor())
+    torch.manual_seed(0)
+
+
+def check_that_classes_are_not_gathered(mesh):
+    logits, labels = torch.randn(2, 3, 1001), torch.tensor([[0, 1000, 500], [501, 2, -100]])
+    sharded = distribute_tensor(logits, mesh, [Shard(2)]).requires_grad_()
+    with CommDebugMode() as mode:
+        loss = pt.causal_lm_loss(sharded, labels)
+        loss.backward()
+    assert not any("all_gather_into_tensor" in str(op) for op in mode.get_comm_counts())
+    expected = pt.causal_lm_loss(logits.requires_grad_(), labels)
+    assert torch.equal(loss.to_local(), expected)
+    assert torch.equal(sharded.grad.full_tensor(), torch.autograd.grad(expected, logits)[0])
+
+
+def tensor_parallel(model, mesh):
+    plan = {f"model.layers.*.mlp.{name}_proj": ColwiseParallel(use_local_output=False) for name in ("gate", "up")}
+    plan["model.layers.*.mlp.down_proj"] = RowwiseParallel()
+    parallelize_module(model, mesh, plan | {"lm_head": ColwiseParallel(use_local_output=False)})
+
+
+def fully_sharded(model, mesh):
+    for part in (*model.model.layers, model.lm_head, model):
+        fully_shard(part, mesh=mesh)
+
+
+def check_models(mesh):
+    # Gemma 2 has a norm straight after its MLP, and caps its logits.
+    config = transformers.Gemma2Config(**TINY, num_key_value_heads=4, head_dim=8, tie_word_embeddings=False)
+    stock = transformers.Gemma2ForCausalLM(config)
+    inputs = batch(stock)
+    fresh = copy.deepcopy(stock)
+    (expected := stock(**inputs).loss).backward()
+    for shard, fused_loss in ((tensor_parallel, False), (fully_sharded, False), (fully_sharded, True)):
+        model = copy.deepcopy(fresh)
+        pt.patch(model, fused_loss=fused_loss)
+        shard(model, mesh)
+        output = model(**inputs)
+        output.loss.backward()
+        assert (output.logits is None) == fused_loss
+        assert_close(whole([output.loss, *gradients(model)]), [expected, *gradients(stock)])
+
+
+def test_two_ranks_give_what_one_process_does(tmp_path):
+    run_ranks(__file__, 2, tmp_path)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("error", pt.StockCodeWarning)
+    join_group()
+    for check in (check_functions, check_that_classes_are_not_gathered, check_models):
+        check(dist.device_mesh.init_device_mesh("cpu", (2,)))
+    dist.destroy_process_group()
