@@ -156,7 +156,7 @@ def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
                 cell, [peer for peer in measure.peers_for(cell.mode, "auto") if peer != "torch.compile"], 1
             )
             assert set(result["absent"].values()) <= {"not offered"}
-            assert "torch" in result["seconds"]
+            assert ("jax" if cell.mode == "jax" else "torch") in result["seconds"]
 
 
 def test_every_op_has_a_workload():

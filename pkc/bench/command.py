@@ -157,6 +157,7 @@ def run(options: argparse.Namespace) -> int:
     needs = ["matplotlib"] * bool(options.plot)
     needs += ["ml_dtypes"] * any(cell.type == "bfloat16" and not cell.uses_tensors for cell in cells)
     needs += ["torch"] * any(cell.uses_tensors for cell in cells)
+    needs += ["jax"] * any(cell.mode == "jax" for cell in cells)
     if lacking := _missing(needs):
         sys.exit(f"pkc: these options need {' and '.join(lacking)}, which pkc's 'bench' extra installs")
     asked = [p for p in chosen(options.peers, PEERS) if any(p in peers_for(c.mode, c.backend) for c in cells)]

@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+import pkc.jax
 from pkc.bench.workloads import Cell, Contender
 
 
@@ -13,15 +14,30 @@ def pick(x: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 def jit(cell: Cell, arrays: dict[str, Any]) -> Contender:
+    return _jitted(cell, arrays, cell.formula("jax"))
+
+
+def through_pkc(cell: Cell, arrays: dict[str, Any]) -> Contender:
+    """pkc's own side."""
+    return _jitted(cell, arrays, cell.workload.forward.format("").replace("_with_grad", "").replace("pkc.", "pkc.jax."))
+
+
+def _jitted(cell: Cell, arrays: dict[str, Any], formula: str) -> Contender:
     workload = cell.workload
-    formula = cell.formula("jax")
     with_grad = cell.op.endswith("_with_grad")
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     jax.config.update("jax_enable_x64", cell.type == "float64")
     # An aligned array is taken with no copy.
     names: dict[str, Any] = {name: jax.device_put(array) for name, array in arrays.items() if name != "out"}
-    names |= cell.constants() | {"jax": jax, "jnp": jnp, "nn": jax.nn, "pick": pick, "key": jax.random.key(7)}
+    names |= cell.constants() | {
+        "pkc": pkc,
+        "jax": jax,
+        "jnp": jnp,
+        "nn": jax.nn,
+        "pick": pick,
+        "key": jax.random.key(7),
+    }
     parameters = ", ".join(workload.inputs.split() + ["key"] * workload.random)
     body = f"jax.value_and_grad(lambda x: {formula})(x)" if with_grad else formula
 

@@ -34,6 +34,8 @@ SAMPLE = 2**20  # about how many elements a dropout is judged by
 def peers_for(mode: str, backend: str) -> list[str]:
     if backend == "cuda":
         return ["torch", "torch.compile", "liger"]
+    if mode == "jax":
+        return ["jax"]
     return ["torch", "torch.compile"] if mode in ("tensors", "autograd") else list(PEERS)[:-1]
 
 
@@ -48,8 +50,8 @@ def arrays_for(cell: Cell) -> dict[str, Any]:
 
 def own_contender(cell: Cell, arrays: dict[str, Any]) -> Contender:
     workload, backend = cell.workload, cell.backend
-    if cell.mode == "autograd":
-        contender: Contender = _module("torch_peers").through_autograd(cell, arrays)
+    if cell.mode in ("autograd", "jax"):
+        contender: Contender = _module("jax_peer" if cell.mode == "jax" else "torch_peers").through_pkc(cell, arrays)
         return contender
     names = _module("torch_peers").names_for(cell, arrays) if cell.uses_tensors else arrays | cell.constants()
     names |= {"pkc": pkc, "backend": backend}

@@ -72,7 +72,7 @@ def with_gradients(cell: Cell, forward: str, names: dict[str, Any]) -> str:
     return f"((y := {forward}), torch.autograd.grad(y, [{', '.join(leaves)}]{', dy' * cell.differentiates}))"
 
 
-def through_autograd(cell: Cell, arrays: dict[str, Any]) -> Contender:
+def through_pkc(cell: Cell, arrays: dict[str, Any]) -> Contender:
     """pkc's own side."""
     names = names_for(cell, arrays) | {"pt": pkc.torch}
     if cell.op == MODEL_STEP:

@@ -21,6 +21,7 @@ MODES = {
     "tensors": "PyTorch tensors; every side allocates its result",
     "backward": "forward and backward together; every side allocates, and peers keep what their backward pass needs",
     "autograd": "forward and backward through pkc.torch and PyTorch's autograd",
+    "jax": "forward, through pkc.jax under jit; an op that also gives its gradient does so by value_and_grad",
 }
 
 CORE = [
@@ -56,6 +57,18 @@ _OF_PYTORCH_LAYER = {
         peers={
             "torch": "F.cross_entropy(F.linear(x, matrix), labels)",
             "liger": "liger.liger_fused_linear_cross_entropy(x, matrix, labels)",
+        },
+    ),
+    "linear_token_logprobs": Workload(
+        "x matrix labels",
+        1,
+        "",
+        autograd="sum(pt.linear_token_logprobs(x, matrix, labels, return_entropy=True))",
+        gradients="x matrix",
+        reduces=True,
+        peers={
+            "torch": "(log_p := F.linear(x, matrix).log_softmax(-1)).gather(-1, labels[:, None])[:, 0]"
+            " - torch.linalg.vecdot(log_p.exp(), log_p)"
         },
     ),
     MODEL_STEP: Workload("x", 1, "", autograd="step()", reduces=True),
@@ -132,6 +145,8 @@ class Cell:
             if len(self.shape) != len(self.workload.axes.letters):
                 return False
         elif len(self.shape) != 2 and (len(self.shape) < 2 or self.workload.axis < 0):
+            return False
+        if self.mode == "jax" and (self.backend != "auto" or "jax" not in self.workload.peers):
             return False
         if self.op == MODEL_STEP and (self.shape[1] > 1024 or self.elements > 2**14):
             return False

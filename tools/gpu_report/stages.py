@@ -58,7 +58,7 @@ def _module(name: str, *arguments: str) -> Callable[[Settings], list[Command]]:
 
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-_AUTOGRAD_TESTS = "pytorch/test_functions pytorch/test_autograd pytorch/test_distributed"
+_AUTOGRAD_TESTS = "pytorch/test_functions pytorch/test_autograd pytorch/test_distributed pytorch/test_transforms"
 _BLOCK_TESTS = "pytorch/test_reproducible_operators"
 STAGES = {
     "build": Stage("installs pkc, built for this GPU", 80, _build, {"PKC_CUDA": "ON"}, is_needed=True),
@@ -66,7 +66,7 @@ STAGES = {
     "contracts": Stage(
         "bounds, invariants, hashes, launch shapes, known values, wide rows and shards",
         75,
-        _tests("test_contracts test_launch_shapes test_values test_layer_values test_layouts test_shards"),
+        _tests("test_contracts test_launch_shapes test_values test_layer_values test_layouts test_shards test_axes"),
         _ONE_THREAD,
     ),
     "differential": Stage(
@@ -78,7 +78,7 @@ STAGES = {
     "frameworks": Stage(
         "streams, graph capture, CuPy and JAX",
         30,
-        _tests("pytorch/test_gpu", most_workers=6),
+        _tests("pytorch/test_gpu test_jax", most_workers=6),
         _ONE_THREAD | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
     ),
     "sanitizer": Stage(
