@@ -11,10 +11,12 @@ import numpy as np
 import pytest
 
 import pkc
+import pkc.jax
+import pkc.special
 import pkc.torch
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FUNCTIONS = {
     name: f for module in (pkc, pkc.testing) for name in module.__all__ if inspect.isroutine(f := getattr(module, name))
 } | {"sum": pkc.sum, "pow": pkc.pow}
@@ -36,9 +38,9 @@ def test_page(page):
 
 
 def test_the_manual_names_every_function():
-    for page, names in (("api.md", pkc.__all__), ("pytorch.md", pkc.torch.__all__)):
-        text = (ROOT / "docs" / page).read_text()
-        assert [name for name in names if not re.search(rf"\b{name}\b", text)] == []
+    for page, module in {"api": pkc, "pytorch": pkc.torch, "jax": pkc.jax, "scipy": pkc.special}.items():
+        text = (ROOT / "docs" / f"{page}.md").read_text()
+        assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
 
 
 def test_ci_runs_the_readmes_test_command():

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the packages, installs each into a fresh environment outside the checkout, and checks it as a user would.
-# It needs nvcc, and checks the last commit.
+# It needs nvcc, and checks the last commit. Each argument is another Python to check a wheel on, such as python3.14t.
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
@@ -8,14 +8,16 @@ trap 'rm -rf "$work"' EXIT
 cd "$work"
 git clone --quiet "$checkout" source
 
-# Installs a package beside this NumPy and nothing else, verifies it, and then runs the README's example.
+# Installs a package beside this NumPy and nothing else, and verifies it. Then it runs the README's example, and the
+# tests that call from many threads.
 check() {
   echo "== $1, with $2"
-  rm -rf user && python3 -m venv user && user/bin/pip install --quiet --no-cache-dir "$1" "$2"
+  rm -rf user && "${3:-python3}" -m venv user && user/bin/pip install --quiet --no-cache-dir "$1" "$2"
   user/bin/pkc info | grep -E '^(numpy|cuda)'
   user/bin/pkc verify 2> /dev/null | tail -n 1
-  user/bin/pip install --quiet scikit-learn "$2"
+  user/bin/pip install --quiet scikit-learn pytest "$2"
   user/bin/python source/examples/digits.py | tail -n 3
+  user/bin/pytest --quiet source/tests/test_process.py -k "threads or callers or gil" | tail -n 1
 }
 
 python3 -m venv tools && tools/bin/pip install --quiet build auditwheel patchelf cibuildwheel
@@ -33,6 +35,12 @@ check "$wheel" "numpy==1.26.0"
 check "$wheel" numpy
 user/bin/python -X importtime -c 'import numpy, pkc' 2>&1 |
   awk '$NF == "pkc" { print "import pkc adds " $5 / 1000 " ms"; exit $5 >= 20000 }'
+
+for python in "$@"; do
+  rm -rf other builder && "$python" -m venv builder
+  PKC_CUDA=OFF builder/bin/pip wheel --quiet --no-deps --wheel-dir other ./source
+  check other/*.whl numpy "$python"
+done
 
 # With no nvcc on the PATH.
 mkdir bin && find /usr/bin/ -maxdepth 1 ! -name nvcc -exec ln -s -t bin {} +
