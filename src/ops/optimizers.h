@@ -78,8 +78,9 @@ struct Adamw : MapOp {
         eps(C(p.eps)),
         factors(AdamFactors<C>::of(p)) {}
 
+  PKC_INLINE bool needs_preparing(const Operands& all) const { return all.factors.present(); }
   PKC_INLINE void prepare(const Operands& all) {
-    if (all.factors.present()) factors = fetch<AdamFactors<C>>(all.factors.start);
+    if (needs_preparing(all)) factors = fetch<AdamFactors<C>>(all.factors.start);
   }
 
   template <class V>

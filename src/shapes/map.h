@@ -5,6 +5,8 @@
 // It takes one value of each input, in their order, for any lane type V. Several results are a `tuple`.
 // An op with an Index operand also has `Coins coins`, and gets each element's coin as a last argument.
 // One with long arithmetic may set `kIsHeavy`, so that a loop keeps fewer elements in registers at once.
+// One that seldom has anything to `prepare` may have `bool needs_preparing(Operands)`, which keeps that out of a GPU's
+// plain kernel.
 #pragma once
 #include "core/operands.h"
 #include "math/random.h"
@@ -17,6 +19,8 @@ struct MapOp {
   Type type;  // the data's. A fused op rounds to it after each step, and so has the bits of the separate ops.
 };
 
+template <class Op>
+constexpr bool kSeldomPrepares = requires(Op op, typename Op::Operands all) { op.needs_preparing(all); };
 template <class Op>
 constexpr bool kIsRandom = kSlotOf<Op, Role::Index> >= 0;
 

@@ -1,7 +1,7 @@
 """torch.func and export, for each function and for patched models."""
 
-import subprocess
-import sys
+import re
+import zipfile
 
 import onnxruntime
 import pytest
@@ -194,21 +194,17 @@ class Logits(torch.nn.Module):
         return self.model(tokens).logits
 
 
-def test_an_exported_model_runs_where_pkc_cannot_be_imported(tmp_path):
+def test_an_exported_model_holds_only_pytorchs_operators(tmp_path):
     stock, model = llamas(fused_loss=True)
     example, tokens = (batch(model)["input_ids"] for _ in range(2))
     for strict in (False, True):
         program = torch.export.export(Logits(model).eval(), (example,), strict=strict)
         assert "pkc" not in program.graph_module.code
     torch.export.save(program, tmp_path / "model.pt2")
-    torch.save((tokens, stock(tokens).logits), tmp_path / "expected.pt")
-    script = """
-import sys, torch
-sys.modules["pkc"] = None
-tokens, expected = torch.load("expected.pt")
-torch.testing.assert_close(torch.export.load("model.pt2").module()(tokens), expected)
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    with zipfile.ZipFile(tmp_path / "model.pt2") as archive:
+        graph = archive.read(next(name for name in archive.namelist() if name.endswith("model.json")))
+    assert set(re.findall(rb'"target": "torch\.ops\.(\w+)', graph)) <= {b"aten", b"higher_order"}
+    assert_close(torch.export.load(tmp_path / "model.pt2").module()(tokens), stock(tokens).logits)
 
 
 def test_onnx_runtime_runs_a_patched_model():

@@ -10,6 +10,8 @@ template <Type T, class Op>
 bool is_plain_map(const CallFor<Op>& call, const Op& op) {
   if constexpr (kIsRandom<Op>)
     if (!op.coins.may_keep()) return false;
+  if constexpr (kSeldomPrepares<Op>)
+    if (op.needs_preparing(first_operands<Op>(call))) return false;
   return is_plain<T>(call) && call.rank == 1;
 }
 
@@ -25,7 +27,7 @@ class MappedRow {
   const Lines<Op, T, Plain> lines;
 
   PKC_IN_KERNEL MappedRow(const CallFor<Op>& call, const Op& op, int64_t row) : lines(call, row), op_(op) {
-    prepare(op_, call);
+    if constexpr (!Plain || !kSeldomPrepares<Op>) prepare(op_, call);
     op_.type = T;  // known here, so that rounding to it takes no branch
     if constexpr (kIsRandom<Op>) {
       counter_ = op_.coins.counter_at(lines.row_offset(kSlotOf<Op, Role::Index>, row));
