@@ -39,7 +39,7 @@ class Unsigned64:
 
 
 def _buffer_for(program: Any, name: str, array: Any) -> Any:
-    if any(map(jax.export.is_symbolic_dim, getattr(array, "halves", array).shape)):
+    if not all(isinstance(length, int) for length in getattr(array, "halves", array).shape):
         raise ValueError(f"{name} must have a known shape, since pkc.jax plans its kernels as JAX traces")
     if isinstance(array, Unsigned64):
         return program.buffer("uint64", array.halves.shape[:-1], name)

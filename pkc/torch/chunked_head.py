@@ -12,6 +12,7 @@ from pkc.torch.derivatives import pulled_back
 from pkc.torch.registry import Function, statistic
 
 _WIDENED_CLASSES = 4096
+_RUN = 256
 
 
 def chunks(x: Tensor, matrix: Tensor, bias: Tensor | None, chunk: int) -> Iterator[tuple[slice, Tensor]]:
@@ -39,7 +40,10 @@ class Gradients:
         if self.wanted[0]:
             torch.mm(dlogits, self.matrix, out=self.dx[rows])
         if self.wanted[1]:
-            self._add_to_dmatrix(dlogits.T, self.x[rows])
+            # A product's runs, in turn, so that inside `reproducible` the sum has the bits of one product.
+            run = len(dlogits) if dlogits.is_cuda else _RUN
+            for part, x in zip(dlogits.split(run), self.x[rows].split(run), strict=True):
+                self._add_to_dmatrix(part.T, x)
         if self.wanted[2]:
             self.dbias += pkc.bias_add_backward(dlogits)
 
@@ -65,7 +69,7 @@ def gradients_formula(formula: Function, upstream: Any, wanted: list[bool], x: T
 
 
 def read_layer(
-    input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None, chunk_size: int | None
+    input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None, chunk_size: int | None, rows_on_host: int = 256
 ) -> tuple[Tensor, Tensor, int]:
     """The input's rows and the matrix, in the type that autocast would give them, and the rows of a chunk."""
     require_floats(input, "input")
@@ -78,7 +82,7 @@ def read_layer(
         require_tensor(linear_bias, "linear_bias")
         if linear_bias.shape != linear_weight.shape[:1]:
             raise ValueError(f"linear_bias must have shape ({len(linear_weight)},), got {tuple(linear_bias.shape)}")
-    chunk = (2048 if input.is_cuda else 256) if chunk_size is None else chunk_size
+    chunk = (2048 if input.is_cuda else rows_on_host) if chunk_size is None else chunk_size
     if chunk < 1:
         raise ValueError(f"chunk_size must be positive, got {chunk}")
     if (lower := autocast_type(input)) is not None and input.dtype != torch.float64:

@@ -46,12 +46,15 @@ def _formula(x: Tensor, matrix: Tensor, bias: Any, index: Tensor, chunk: int, wi
 def _backward_kernel(dy: Tensor, dentropy: Tensor, wanted: list[bool], *arguments: Any) -> tuple[Tensor, ...]:
     x, matrix, bias, index, chunk, with_entropy, *options = arguments
     gradients = Gradients(x, matrix, wanted)
-    dlogits = x.new_empty(min(chunk, len(x)), len(matrix))
+    # The kernel copies logits that it overwrites, so on a CPU it gets few at a time.
+    piece = chunk if x.is_cuda else 32
     for rows, logits in chunks(x, matrix, bias, chunk):
-        keywords: Any = _keywords(rows, *options) | {"dentropy": dentropy[rows] if with_entropy else None}
-        gradients.add(
-            rows, pkc.token_logprobs_backward(dy[rows], logits, index[rows], **keywords, out=dlogits[: len(logits)])
-        )
+        for first in range(0, len(logits), piece):
+            part = logits[first : first + piece]
+            own = slice(rows.start + first, rows.start + first + len(part))
+            keywords: Any = _keywords(own, *options) | {"dentropy": dentropy[own] if with_entropy else None}
+            pkc.token_logprobs_backward(dy[own], part, index[own], **keywords, out=part)
+        gradients.add(rows, logits)
     return gradients.all()
 
 
@@ -99,7 +102,7 @@ def linear_token_logprobs(
 
     The backward pass computes them again. A temperature that needs a gradient makes it hold them all.
     """
-    x, matrix, chunk = read_layer(input, linear_weight, linear_bias, chunk_size)
+    x, matrix, chunk = read_layer(input, linear_weight, linear_bias, chunk_size, rows_on_host=1024)
     require_tensor(index, "index")
     rows = input.shape[:-1]
     if index.shape[: len(rows)] != rows or index.ndim > input.ndim:

@@ -37,7 +37,7 @@ def test_inside_the_block_it_has_the_bits_of_the_two_steps(dtype):
 
     with pt.reproducible():
         expected = with_gradients(*pt.token_logprobs(F.linear(x, weight, bias), index, **options))
-        for chunk, count in ((None, 4), (77, 3)):
+        for chunk, count in ((None, 4), (256, 4), (77, 3)):
             found = pt.linear_token_logprobs(x, weight, index, linear_bias=bias, chunk_size=chunk, **options)
             assert all(map(torch.equal, with_gradients(*found)[:count], expected))
 
@@ -46,7 +46,7 @@ def test_it_never_holds_all_the_logits():
     x, weight, _ = layer(8192, 2000, torch.float32)
     index = torch.randint(2000, (8192,))
     peak = peak_on_host(lambda: sum(pt.linear_token_logprobs(x, weight, index, return_entropy=True)).sum().backward())
-    assert peak < 8192 * 2000 * 4 / 8
+    assert peak < 3 * 8192 * 2000 * 4 / 10  # stock holds three such arrays
 
 
 def test_no_rows_give_no_values():
