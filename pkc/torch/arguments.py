@@ -20,6 +20,11 @@ def is_plain(tensor: Tensor) -> bool:
     return not (is_in_torch_dispatch_mode() or torch._C._is_tracing())
 
 
+def is_exporting() -> bool:
+    """In PyTorch 2.11, torch.compile makes `torch.compiler.is_exporting()` true as well."""
+    return torch.compiler._is_exporting_flag
+
+
 def is_dtensor(tensor: Any) -> bool:
     return isinstance(tensor, Tensor) and hasattr(tensor, "placements")
 

@@ -11,6 +11,7 @@ from pkc.torch.arguments import (
     as_signed,
     broadcasts,
     is_dtensor,
+    is_exporting,
     may_overwrite,
     number_as_tensor,
     promotes,
@@ -154,7 +155,7 @@ def dropout(
     if not training or p == 0:
         return input
     require_floats(input, "input")
-    if seed is None and torch.compiler.is_exporting():
+    if seed is None and is_exporting():
         return torch.nn.functional.dropout(input, p, True, inplace)
     if p == 1:
         result = _masked(input, input.new_zeros((), dtype=torch.bool).expand(input.shape), 0.0)
@@ -199,7 +200,7 @@ def bias_dropout_add(
         biased = bias_add(x.to(torch.promote_types(x.dtype, bias.dtype)), bias)
         return residual + dropout(biased, p, training, seed=seed, offset=offset, row_stride=row_stride)
     is_fused = bias.shape == x.shape[-1:] and (residual.shape == x.shape or not broadcasts(residual, x))
-    if (training and p == 1) or not is_fused or is_dtensor(x) or torch.compiler.is_exporting():
+    if (training and p == 1) or not is_fused or is_dtensor(x) or is_exporting():
         dropped = dropout(bias_add(x, bias), p, training, seed=seed, offset=offset, row_stride=row_stride)
         return bias_add(dropped, residual)
     # With nothing to drop, no seed is drawn, which leaves the generator as PyTorch would.

@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
 
 from pkc._kernels import _is_below_autograd, _Statistics
-from pkc.torch.arguments import PLAIN_TYPES, is_dtensor, is_plain
+from pkc.torch.arguments import PLAIN_TYPES, is_dtensor, is_exporting, is_plain
 from pkc.torch.batching import Rows, batched
 from pkc.torch.derivatives import backward_from, is_transformed, save_arguments, with_derivatives_of
 
@@ -204,7 +204,7 @@ def define(
             return transformed(*arguments)
         if is_plain(arguments[0]) and not (tensors > 1 and _has_wrappers(arguments[1 : last_tensor + 1])):
             return record(arguments) if torch.is_grad_enabled() else kernel(*arguments)
-        if formula is not None and torch.compiler.is_exporting():
+        if formula is not None and is_exporting():
             return formula(*arguments)
         if arguments[0].layout != torch.strided or arguments[0].is_nested:
             raise TypeError(f"pkc.torch.{name} does not support sparse or nested tensors")

@@ -99,8 +99,10 @@ def _reduced(op: Operator, input: Tensor, dim: Dim, keepdim: bool, dtype: torch.
     require_floats(input, "input")
     axes = axes_of(input, dim)
     result = op(input, axes)
+    for axis in () if keepdim else sorted(axes, reverse=True):
+        result = result.squeeze(axis)  # PyTorch 2.11's DTensor cannot squeeze several at once
     stays_wide = op is not _mean and input.is_cuda and torch.is_autocast_enabled("cuda")
-    return (result if keepdim else result.squeeze(axes)).to(dtype or (result if stays_wide else input).dtype)
+    return result.to(dtype or (result if stays_wide else input).dtype)
 
 
 def sum(

@@ -130,6 +130,12 @@ def test_inside_the_block_the_size_of_a_vmap_changes_no_product_and_gelu_has_a_h
             torch.matmul(a, b, out=torch.empty(0, dtype=torch.int64))
 
 
+def test_compiling_keeps_the_kernels_that_an_export_drops():
+    graphs = []
+    torch.compile(pt.SiLU(), fullgraph=True, backend=lambda graph, _: graphs.append(graph) or graph)(torch.ones(3))
+    assert "pkc.silu" in graphs[0].code
+
+
 def test_transforms_compile_and_functionalize():
     x, per_sample = torch.randn(3, 5), torch.vmap(func.grad(lambda x: pt.logsumexp(pt.silu(x))))
     assert torch.equal(torch.compile(per_sample, fullgraph=True, backend="aot_eager")(x), per_sample(x))
