@@ -35,7 +35,9 @@ def gathered(tensor: Any) -> Any:
         return tensor
     from torch.distributed.tensor import Replicate
 
-    return tensor.redistribute(placements=[Replicate()] * tensor.device_mesh.ndim)
+    # In PyTorch 2.11, uneven shards leave gaps that the DTensor's strides do not show.
+    whole = tensor.redistribute(placements=[Replicate()] * tensor.device_mesh.ndim)
+    return whole.clone(memory_format=torch.contiguous_format)
 
 
 def may_overwrite(tensor: Tensor) -> bool:
