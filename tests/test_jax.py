@@ -232,6 +232,11 @@ def test_values_that_cannot_be_checked_give_nan():
     assert pj.sample(np.full(3, np.nan), 0) == -1
 
 
+def test_a_numpy_scalar_can_be_compared_with_a_tuple_of_axes():
+    # jit compares two constants only when they meet in its cache, which a call cannot arrange.
+    assert (pj.registry._as_constant(np.int64(0), "axis") == (0, 1)) is False
+
+
 def test_ordinary_input_is_read():
     assert_same_bits(pj.softmax(X.astype(">f4").T, np.int64(0)), pkc.softmax(X.T, 0))
     assert_same_bits(pj.softmax([[1, 2], [3, 5]], [0, 1]), pkc.softmax(np.float32([[1, 2], [3, 5]]), None))

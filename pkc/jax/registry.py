@@ -73,6 +73,8 @@ def _as_constant(value: Any, name: str) -> Any:
         return tuple(_as_constant(each, name) for each in value)
     if isinstance(value, str):
         return value.lower()
+    if isinstance(value, np.generic):
+        return value.item()  # `jit` compares constants, and NumPy's scalars compare with a tuple element by element
     return _as_constant(value.tolist(), name) if isinstance(value, np.ndarray | jax.Array) else value
 
 
