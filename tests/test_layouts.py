@@ -111,9 +111,10 @@ def test_a_copy_past_the_cache_at_any_alignment(backend, count, threads):
 
 
 @pytest.mark.parametrize("op", ["sigmoid", "log_softmax", "dropout_eval"])
-def test_a_new_result_whose_pages_are_mapped_ahead_of_a_helper(op, threads):
+def test_a_new_result_whose_pages_are_mapped_ahead(op, threads):
     x = np.random.default_rng(0).standard_normal((171, 50257), np.float32)
-    threads(1)
+    threads(3)  # each of which takes its own page faults
     expected = getattr(pkc, op)(x)
-    threads(2)
-    assert np.array_equal(getattr(pkc, op)(x), expected)
+    for count in (1, 2):
+        threads(count)
+        assert np.array_equal(getattr(pkc, op)(x), expected)

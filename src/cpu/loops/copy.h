@@ -33,6 +33,7 @@ inline void run_copy(const Call& call, FastCopy fast_copy) {
   const auto move = kBySize[__builtin_ctz(size)];
   const bool past_cache = fast_copy && bypasses_cache(call) && call.rows == 1 && to.step == size && from.step == size;
   const int64_t tasks = task_count(call.rows * call.width * size / 8);
+  if (past_cache) map_pages_ahead(call, tasks);
   split_elements(call, tasks, [&](int64_t first_row, int64_t end_row, int64_t begin, int64_t end) {
     constexpr int64_t kLongestPiece = 1 << 25;
     cpu::Progress progress;

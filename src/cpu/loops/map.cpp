@@ -74,11 +74,12 @@ void Mapper::run(int64_t first_row, int64_t end_row, int64_t begin, int64_t end,
 void run_map(const Call& call, MapKernel kernel) {
   if (run_directly(call, kernel)) return;
   const bool past_cache = bypasses_cache(call);
-  split_elements(call, task_count(call.rows * call.width),
-                 [&](int64_t first_row, int64_t end_row, int64_t begin, int64_t end) {
-                   const cpu::OffStack<Mapper> mapper(call, kernel, past_cache);
-                   mapper->run(first_row, end_row, begin, end);
-                 });
+  const int64_t tasks = task_count(call.rows * call.width);
+  if constexpr (Io::kStoresPastCache) map_pages_ahead(call, tasks);
+  split_elements(call, tasks, [&](int64_t first_row, int64_t end_row, int64_t begin, int64_t end) {
+    const cpu::OffStack<Mapper> mapper(call, kernel, past_cache);
+    mapper->run(first_row, end_row, begin, end);
+  });
 }
 
 }  // namespace pkc::PKC_TARGET

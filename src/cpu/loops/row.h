@@ -93,6 +93,7 @@ void run_row_op(const Call& call, const Op& op) {
   const int last = call.rank - 1;
   const auto along_rows = [&](const Call& walked, int woven, int64_t grain) {
     const int64_t parts = tasks > 1 && call.rows / woven < 2 * cpu::thread_count() ? task_count(walked.width) : 1;
+    if constexpr (Io::kStoresPastCache && kOutputs<Op> > 0) map_pages_ahead(call, tasks);
     run_schedule<ColumnPerLane<Op>>(call, parts > 1 ? 1 : tasks, grain, op, transform, parts, walked, woven);
   };
   if (has_woven_rows(call)) return along_rows(with_rows_joined(call), int(call.shape[last]), call.shape[last]);

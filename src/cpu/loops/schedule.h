@@ -106,12 +106,19 @@ inline void split_elements(const Call& call, int64_t tasks, Callback<int64_t, in
 }
 
 // A result this large would only push itself out of the cache, and writing past the cache saves reading each line
-// first. That saving is lost where the lines were just read (in place) or just zeroed (fresh pages).
+// first. That saving is lost where the lines were just read (in place), and on most processors where they were just
+// zeroed (fresh pages).
 PKC_INLINE bool bypasses_cache(const Call& call) {
   constexpr int64_t kLargeResult = 16 << 20;
   const Operand& out = call.operand[call.declared->inputs];
-  return call.declared->outputs > 0 && call.rows * call.width * size_of(out.type) >= kLargeResult && !call.fresh_out &&
-         out.data != call.operand[0].data;
+  if (call.declared->outputs == 0 || call.rows * call.width * size_of(out.type) < kLargeResult) return false;
+  if (call.fresh_out) return new_pages(call).bytes && cpu::streams_to_new_pages();
+  return out.data != call.operand[0].data;
+}
+
+// For a loop that can write past the cache. Where there are several tasks, the pool maps their pages as they go.
+PKC_INLINE void map_pages_ahead(const Call& call, int64_t tasks) {
+  if (tasks == 1 && call.fresh_out && bypasses_cache(call)) cpu::map_now(new_pages(call));
 }
 
 }  // namespace pkc::PKC_TARGET

@@ -215,6 +215,22 @@ int most_threads() {
 
 void set_thread_count(int count) { chosen_count = count; }
 
+bool streams_to_new_pages() {
+#if defined(__x86_64__) && defined(__linux__)
+  return __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f") && thread_count() <= 2;
+#else
+  return false;
+#endif
+}
+
+void map_now(NewPages pages) {
+  constexpr int64_t kPiece = 32 << 20;
+  for (int64_t done = 0; done < pages.bytes; done += kPiece) {
+    throw_if_interrupted();
+    map_for_writing(pages.start + done, std::min(kPiece, pages.bytes - done));
+  }
+}
+
 void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t), NewPages pages) {
   const int helpers = int(std::min<int64_t>(count, thread_count())) - 1;
   // Mapping takes about as long as an op does. So one helper can follow the caller's mapping, and more would wait.

@@ -30,6 +30,14 @@ struct NewPages {
   int64_t bytes = 0;
 };
 
+// Whether to write new pages past the cache. One core of a Xeon, known here by Intel's AVX-512, reads its shared cache
+// no faster than memory, so it gains nothing from the cleared lines there. Many cores would rather save the memory's
+// bandwidth.
+bool streams_to_new_pages();
+
+// On this thread, a piece at a time, so that an interrupt is heard.
+void map_now(NewPages pages);
+
 // Calls task(context, i) for each i below `count`, on this thread and the pool's, and returns when all are done.
 // A second caller, or a nested one, runs its tasks by itself. If a task throws, no more start, and so does this.
 void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t), NewPages pages = {});
