@@ -1,18 +1,20 @@
 // The threads that share a row: a single thread, a block, or a cluster of blocks.
 #pragma once
-#include <cooperative_groups.h>
-
 #include "cuda/runtime/row_plan.h"
 #include "shapes/reducers.h"
 
 namespace pkc::PKC_TARGET {
 
-// Before sm_90 the launcher asks for no clusters, and these are never reached.
+// These are the intrinsics under cooperative groups' `this_cluster()`, whose header takes seconds to compile.
+// Before sm_90 the launcher asks for no clusters, and they are never reached.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 900
-PKC_IN_KERNEL void sync_cluster() { cooperative_groups::this_cluster().sync(); }
+PKC_IN_KERNEL void sync_cluster() {
+  __cluster_barrier_arrive();
+  __cluster_barrier_wait();
+}
 template <class T>
 PKC_IN_KERNEL T* in_block(T* shared, int rank) {
-  return cooperative_groups::this_cluster().map_shared_rank(shared, rank);
+  return static_cast<T*>(__cluster_map_shared_rank(shared, rank));
 }
 #else
 PKC_IN_KERNEL void sync_cluster() { __trap(); }

@@ -21,6 +21,9 @@ extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
 bool __syncthreads_or(bool vote);
 void __syncwarp();
+inline void __cluster_barrier_arrive() {}  // a fiber arrives as it waits, which pkc does at once
+void __cluster_barrier_wait();
+void* __cluster_map_shared_rank(void* shared, unsigned rank);
 uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int distance);
 uint32_t __reduce_add_sync(unsigned mask, uint32_t value);
 inline void __stcs(uint4* to, uint4 value) { *to = value; }

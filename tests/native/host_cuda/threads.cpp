@@ -1,6 +1,5 @@
 // A cluster's threads, as fibers on one host thread. Each runs as far as its barriers let it before another starts, and
 // the order flips with every cluster, so that a missing barrier reads poisoned memory in one order or the other.
-#include <cooperative_groups.h>
 #include <cuda_pipeline.h>
 #include <ucontext.h>
 
@@ -180,10 +179,10 @@ void __pipeline_wait_prior(size_t) {
   running->copies.clear();
 }
 
-void cooperative_groups::cluster_group::sync() const { wait_at(cluster_barrier); }
+void __cluster_barrier_wait() { wait_at(cluster_barrier); }
 
-void* cooperative_groups::cluster_group::in_rank(void* shared, int rank) const {
-  const Block& other = blocks.at(size_t(rank));
+void* __cluster_map_shared_rank(void* shared, unsigned rank) {
+  const Block& other = blocks.at(rank);
   require(other.started && other.barrier.expected, "shared memory of a block that is not running");
   return static_cast<char*>(other.shared.get()) +
          (static_cast<char*>(shared) - static_cast<char*>(running->block->shared.get()));
