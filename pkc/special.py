@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 import pkc
+from pkc._kernels import _refuse_jax_tracer
 
 __all__ = ["expit", "log_softmax", "logsumexp", "softmax"]
 
@@ -13,6 +14,7 @@ Axis = int | tuple[int, ...] | None
 
 
 def _real(value: Any, name: str) -> Any:
+    _refuse_jax_tracer(value, name)
     array = np.asanyarray(value)
     if array.dtype.kind == "c":
         raise TypeError(f"{name} must be real, got {array.dtype}")
@@ -84,13 +86,14 @@ def logsumexp(
 ) -> Any:
     """log(sum(b * exp(a))), by default over the whole array. A negative sum gives NaN, unless `return_sign` is set."""
     values = _real(a, "a")
+    weights = _real(1 if b is None else b, "b")
     dtype = _float_type(a) if b is None else _float_type(a, b)
     values = np.atleast_1d(_narrowed(values))
     if b is None and values.size:
         result = pkc.logsumexp(values, axis, keepdims=keepdims)
         sign = np.where(np.isnan(result), np.nan, result > -np.inf) if return_sign else None
     else:
-        values, weights = np.broadcast_arrays(values, _narrowed(_real(1 if b is None else b, "b")))
+        values, weights = np.broadcast_arrays(values, _narrowed(weights))
         result, sign = _weighted(values, weights, axis)
         result = result if return_sign else np.where(sign < 0, np.nan, result)
         sign = sign if values.size else np.full(sign.shape, -1)  # SciPy's sign for an empty sum

@@ -12,10 +12,12 @@ import pytest
 import torch
 from calls import arguments_for, as_list, data_name, fingerprint, is_array
 from jax import random as keys
+from jax.experimental import sparse
 from processes import python
 
 import pkc
 import pkc.jax as pj
+import pkc.special
 import pkc.torch as pt
 from pkc.contracts import CONTRACTS, FORMATS
 
@@ -181,6 +183,32 @@ def test_split_keys_draw_their_own_masks_and_tokens(kind):
     assert_same_bits(pj.sample(X, many), np.array([pj.sample(row, key) for row, key in zip(X, many, strict=True)]))
 
 
+@pytest.mark.parametrize("shape", [(3, 1), (1, 3), (3, 1, 1), (1, 3, 1)], ids=str)
+def test_a_temperature_may_be_shared_along_an_axis_of_the_rows(shape):
+    random = np.random.default_rng(0)
+    logits, index = random.standard_normal((3, 3, 7), np.float32), random.integers(7, size=(3, 3))
+    shared = np.float32([0.5, 1, 3]).reshape(shape)
+    expected = pkc.token_logprobs(logits, index, temperature=np.broadcast_to(shared.reshape(shape[:2]), (3, 3)).copy())
+    assert_same_bits(pkc.token_logprobs(logits, index, temperature=shared), expected)
+    y, pull_back = jax.vjp(lambda each: pj.token_logprobs(logits, index, temperature=each), shared)
+    assert_same_bits(y, expected)
+
+    tensor, arrays = torch.tensor(shared, requires_grad=True), (torch.tensor(logits), torch.tensor(index))
+    plain = (arrays[0] / tensor.view(*shape[:2], 1)).log_softmax(-1).gather(-1, arrays[1][..., None])
+    (gradient,) = torch.autograd.grad(plain.sum(), tensor)
+    np.testing.assert_allclose(pull_back(jnp.ones((3, 3)))[0], gradient, rtol=1e-4)
+    for y in (
+        pt.token_logprobs(*arrays, temperature=tensor),
+        pt.linear_token_logprobs(arrays[0], torch.eye(7), arrays[1], temperature=tensor, chunk_size=2),
+    ):
+        assert_same_bits(y.detach().numpy(), expected)
+        torch.testing.assert_close(torch.autograd.grad(y.sum(), tensor)[0], gradient)
+
+    for module, given in ((pkc, (logits, index)), (pj, (logits, index)), (pt, arrays)):
+        with pytest.raises(ValueError, match=r"^temperature must"):
+            module.token_logprobs(*given, temperature=shared.ravel())  # which could be for either axis
+
+
 def test_a_scan_samples_and_trains_at_a_traced_step():
     def step(state, number):
         state = pj.adamw(state[0], X, *state[1:], number, lr=1 / 2.0**number)
@@ -213,6 +241,8 @@ def check(function, *inputs):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), found, expected)
 
 expected = jax.value_and_grad(loss, (0, 1))(w, x, labels)
+per_sample = jax.vmap(jax.grad(lambda w, x, label: pj.cross_entropy(pj.rms_norm(x, w), label)), (None, 0, 0))
+of_samples = np.asarray(per_sample(w[0], x, labels))
 for kind in (AxisType.Auto, AxisType.Explicit):
     with jax.set_mesh(jax.make_mesh((2,), ("d",), (kind,))):
         inputs = jax.device_put((x, labels), P("d"))
@@ -220,6 +250,7 @@ for kind in (AxisType.Auto, AxisType.Explicit):
         specs = {"in_specs": (P(), P("d"), P("d")), "out_specs": P()}
         check(jax.shard_map(lambda *each: jax.lax.psum(loss(*each), "d"), **specs), *inputs)
         assert jax.typeof(pj.silu(inputs[0])) == jax.typeof(inputs[0])
+        np.testing.assert_array_equal(per_sample(w[0], *inputs), of_samples)
 print("agreed")
 """
     assert python(code) == "agreed"
@@ -250,6 +281,8 @@ def test_ordinary_input_is_read():
         (TypeError, "^x is being traced.*pkc.jax", lambda: jax.jit(pkc.softmax)(X)),
         (TypeError, "^bias is being traced.*pkc.jax", lambda: jax.grad(lambda b: pkc.bias_add(X, b).sum())(X[0])),
         (TypeError, "^p is being traced.*pkc.jax", lambda: jax.vmap(lambda p: pkc.dropout(X, p, 0))(X[0])),
+        (TypeError, "^b is being traced.*pkc.jax", lambda: jax.jit(lambda b: pkc.special.logsumexp(X, b=b))(X)),
+        (TypeError, "^x is a sparse", lambda: pj.softmax(sparse.BCOO.fromdense(X))),
         (TypeError, "^p must be a constant", lambda: jax.jit(pj.dropout)(X, 0.1, 0)),
         (ValueError, "^p must be in", lambda: pj.dropout(X, 1.5, 0)),
         (ValueError, "^seed must be in", lambda: pj.dropout(X, 0.5, -1)),

@@ -114,7 +114,8 @@ def launch(function: Function, arrays: Arrays, options: dict[str, Any], rows: tu
             moved = {"axis": _shifted(options["axis"], given[rows[0]].ndim - 1)} if "axis" in options else {}
             results = launch(function, given, options | moved, rows)
         else:
-            results = jax.lax.map(lambda sample: launch(function, given | sample, options, rows), varying)
+            loop = functools.partial(jax.lax.map, lambda sample: launch(function, given | sample, options, rows))
+            results = on_any_mesh(loop, varying)  # the batch's own axis may be sharded too
         return results, jax.tree.map(lambda _: True, results)
 
     guarded = jax.custom_jvp(call)

@@ -51,6 +51,8 @@ def summed_to(gradient: Any, shape: tuple[int, ...]) -> Any:
 
 
 def as_array(value: Any, name: str) -> Any:
+    if hasattr(value, "todense"):
+        raise TypeError(f"{name} is a sparse array, which pkc does not support")
     if isinstance(value, np.ndarray) and not value.dtype.isnative:
         value = value.astype(value.dtype.newbyteorder())
     try:
@@ -68,7 +70,9 @@ def as_floats(value: Any, name: str) -> Any:
 def _as_constant(value: Any, name: str) -> Any:
     """In a form that `jit` can hash."""
     if isinstance(value, jax.core.Tracer):
-        raise TypeError(f"{name} must be a constant, got a traced value: make it a static argument of jit")
+        raise TypeError(
+            f"{name} must be a constant, got a traced value: compute it in Python, or make it static in jit"
+        )
     if isinstance(value, list | tuple):
         return tuple(_as_constant(each, name) for each in value)
     if isinstance(value, str):

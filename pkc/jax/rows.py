@@ -73,7 +73,11 @@ def _read_temperature(temperature: Any, logits: Any) -> Any:
     if isinstance(temperature, int | float):
         return temperature
     array = as_array(temperature, "temperature")
-    return array.reshape(()) if array.size == 1 else array
+    if array.size == 1:
+        return array.reshape(())
+    # The kernel refuses what does not fit.
+    fitted = [length if own == 1 else own for own, length in zip(array.shape, (*logits.shape[:-1], 1), strict=False)]
+    return jnp.broadcast_to(array, fitted) if 0 <= logits.ndim - array.ndim <= 1 else array
 
 
 token_logprobs = define(

@@ -25,9 +25,12 @@ def options_for(data: Tensor, temperature: Any, softcap: float | None, ignore_in
     if not isinstance(temperature, Tensor):
         temperature = torch.tensor(temperature, dtype=torch.float64)
     rows = data.shape[:-1]
-    if temperature.numel() != 1 and temperature.shape not in (rows, (*rows, 1)):
+    if temperature.numel() == 1:
+        return 1.0, temperature.to(data.device).reshape(()), softcap, ignore_index
+    given = temperature.squeeze(-1) if temperature.ndim == data.ndim else temperature
+    if given.ndim != len(rows) or not all(own in (1, length) for own, length in zip(given.shape, rows, strict=True)):
         raise ValueError(f"temperature must be a scalar or have shape {tuple(rows)}, got {tuple(temperature.shape)}")
-    return 1.0, temperature.to(data.device).reshape(() if temperature.numel() == 1 else rows), softcap, ignore_index
+    return 1.0, given.to(data.device).expand(rows), softcap, ignore_index
 
 
 def keywords(

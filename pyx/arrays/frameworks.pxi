@@ -15,7 +15,9 @@ cdef View view_of(source, str name, Job job):
         return view_of_raw_bfloat16(source)
     if type(source) is _Buffer:
         return view_of_buffer(source)
-    refuse_jax_tracer(source, name)
+    _refuse_jax_tracer(source, name)
+    if isinstance(source, getattr(sys.modules.get("torch.fx"), "Proxy", ())):
+        raise TypeError(f"{name} is being traced by torch.fx, which cannot see these functions: use pkc.torch's modules")
     if hasattr(source, "__dlpack__") and not isinstance(source, np.generic):
         return view_of_producer(source, name, job)
     if source is None:
@@ -118,7 +120,12 @@ cdef object hand_over(Job job, View view):
         result = namespace.from_dlpack(exported)
     # DLPack knows one host, where a framework may have several devices on it.
     device = getattr(job.origin.source, "device", None)
-    return result if device is None or result.device == device else result.to_device(device)
+    if device is None or result.device == device:
+        return result
+    moved = result.to_device(device)
+    # Exporting waits for the copy. JAX's thread would otherwise free `result`, which aborts if Python is exiting.
+    view_of(moved, "out", job)
+    return moved
 
 
 def _to_numpy(source, str name):

@@ -65,7 +65,7 @@ cdef inline _Program program_of(View view):
     return (<_Buffer>view.source).program
 
 
-cdef int refuse_jax_tracer(source, str name) except -1:
+cpdef int _refuse_jax_tracer(source, str name) except -1:
     if isinstance(source, getattr(sys.modules.get("jax.core"), "Tracer", ())):
         raise TypeError(f"{name} is being traced by JAX, which cannot see these functions: use pkc.jax") from None
     return 0

@@ -47,6 +47,10 @@ cdef int refuse_wrapper(source, str name) except -1:
     """For a tensor whose memory could not be had."""
     if torch_transforms_are_active() or hasattr(source, "placements"):
         raise TypeError(f"{name} is a DTensor or is under torch.func, which these functions cannot see: use pkc.torch") from None
+    if source.is_nested or source.layout != torch.strided:
+        raise TypeError(f"{name} is a sparse or nested tensor, which pkc does not support") from None
+    if torch.compiler.is_compiling():
+        raise TypeError(f"{name} is being traced, and a tracer cannot see these functions: use pkc.torch") from None
     return 0
 
 

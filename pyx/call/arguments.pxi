@@ -20,7 +20,7 @@ cdef double real(value, str name) except? -1:
     except OverflowError:
         raise ValueError(f"{name} must be a finite number, got one too large for a float") from None
     except Exception:
-        refuse_jax_tracer(value, name)
+        _refuse_jax_tracer(value, name)
         raise TypeError(f"{name} must be a real number, got {kind_of(value)}") from None
 
 
@@ -30,7 +30,7 @@ cdef inline object whole(value, str name):
     try:
         return PyNumber_Index(value)
     except Exception:
-        refuse_jax_tracer(value, name)
+        _refuse_jax_tracer(value, name)
         raise TypeError(f"{name} must be an integer, got {kind_of(value)}") from None
 
 

@@ -12,9 +12,20 @@ cdef class LogprobJob(LabelledJob):
     cdef LogprobParams params
     cdef View temperatures, entropy
 
+    cdef View spread_over_rows(self, View view):
+        """Along its axes of length 1. It must have every axis of the rows, or (batch,) could be taken for (tokens,)."""
+        cdef View rows = reshaped(self.data, self.data.array.ndim), given = view
+        rows.array.ndim = self.row_shape(rows.array.shape)
+        if view.array.ndim == rows.array.ndim + 1 and view.array.shape[rows.array.ndim] == 1:
+            given = self.without_class_axis(view)
+        if given.array.ndim != rows.array.ndim or view.array.size() == 1:
+            return view
+        return broadcast(given, rows) or view
+
     cdef int set_temperature(self, temperature) except -1:
         cdef double divisor = 1
         if type(temperature) is not float and (is_array(temperature) or isinstance(temperature, (list, tuple))):
+            temperature = self.spread_over_rows(view_of(temperature, "temperature", self))
             self.temperatures = self.number_a_row(temperature, "temperature", &divisor)
             temperature = divisor
         divisor = positive(temperature, "temperature", self.in_double)
