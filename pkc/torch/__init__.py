@@ -1,6 +1,7 @@
 """pkc for PyTorch: `reproducible` and `patch` for whole models, differentiable functions, modules and losses."""
 
 from pkc.torch.allreduce import ordered_allreduce
+from pkc.torch.arguments import refuse_scripting as _refuse_scripting
 from pkc.torch.aten.kernels import NotReproducibleError
 from pkc.torch.attention import scaled_dot_product_attention
 from pkc.torch.block import reproducible
@@ -100,3 +101,5 @@ __all__ = [
     "unpatch",
     "vocab_parallel_cross_entropy",
 ]
+
+_refuse_scripting(globals())

@@ -1,5 +1,6 @@
 """Checks and conversions of the functions' arguments."""
 
+import inspect
 from typing import Any
 
 import torch
@@ -20,23 +21,29 @@ def is_plain(tensor: Tensor) -> bool:
     return not (is_in_torch_dispatch_mode() or torch._C._is_tracing())
 
 
+def is_tracing() -> bool:
+    """By `torch.jit.trace`, which the older ONNX exporter also uses."""
+    return not torch.compiler.is_compiling() and torch._C._is_tracing()
+
+
 def is_exporting() -> bool:
     """In PyTorch 2.11, torch.compile makes `torch.compiler.is_exporting()` true as well."""
-    return torch.compiler._is_exporting_flag
+    return torch.compiler._is_exporting_flag or (is_tracing() and torch.onnx.is_in_onnx_export())
 
 
 def is_dtensor(tensor: Any) -> bool:
     return isinstance(tensor, Tensor) and hasattr(tensor, "placements")
 
 
-def gathered(tensor: Any) -> Any:
-    """A DTensor as copies of the whole, since PyTorch cannot flatten every kind of shard. Any other as it is."""
+def gathered(tensor: Any, first: int = 0) -> Any:
+    """A DTensor, whole from this axis on, since PyTorch cannot flatten every kind of shard. Any other as it is."""
     if not is_dtensor(tensor):
         return tensor
-    from torch.distributed.tensor import Replicate
+    from torch.distributed.tensor import Replicate, Shard
 
+    kept = [Shard(axis) for axis in range(first)]
+    whole = tensor.redistribute(placements=[each if each in kept else Replicate() for each in tensor.placements])
     # In PyTorch 2.11, uneven shards leave gaps that the DTensor's strides do not show.
-    whole = tensor.redistribute(placements=[Replicate()] * tensor.device_mesh.ndim)
     return whole.clone(memory_format=torch.contiguous_format)
 
 
@@ -45,8 +52,11 @@ def may_overwrite(tensor: Tensor) -> bool:
 
 
 def require_tensor(value: Any, name: str) -> None:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+    if isinstance(value, Tensor):
+        return
+    if isinstance(value, torch.fx.Proxy):
+        raise TypeError(f"{name} is a proxy of torch.fx, which traces only pkc's modules: use those, or torch.export")
+    raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
 
 
 def require_floats(tensor: Tensor, name: str) -> None:
@@ -122,3 +132,14 @@ def promotes(data: Tensor, other: Tensor) -> bool:
 def broadcasts(other: Tensor, data: Tensor) -> bool:
     pairs = zip(reversed(other.shape), reversed(data.shape), strict=False)
     return other.ndim <= data.ndim and all(own == 1 or own == length for own, length in pairs)
+
+
+def refuse_scripting(names: dict[str, Any]) -> None:
+    """Makes `torch.jit.script` say why it cannot compile the functions among these."""
+
+    def refuse() -> None:
+        raise TypeError("TorchScript cannot compile pkc.torch's functions: use its modules, or torch.export")
+
+    for each in names.values():
+        if inspect.isfunction(each) and each.__module__.startswith("pkc.torch."):
+            vars(each)["__prepare_scriptable__"] = refuse

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.arguments import autocast_type, gathered, require_floats, require_tensor
+from pkc.torch.arguments import autocast_type, gathered, is_dtensor, require_floats, require_tensor
 from pkc.torch.derivatives import pulled_back
+from pkc.torch.products import RUN
 from pkc.torch.registry import Function, statistic
 
 _WIDENED_CLASSES = 4096
-_RUN = 256
 
 
 def chunks(x: Tensor, matrix: Tensor, bias: Tensor | None, chunk: int) -> Iterator[tuple[slice, Tensor]]:
@@ -41,7 +41,7 @@ class Gradients:
             torch.mm(dlogits, self.matrix, out=self.dx[rows])
         if self.wanted[1]:
             # A product's runs, in turn, so that inside `reproducible` the sum has the bits of one product.
-            run = len(dlogits) if dlogits.is_cuda else _RUN
+            run = len(dlogits) if dlogits.is_cuda else RUN
             for part, x in zip(dlogits.split(run), self.x[rows].split(run), strict=True):
                 self._add_to_dmatrix(part.T, x)
         if self.wanted[2]:
@@ -78,6 +78,8 @@ def read_layer(
         raise ValueError(
             f"linear_weight must be (classes, features) of input {tuple(input.shape)}, got {tuple(linear_weight.shape)}"
         )
+    if is_dtensor(linear_weight) and not is_dtensor(input):
+        raise TypeError("input must be a DTensor, since linear_weight is")
     if linear_bias is not None:
         require_tensor(linear_bias, "linear_bias")
         if linear_bias.shape != linear_weight.shape[:1]:

@@ -43,8 +43,13 @@ def obstacle(model: Any) -> str | None:
     """Why the model's head cannot be fused with its loss, as things stand now."""
     head = model.get_output_embeddings()
     is_sharded = _is_sharded(head)
+    if not is_sharded and hasattr(head, "_get_fsdp_state") and isinstance(head, nn.Linear):
+        return "FSDP's output layer has a group, a hook or a subclass: shard a plain one alone, or leave it to the root"
     if not (type(head) is nn.Linear or is_sharded) or not _linear_is_stock():
         return "its output layer is not a plain nn.Linear"
+    # The loss takes the place of the layer's result, and would be rounded in its stead.
+    if is_sharded and head._get_fsdp_state()._mp_policy.output_dtype in (torch.bfloat16, torch.float16):
+        return "FSDP casts the result of its output layer to 16 bits"
     if model.loss_function is not causal_lm_loss:
         return "its loss_function has been replaced"
     return stock.call_obstacle(head, "its output layer", own_hooks=is_sharded)
@@ -132,11 +137,13 @@ def _output_methods(output_class: Any) -> dict[str, Any]:
 
     Wrappers such as DistributedDataParallel build the output again, so its class has to keep that place.
     """
+    # PyTorch 2.11's compiler cannot look these up.
+    fill_in, names = output_class.__post_init__, tuple(output_class.__dataclass_fields__)
 
     def keep_the_place(self: Any) -> None:
-        output_class.__post_init__(self)
+        fill_in(self)
         self["logits"] = self.logits
-        for name in self.__dataclass_fields__:
+        for name in names:
             if name in self.keys():
                 self.move_to_end(name)
 

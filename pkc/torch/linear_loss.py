@@ -7,7 +7,7 @@ from torch import Tensor
 
 import pkc
 from pkc import _kernels
-from pkc.torch.arguments import is_exporting, require_tensor
+from pkc.torch.arguments import is_exporting, is_tracing, require_tensor
 from pkc.torch.chunked_head import Gradients, chunks, gradients_formula, read_layer
 from pkc.torch.derivatives import is_transformed, save_arguments, saved_arguments
 from pkc.torch.loss_options import SCHEMA, Options, divisor_of, keywords, options_for, stock_loss
@@ -160,7 +160,7 @@ def linear_cross_entropy(
     ]
     # The one pass assumes that the loss's own gradient is a scalar and can be applied last. In float16 it cannot:
     # the loss scale is what keeps the logits' gradient from underflowing.
-    is_plain = not is_transformed() and not is_exporting()
+    is_plain = not (is_transformed() or is_exporting() or is_tracing())
     if options.reduction == "none" or x.dtype == torch.float16 or any(wanted[3:]) or not is_plain:
         loss: Tensor = _recomputing(x, linear_weight, linear_bias, targets, *options, chunk)
         return loss.reshape(input.shape[:-1]) if options.reduction == "none" else loss

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.arguments import require_floats
+from pkc.torch.arguments import gathered, require_floats
 from pkc.torch.batching import along_last_axis
 from pkc.torch.derivatives import gradient_of
 from pkc.torch.elementwise import summed_over_rows
@@ -85,8 +85,9 @@ def _normalised(op: Operator, input: Tensor, shape: Sequence[int], eps: float, *
             raise ValueError(f"{name} must have normalized_shape, {shape}, got {tuple(each.shape)}")
     if len(shape) == 1:
         return op(input, *columns.values(), eps)
-    flat = [None if each is None else each.flatten() for each in columns.values()]
-    return op(input.flatten(-len(shape)), *flat, eps).reshape(input.shape)
+    flat = [None if each is None else gathered(each).flatten() for each in columns.values()]
+    first = input.ndim - len(shape)
+    return op(gathered(input, first).flatten(first), *flat, eps).reshape(input.shape)
 
 
 def layer_norm(

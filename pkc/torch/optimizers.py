@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.arguments import is_plain, number_as_tensor, require_floats
+from pkc.torch.arguments import is_dtensor, is_plain, number_as_tensor, require_floats
 
 _UNSUPPORTED = ("amsgrad", "capturable", "differentiable")
 _NOTHING = np.empty(0, np.float32)
@@ -34,6 +34,18 @@ def _adamw(
     pkc.adamw(param, grad, m, v, step, lr=float(lr), betas=(betas[0], betas[1]), eps=eps, weight_decay=weight_decay)
 
 
+def _own_shards(param: Any, grad: Any, m: Any, v: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each element steps by itself, so a rank updates its own. Only the gradient may have to be moved or summed."""
+    if any(each.is_partial() for each in param.placements):
+        raise ValueError(f"param must be sharded or replicated, got {param.placements}")
+    for name, each in (("grad", grad), ("m", m), ("v", v)):
+        if not is_dtensor(each) or (each.shape, each.device_mesh) != (param.shape, param.device_mesh):
+            raise ValueError(f"{name} must be a DTensor with the shape and the mesh of param")
+        if name != "grad" and each.placements != param.placements:
+            raise ValueError(f"{name} must have the placements of param, {param.placements}, got {each.placements}")
+    return param.to_local(), grad.redistribute(placements=param.placements).to_local(), m.to_local(), v.to_local()
+
+
 def adamw(
     param: Tensor,
     grad: Tensor,
@@ -51,7 +63,10 @@ def adamw(
     if isinstance(step, Tensor):  # as an optimizer's state holds it
         step = int(step)
     with torch.no_grad():
-        if is_plain(param):
+        if is_dtensor(param):
+            adamw(*_own_shards(param, grad, m, v), step, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
+            torch.autograd.graph.increment_version([param, m, v])
+        elif is_plain(param):
             pkc.adamw(param, grad, m, v, step, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
         else:
             _adamw(param, grad, m, v, step, number_as_tensor(lr, torch.float64, "cpu"), betas, eps, weight_decay)

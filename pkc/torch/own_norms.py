@@ -108,4 +108,4 @@ def methods(norm_class: Any) -> dict[str, Any]:
     def extra_repr(self: Any) -> str:
         return ", ".join(filter(None, [norm_class.extra_repr(self), "pkc.torch.rms_norm"]))
 
-    return {"forward": forward, "extra_repr": extra_repr}
+    return {"forward": forward, "extra_repr": extra_repr, "__jit_ignored_attributes__": ["_pkc_formula"]}

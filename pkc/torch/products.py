@@ -13,6 +13,8 @@ from pkc.torch.batching import Rows, along_last_axis
 from pkc.torch.elementwise import column_sums
 from pkc.torch.registry import Function, Operator, define, saving
 
+RUN = 256  # the terms of k that one chain of a product takes
+
 
 def _fake_matmul(a: Tensor, b: Tensor) -> Tensor:
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()

@@ -70,18 +70,19 @@ def _has_wrappers(values: tuple[Any, ...]) -> bool:
     return any(isinstance(each, Tensor) and not (type(each) in PLAIN_TYPES and _has_storage(each)) for each in values)
 
 
-def _has_tangents(arguments: tuple[Any, ...]) -> bool:
-    """Under torch.func, an outer transform's cannot be seen."""
-    if forward_ad._current_level < 0 or _is_below_autograd():
-        return False
-    tensors = [each for each in arguments if isinstance(each, Tensor)]
-    return _are_transforms_active() or any(forward_ad.unpack_dual(each).tangent is not None for each in tensors)
-
-
-def _is_functionalizing() -> bool:
-    """That transform takes no autograd.Function."""
+def _is_under(transform: str) -> bool:
     functorch: Any = torch._C._functorch
-    return any(each.key() == functorch.TransformType.Functionalize for each in functorch.get_interpreter_stack() or ())
+    return any(each.key().name == transform for each in functorch.get_interpreter_stack() or ())
+
+
+def _has_tangents(arguments: tuple[Any, ...]) -> bool:
+    """Under torch.func, an outer transform's cannot be seen. A graph that is being compiled does not set the level."""
+    if _is_below_autograd():
+        return False
+    if _are_transforms_active():
+        return forward_ad._current_level >= 0 or _is_under("Jvp")
+    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    return any(forward_ad.unpack_dual(each, level=0).tangent is not None for each in tensors)
 
 
 def _function_class(name: str, **methods: Function) -> Any:
@@ -177,8 +178,17 @@ def define(
     def refuse_tangents(*_: Any) -> None:
         raise NotImplementedError(f"pkc.torch.{name} has no forward-mode derivative")
 
+    def dispatched(*arguments: Any) -> Any:
+        if not any(map(is_dtensor, arguments)):
+            return operator(*arguments)
+        if not is_dtensor(arguments[0]):
+            raise TypeError(f"{names[0]} must be a DTensor, since another operand is")
+        from pkc.torch import dtensor
+
+        return on_dtensors(*arguments) if on_dtensors else dtensor.on_shards(operator, rows, named(arguments))
+
     def lowest(*arguments: Any) -> Any:
-        return (kernel if is_plain(arguments[0]) else operator)(*arguments)
+        return (kernel if is_plain(arguments[0]) else dispatched)(*arguments)
 
     def without_tangents(*arguments: Any) -> Any:
         return transformable.apply(*arguments)
@@ -187,7 +197,8 @@ def define(
     def transformed(*arguments: Any) -> Any:
         if formula is not None and _has_tangents(arguments):
             return with_derivatives_of(formula, without_tangents, arguments)
-        return operator(*arguments) if _is_functionalizing() else without_tangents(*arguments)
+        # That transform takes no autograd.Function.
+        return operator(*arguments) if _is_under("Functionalize") else without_tangents(*arguments)
 
     transformable = _function_class(
         name,
@@ -208,12 +219,6 @@ def define(
             return formula(*arguments)
         if arguments[0].layout != torch.strided or arguments[0].is_nested:
             raise TypeError(f"pkc.torch.{name} does not support sparse or nested tensors")
-        if not any(map(is_dtensor, arguments)):
-            return operator(*arguments)
-        if not is_dtensor(arguments[0]):
-            raise TypeError(f"{names[0]} must be a DTensor, since another operand is")
-        from pkc.torch import dtensor
-
-        return on_dtensors(*arguments) if on_dtensors else dtensor.on_shards(operator, rows, named(arguments))
+        return dispatched(*arguments)
 
     return call

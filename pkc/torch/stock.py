@@ -10,7 +10,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.nn.modules import module as every_module
 
 import pkc
-from pkc.torch.arguments import is_dtensor, is_exporting
+from pkc.torch.arguments import is_dtensor, is_exporting, is_tracing
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 # The last two are what PyTorch's compilers put in a plain tensor's place.
@@ -50,7 +50,7 @@ def tensor_obstacle(tensor: Any) -> str | None:
 
 def obstacle(data: Any, *others: Any) -> str | None:
     """Why a call with these tensors is PyTorch's to make. Any but the first may be None."""
-    if not torch.compiler.is_compiling() and torch._C._is_tracing():
+    if is_tracing():
         return "it is being traced, and the trace should run without pkc"
     if is_exporting():
         return "it is being exported, and the graph should run without pkc"

@@ -4,12 +4,13 @@ import copy
 import itertools
 import warnings
 
+import pytest
 import torch
 import torch.distributed as dist
 import transformers
 from ranks import join_group, run_ranks
 from tiny_models import TINY, batch, gradients
-from torch.distributed.fsdp import fully_shard
+from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
@@ -25,6 +26,7 @@ FUNCTIONS = {
     "gelu": (lambda x, v: pt.gelu_mul(pt.bias_add(x, v), pt.softcap(pt.exp(x), 2.0)), {0, 1, 2}),
     "dropout": (lambda x, v: pt.bias_dropout_add(x, v, x, 0.4, 7, offset=2**64 - 9), {0, 1, 2}),
     "norms": (lambda x, v: pt.rms_norm(pt.layer_norm(x, [7], v, v), [7], v), {0, 1}),
+    "wide norm": (lambda x, v: pt.layer_norm(x * v, [5, 7], pt.sum(x, 0)), {0}),
     "softmax": (lambda x, v: pt.softmax(x * v, 1), {0, 2}),
     "logsumexp": (lambda x, v: pt.logsumexp(x * v, 0) + pt.entropy(x, 0) + pt.mean(x, 0), {1, 2}),
     "several axes": (lambda x, v: pt.logsumexp(x * v, (0, 2)), set()),
@@ -53,7 +55,11 @@ def check_functions(mesh):
         assert y.placements[0].is_shard() == (getattr(placement, "dim", None) in kept), (name, placement)
         assert_close(y.full_tensor(), expected, **{} if expected.ndim == 0 else {"rtol": 0, "atol": 0})
         found = torch.autograd.grad(y.full_tensor().sin().sum(), inputs)
-        assert_close(whole(found), torch.autograd.grad(expected.sin().sum(), (x, v)), rtol=1e-4, atol=1e-4)
+        wanted = torch.autograd.grad(expected.sin().sum(), (x, v))
+        assert_close(whole(found), wanted, rtol=1e-4, atol=1e-4)
+        if placement == Shard(1) and len(kept) > 1 and name != "linear":  # those that flatten nothing
+            found = torch.func.grad(lambda *each, function=function: function(*each).sin().sum(), (0, 1))(*inputs)
+            assert_close(whole(found), wanted, rtol=1e-4, atol=1e-4, msg=name)
 
     assert torch.equal(
         pt.pow(distribute_tensor(x[:1].abs().detach(), mesh, [Shard(0)]).detach(), x).full_tensor(),
@@ -72,11 +78,27 @@ def check_that_classes_are_not_gathered(mesh):
     sharded = distribute_tensor(logits, mesh, [Shard(2)]).requires_grad_()
     with CommDebugMode() as mode:
         loss = pt.causal_lm_loss(sharded, labels)
-        loss.backward()
+        (gradient,) = torch.autograd.grad(loss, sharded)  # PyTorch 2.11 gathers uneven shards to fill a leaf's `grad`
     assert not any("all_gather_into_tensor" in str(op) for op in mode.get_comm_counts())
     expected = pt.causal_lm_loss(logits.requires_grad_(), labels)
     assert torch.equal(loss.to_local(), expected)
-    assert torch.equal(sharded.grad.full_tensor(), torch.autograd.grad(expected, logits)[0])
+    assert torch.equal(gradient.full_tensor(), torch.autograd.grad(expected, logits)[0])
+
+
+def check_the_optimizer(mesh):
+    start, gradient = torch.randn(2, 5, 3)
+    halves = DTensor.from_local(gradient / 2, mesh, [Partial()])
+    for placement in (Shard(0), Shard(1), Replicate()):
+        sharded, plain = map(torch.nn.Parameter, (distribute_tensor(start.clone(), mesh, [placement]), start.clone()))
+        sharded.grad, plain.grad = halves, gradient
+        optimizer, stale = pt.AdamW([sharded, plain]), sharded.square().sum()
+        for _ in range(2):
+            optimizer.step()
+        assert torch.equal(sharded.full_tensor(), plain) and not torch.equal(plain, start)
+        with pytest.raises(RuntimeError, match="modified by an inplace"):
+            stale.backward()
+    with pytest.raises(ValueError, match="m must have the placements"):
+        pt.adamw(sharded, halves, halves, halves, 1, lr=0.1)
 
 
 def tensor_parallel(model, mesh):
@@ -105,6 +127,13 @@ def check_models(mesh):
         output.loss.backward()
         assert (output.logits is None) == fused_loss
         assert_close(whole([output.loss, *gradients(model)]), [expected, *gradients(stock)])
+        pt.AdamW(model.parameters()).step()
+        assert model(**inputs).loss.item() < expected
+
+    pt.patch(fresh, fused_loss=True)
+    fully_shard(fresh.lm_head, mesh=mesh, mp_policy=MixedPrecisionPolicy(output_dtype=torch.bfloat16))
+    with pytest.warns(pt.StockCodeWarning, match="16 bits"):
+        assert fresh(**inputs).loss.dtype == torch.float32
 
 
 def test_two_ranks_give_what_one_process_does(tmp_path):
@@ -114,6 +143,6 @@ def test_two_ranks_give_what_one_process_does(tmp_path):
 if __name__ == "__main__":
     warnings.simplefilter("error", pt.StockCodeWarning)
     join_group()
-    for check in (check_functions, check_that_classes_are_not_gathered, check_models):
+    for check in (check_functions, check_that_classes_are_not_gathered, check_the_optimizer, check_models):
         check(dist.device_mesh.init_device_mesh("cpu", (2,)))
     dist.destroy_process_group()

@@ -47,6 +47,9 @@ def test_it_never_holds_all_the_logits():
     index = torch.randint(2000, (8192,))
     peak = peak_on_host(lambda: sum(pt.linear_token_logprobs(x, weight, index, return_entropy=True)).sum().backward())
     assert peak < 3 * 8192 * 2000 * 4 / 10  # stock holds three such arrays
+    options = {"return_entropy": True, "chunk_size": 256}
+    peak = peak_on_host(lambda: sum(pt.linear_token_logprobs(x, weight, index, **options)).sum().backward())
+    assert peak < 8192 * 2000 * 4 / 8
 
 
 def test_no_rows_give_no_values():

@@ -1,5 +1,6 @@
 """torch.func and export, for each function and for patched models."""
 
+import io
 import re
 import zipfile
 
@@ -10,6 +11,7 @@ import transformers
 from function_cases import FUNCTIONS, inputs_of
 from tiny_models import TINY, batch, with_patched_copy
 from torch import func
+from torch.autograd import forward_ad
 from torch.testing import assert_close
 
 import pkc
@@ -65,16 +67,43 @@ def test_jacobians_and_hessians_agree_in_every_mode(name):
     assert_close(func.jacfwd(func.jacfwd(total_of(name)))(*inputs), hessian)
 
 
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name != "causal_lm_loss"])  # a patched model's part
+def test_a_traced_function_has_the_kernels_bits(name):
+    traced = torch.jit.trace(Calling(FUNCTIONS[name][1]), tuple(inputs_of(name)), check_trace=False)
+    inputs = inputs_of(name)
+    assert torch.equal(traced(*inputs), FUNCTIONS[name][1](*inputs))
+
+
+def test_the_older_onnx_exporter_takes_the_formulas():
+    model = Calling(lambda x: pt.linear_token_logprobs(pt.gelu_mul(x, x), torch.eye(5), torch.arange(3)))
+    example, x = torch.randn(2, 3, 5)
+    torch.onnx.export(model, (example,), file := io.BytesIO(), input_names=["x"], dynamo=False)
+    (y,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})
+    assert_close(torch.from_numpy(y), model(x))
+
+
+def test_torchscript_takes_a_models_own_norm():
+    stock, patched = with_patched_copy(transformers.models.llama.modeling_llama.LlamaRMSNorm(5))
+    x = torch.randn(3, 5)
+    assert torch.equal(torch.jit.script(patched)(x), torch.jit.script(stock)(x))
+
+
 @each_function
 def test_an_exported_function_needs_no_kernel(name):
-    class Model(torch.nn.Module):
-        def forward(self, *inputs):
-            return FUNCTIONS[name][1](*inputs)
-
-    program = torch.export.export(Model(), tuple(inputs_of(name, dtype=torch.float32)))
+    model = Calling(FUNCTIONS[name][1])
+    program = torch.export.export(model, tuple(inputs_of(name, dtype=torch.float32)))
     inputs = inputs_of(name, dtype=torch.float32)
     assert "pkc" not in program.graph_module.code
-    assert_close(program.module()(*inputs), Model()(*inputs), rtol=1e-4, atol=1e-5)
+    assert_close(program.module()(*inputs), model(*inputs), rtol=1e-4, atol=1e-5)
 
 
 def test_vmap_follows_its_rule_for_random_numbers():
@@ -100,14 +129,29 @@ def test_a_jacobian_of_the_second_result_alone():
     assert_close(torch.autograd.functional.jacobian(entropy, x, vectorize=True), func.jacrev(entropy)(x))
 
 
+def scripted_softmax(x):
+    return pt.softmax(x, -1)
+
+
 def test_what_a_transform_cannot_see_is_refused():
     x = torch.ones(2)
+    with pytest.raises(TypeError, match=r"^TorchScript cannot"):
+        torch.jit.script(scripted_softmax)
+    with pytest.raises(TypeError, match=r"^x is being traced by torch.fx"):
+        torch.fx.symbolic_trace(lambda x: pkc.silu(x))
     with pytest.raises(NotImplementedError, match=r"use pkc\.torch"):
         func.jvp(torch.ops.pkc.sigmoid, (x,), (x,))
     with pytest.raises(TypeError, match=r"^x .*use pkc.torch"):
         torch.vmap(pkc.softmax)(x)
     with pytest.raises(TypeError, match="sparse"):
         pt.silu(x.to_sparse())
+    for function in (pt.sigmoid, pkc.sigmoid):
+        with pytest.raises(TypeError, match="nested tensor"):
+            function(torch.nested.nested_tensor([x, x[:1]]))
+    with pytest.raises(TypeError, match=r"^input .*torch.export"):
+        torch.fx.symbolic_trace(lambda x: pt.silu(x))
+    with pytest.raises(TypeError, match=r"^x is being traced.*use pkc.torch"):
+        torch.export.export(Calling(pkc.silu), (x,))
 
 
 @pytest.mark.parametrize("dim", [0, -1, (0, 2), [-1, 1]], ids=str)
@@ -140,6 +184,15 @@ def test_transforms_compile_and_functionalize():
     x, per_sample = torch.randn(3, 5), torch.vmap(func.grad(lambda x: pt.logsumexp(pt.silu(x))))
     assert torch.equal(torch.compile(per_sample, fullgraph=True, backend="aot_eager")(x), per_sample(x))
     assert torch.equal(func.functionalize(pt.silu)(x), pt.silu(x))
+
+    def by_duals(x):
+        with forward_ad.dual_level():
+            return tuple(forward_ad.unpack_dual(pt.gelu(forward_ad.make_dual(x, x))))
+
+    for with_tangent in (lambda x: func.jvp(pt.gelu, (x,), (x,)), by_duals):
+        y, tangent = torch.compile(with_tangent, fullgraph=True, backend="aot_eager")(x)
+        assert torch.equal(y, pt.gelu(x))
+        assert_close(tangent, func.jvp(torch.nn.functional.gelu, (x,), (x,))[1])
 
 
 def llamas(**options):

@@ -9,8 +9,6 @@ import pkc
 from pkc.torch import attention, dropouts, losses, norms, products
 from pkc.torch.aten.replacements import FLOATS, converted, into, replaces, replaces_layer, require, widened
 
-_RUN = 256  # of a product
-
 
 @replaces_layer("linear")
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
@@ -25,7 +23,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 @replaces_layer("matmul")
 def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """Two factors of four axes are attention, written out. Up to one run, the two orders are the same."""
-    if not a.ndim == b.ndim == 4 or a.shape[3] <= _RUN or a.dtype is not b.dtype:
+    if not a.ndim == b.ndim == 4 or a.shape[3] <= products.RUN or a.dtype is not b.dtype:
         return NotImplemented
     y = products.matmul_in_one_chain(a, b)
     if out is not None and (out.dtype is not y.dtype or y.requires_grad):
