@@ -14,7 +14,7 @@ check() {
   echo "== $1, with $2"
   rm -rf user && "${3:-python3}" -m venv user && user/bin/pip install --quiet --no-cache-dir "$1" "$2"
   user/bin/pkc info | grep -E '^(numpy|cuda)'
-  user/bin/pkc verify 2> /dev/null | tail -n 1
+  user/bin/pkc verify 2>&1 | tail -n 1
   user/bin/pip install --quiet scikit-learn pytest "$2"
   user/bin/python source/examples/digits.py | tail -n 3
   user/bin/pytest --quiet source/tests/test_process.py -k "threads or callers or gil" | tail -n 1

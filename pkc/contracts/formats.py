@@ -43,7 +43,7 @@ class Format:
         computed = np.asarray(values).astype(self.computing.name)
         if self.name != "bfloat16":
             return computed.astype(self.name)
-        bits = computed.view(np.uint32).astype(np.uint64)
+        bits = computed.view(np.uint32).astype(np.int64)  # in NumPy 1, one uint64 and an int make a float
         rounded = np.where(np.isnan(computed), 0x7FC0, (bits + 0x7FFF + (bits >> 16) % 2) >> 16)
         return BFloat16Bits(rounded.astype(np.uint16))
 
