@@ -59,11 +59,12 @@ function(pkc_kernels name lanes header)
   target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/simd/${header}")
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE pkc_arithmetic pkc_tuning)
-  # Clang 14 finds va_list ambiguous if a source first meets it after a precompiled header, as <atomic> would.
-  target_precompile_headers(${name} PRIVATE <atomic> src/cpu/kernel.h)
   # The lane types that nobody tunes are one unit each, which compiles shared templates once.
   if(name MATCHES "double|plain")
     set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  else()
+    # Clang 14 finds va_list ambiguous if a source first meets it after a precompiled header, as <atomic> would.
+    target_precompile_headers(${name} PRIVATE <atomic> src/cpu/kernel.h)
   endif()
   target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()

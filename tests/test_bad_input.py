@@ -12,6 +12,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from calls import arguments_for, as_list, data_name, each_array, fingerprint, parameters
+from draws import TIMES
 from producers import Producer
 
 import pkc
@@ -219,7 +220,8 @@ def cleaned(value):
 @pytest.mark.parametrize("op", CONTRACTS)
 def test_any_argument_made_odd(op):
     random, function, accepted = np.random.default_rng(0), getattr(pkc, op), 0
-    for _ in range(1200):
+    draws = round(1200 * TIMES)
+    for _ in range(draws):
         arguments = arguments_for(op, (3, 4), FORMATS["float32"], random)
         arrays = [value for value in arguments.values() if isinstance(value, np.ndarray)]
         if "out" in parameters(op):
@@ -241,7 +243,7 @@ def test_any_argument_made_odd(op):
         else:
             accepted += 1
             assert fingerprint(results) == fingerprint(as_list(function(**copies))), name
-    assert 30 < accepted < 1100
+    assert draws / 40 < accepted < draws * 11 / 12
 
 
 def test_any_argument_of_the_other_functions_made_odd():
@@ -318,10 +320,10 @@ def test_a_million_calls_leak_nothing():
         )
 
     references, blocks, kilobytes = repeat(50_000)
-    after = repeat(1_000_000)
+    after = repeat(round(1_000_000 * TIMES))
     assert after[0] == references
-    assert after[1] - blocks < 1000
-    assert after[2] - kilobytes < 4096 or "asan" in os.environ.get("LD_PRELOAD", "")  # which holds freed memory back
+    assert after[1] - blocks < 1000 * TIMES
+    assert after[2] - kilobytes < 4096 * TIMES or "asan" in os.environ.get("LD_PRELOAD", "")  # which holds memory back
     tracemalloc.start()
     repeat(20_000)
     assert tracemalloc.get_traced_memory()[0] < 50_000

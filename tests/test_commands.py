@@ -2,12 +2,14 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from draws import some_of
 
 import pkc
 from pkc import cli
@@ -152,11 +154,11 @@ def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
         shape = (4,) * len(axes.letters)
     for cell in (Cell(op, shape, "float32", mode, "auto", pkc.get_num_threads()) for mode in MODES):
         if cell.exists:
-            result = measure.measure(
-                cell, [peer for peer in measure.peers_for(cell.mode, "auto") if peer != "torch.compile"], 1
-            )
+            first = "jax" if cell.mode == "jax" else "torch"
+            peers = measure.peers_for(cell.mode, "auto") if op in some_of(WORKLOADS) else [first]
+            result = measure.measure(cell, [peer for peer in peers if peer != "torch.compile"], 1)
             assert set(result["absent"].values()) <= {"not offered"}
-            assert ("jax" if cell.mode == "jax" else "torch") in result["seconds"]
+            assert first in result["seconds"]
 
 
 def test_every_op_has_a_workload():
@@ -190,11 +192,13 @@ def test_the_digits_example():
     assert float(results[0][0]) >= 95
 
 
-def test_the_scoring_example(tmp_path):
+def test_the_scoring_example(tmp_path, monkeypatch, capsys):
     import torch
     import transformers
 
-    output = python("examples/score_text.py", "--plot", tmp_path / "plot.png")
+    monkeypatch.setattr(sys, "argv", ["score_text.py", "--plot", str(tmp_path / "plot.png")])
+    runpy.run_path(str(ROOT / "examples/score_text.py"), run_name="__main__")
+    output = capsys.readouterr().out
     name, text = "distilbert/distilgpt2", (ROOT / "examples/lighthouse.txt").read_text()
     tokens = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
     with torch.no_grad():

@@ -1,6 +1,6 @@
 """Every backend gives the bits of `scalar` on a dense copy, for calls that are drawn at random.
 
-PKC_TEST_DRAWS multiplies the number of draws, and PKC_TEST_SEED gives other draws.
+PKC_TEST_SEED gives other draws.
 """
 
 import collections
@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 from calls import UPDATED, call, fingerprint, is_array, parameters, plain_results
 from devices import HOST_CUDA, PLACES
+from draws import TIMES
 from random_calls import RandomCall, memory_around, stored
 
 from pkc import _kernels
 from pkc.contracts import CONTRACTS, FORMATS, Runner
 
 SEED = int(os.environ.get("PKC_TEST_SEED", 0))
-TIMES = float(os.environ.get("PKC_TEST_DRAWS", 1))
 # About the most elements, and the draws for each op. Threads start at 2^17 elements. The CUDA stand-in is slow.
 SIZES = {3000: 30, 50_000: 4} if HOST_CUDA else {3000: 160, 50_000: 80, 600_000: 10}
 # Results bypass the cache from 16 MB.

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from draws import some_of
 
 ROOT = Path(__file__).parent.parent
 SOURCES = {path.name: path for path in sorted(ROOT.glob("src/cpu/*/*.cpp"))}
@@ -44,7 +45,9 @@ def test_the_runtime_compiles(name, generated, tmp_path):
     assert_compiles(SOURCES[name], [f"-I{generated}", "-DPKC_TARGET=baseline"], tmp_path)
 
 
-@pytest.mark.parametrize(("lanes", "header"), [("float", "scalar"), ("Floats", "neon"), ("Doubles", "doubles")])
+@pytest.mark.parametrize(
+    ("lanes", "header"), some_of([("Floats", "neon"), ("float", "scalar"), ("Doubles", "doubles")])
+)
 def test_the_kernels_compile(lanes, header, generated, tmp_path):
     sources = [*generated.glob("*.cpp"), *(SOURCES[name] for name in SHARED)]
     (tmp_path / "all.cpp").write_text("".join(f'#include "{source}"\n' for source in sources))

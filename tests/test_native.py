@@ -21,20 +21,18 @@ def checked(*command, **options):
 
 
 def built(target):
-    cmake = shutil.which("cmake", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    folder = ROOT / "build" / target  # its own, since tests run side by side
-    checked(cmake, "-B", folder, "-DCMAKE_CXX_COMPILER=g++")
-    checked(cmake, "--build", folder, "--target", target, "--parallel", str(os.cpu_count()))
-    return folder / "tests" / "native"
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # with the test extra's CMake
+    checked("tests/native/build.sh", target, env=os.environ | {"PATH": path})
+    return ROOT / "build" / target / "tests" / "native"
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit's headers")
-def test_the_cuda_kernels_on_the_host_under_address_sanitizer():
-    environment = {
-        "PKC_TEST_HOST_CUDA": str(built("host_cuda") / "libcuda.so.1"),
-        "LD_PRELOAD": " ".join(checked("g++", f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")),
-        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
-    }
+def test_the_cuda_kernels_on_the_host():
+    environment = {"PKC_TEST_HOST_CUDA": str(built("host_cuda") / "libcuda.so.1")}
+    if os.environ.get("PKC_TEST_SANITIZE") != "0":
+        libraries = [checked("g++", f"-print-file-name={name}") for name in ("libasan.so", "libstdc++.so")]
+        environment["LD_PRELOAD"] = " ".join(libraries)
+        environment["ASAN_OPTIONS"] = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
     names = ["host_cuda", "launch_shapes", "differential", "layouts", "values", "layer_values", "shards", "contracts"]
     files = [f"tests/test_{name}.py" for name in (*names, "axes")]
     assert " passed" in checked(

@@ -5,6 +5,7 @@ import inspect
 
 import numpy as np
 import pytest
+from draws import some_of
 
 import pkc
 from pkc import contracts
@@ -80,7 +81,7 @@ def test_stored_float64_values_are_mpmaths():
         np.testing.assert_array_equal(stored.float64_values()[key], values, err_msg=key)
 
 
-@pytest.mark.parametrize("op", exhaustive.FUNCTIONS)
+@pytest.mark.parametrize("op", some_of(exhaustive.FUNCTIONS))
 def test_hardest_blocks_of_the_sweep(op):
     hardest = {"sigmoid": -16.6, "silu": -16.6, "gelu": -1.3, "sin": 1e5, "cos": 7.7e28}.get(op, 1e-40)
     blocks = [int(np.float32(x).view(np.uint32)) // exhaustive.BLOCK for x in (hardest, -100, 0.76, np.inf)]

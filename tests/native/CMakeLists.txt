@@ -13,10 +13,12 @@ add_library(host_cuda SHARED EXCLUDE_FROM_ALL
 target_include_directories(host_cuda PRIVATE host_cuda)
 target_include_directories(host_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(host_cuda PRIVATE PKC_TARGET=gpu PKC_GPU PKC_NO_FORCED_INLINING)
-# Fibers have stacks that AddressSanitizer does not know, so it watches the heap alone: global and shared memory.
-target_compile_options(host_cuda PRIVATE
-  -O1 -fno-strict-aliasing -fsanitize=address,alignment --param=asan-stack=0 -fno-sanitize-recover=all)
-target_link_options(host_cuda PRIVATE -fsanitize=address,alignment)
+target_compile_options(host_cuda PRIVATE -O1 -fno-strict-aliasing)
+if(NOT "$ENV{PKC_TEST_SANITIZE}" STREQUAL "0")
+  # Fibers have stacks that AddressSanitizer does not know, so it watches the heap alone: global and shared memory.
+  target_compile_options(host_cuda PRIVATE -fsanitize=address,alignment --param=asan-stack=0 -fno-sanitize-recover=all)
+  target_link_options(host_cuda PRIVATE -fsanitize=address,alignment)
+endif()
 target_link_libraries(host_cuda PRIVATE pkc_arithmetic ${CMAKE_DL_LIBS})
 # It answers for the driver as well.
 set_target_properties(host_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1)

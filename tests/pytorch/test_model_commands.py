@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from draws import some_of
 from families import build
 
 import pkc
@@ -73,7 +74,7 @@ def test_check_model_says_why_a_model_cannot_be_had(tmp_path, capsys):
     assert "cannot load" in message(tmp_path)
 
 
-@pytest.mark.parametrize("case", ["prefill", "decode_8", "train"])
+@pytest.mark.parametrize("case", some_of(["train", "prefill", "decode_8"]))
 def test_the_benchmark_of_models_runs_every_way(case, tmp_path, monkeypatch):
     config = transformers.LlamaConfig(
         vocab_size=20000, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2

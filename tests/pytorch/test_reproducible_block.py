@@ -149,7 +149,8 @@ REFUSED = {
 
 class TestInside:
     @pytest.fixture(autouse=True, scope="class")
-    def block(self):
+    @classmethod
+    def block(cls):
         with pt.reproducible():
             yield
 

@@ -128,7 +128,8 @@ def test_one_operation_gives_pytorchs_result_and_type():
 
 class TestInside:
     @pytest.fixture(autouse=True, scope="class")
-    def block(self):
+    @classmethod
+    def block(cls):
         with pt.reproducible():
             yield
 
