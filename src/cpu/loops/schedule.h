@@ -106,8 +106,8 @@ inline void split_elements(const Call& call, int64_t tasks, Callback<int64_t, in
 }
 
 // A result this large would only push itself out of the cache, and writing past the cache saves reading each line
-// first. That saving is lost where the lines were just read (in place), and on most processors where they were just
-// zeroed (fresh pages).
+// first. That saving is lost where the lines were just read (in place), and often where they were just zeroed
+// (fresh pages).
 PKC_INLINE bool bypasses_cache(const Call& call) {
   constexpr int64_t kLargeResult = 16 << 20;
   const Operand& out = call.operand[call.declared->inputs];

@@ -217,7 +217,8 @@ void set_thread_count(int count) { chosen_count = count; }
 
 bool streams_to_new_pages() {
 #if defined(__x86_64__) && defined(__linux__)
-  return __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f") && thread_count() <= 2;
+  const bool is_xeon = __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f");
+  return thread_count() == 2 || (thread_count() == 1 && is_xeon);
 #else
   return false;
 #endif

@@ -30,9 +30,9 @@ struct NewPages {
   int64_t bytes = 0;
 };
 
-// Whether to write new pages past the cache. One core of a Xeon, known here by Intel's AVX-512, reads its shared cache
-// no faster than memory, so it gains nothing from the cleared lines there. Many cores would rather save the memory's
-// bandwidth.
+// Whether to write new pages past the cache, since their cleared lines there are of no use. With two threads they are
+// mapped so far ahead that those lines are gone. One core of a Xeon, known here by Intel's AVX-512, reads its shared
+// cache no faster than memory. Many cores would rather save the memory's bandwidth.
 bool streams_to_new_pages();
 
 // On this thread, a piece at a time, so that an interrupt is heard.
