@@ -35,16 +35,15 @@ def is_dtensor(tensor: Any) -> bool:
     return isinstance(tensor, Tensor) and hasattr(tensor, "placements")
 
 
-def gathered(tensor: Any, first: int = 0) -> Any:
-    """A DTensor, whole from this axis on, since PyTorch cannot flatten every kind of shard. Any other as it is."""
+def gathered(tensor: Tensor, first: int = 0) -> Tensor:
+    """A DTensor and its gradient, whole from this axis on, since PyTorch cannot flatten every kind of shard."""
     if not is_dtensor(tensor):
         return tensor
-    from torch.distributed.tensor import Replicate, Shard
+    from pkc.torch.dtensor import Split
 
-    kept = [Shard(axis) for axis in range(first)]
-    whole = tensor.redistribute(placements=[each if each in kept else Replicate() for each in tensor.placements])
-    # In PyTorch 2.11, uneven shards leave gaps that the DTensor's strides do not show.
-    return whole.clone(memory_format=torch.contiguous_format)
+    split = Split(tensor, lambda axis: axis < first)
+    whole: Tensor = split.whole(split.part(tensor))
+    return whole
 
 
 def may_overwrite(tensor: Tensor) -> bool:
@@ -126,12 +125,13 @@ def as_autocast_would(data: Tensor, *others: Tensor | None) -> tuple[Any, ...]:
 def promotes(data: Tensor, other: Tensor) -> bool:
     """Whether a fused op would narrow `other`, which autocast has kept wide on purpose."""
     is_wider = other.dtype != data.dtype and other.is_floating_point() and autocast_type(data) is not None
-    return is_wider and broadcasts(other, data)
+    return is_wider and broadcasts(other.shape, data.shape)
 
 
-def broadcasts(other: Tensor, data: Tensor) -> bool:
-    pairs = zip(reversed(other.shape), reversed(data.shape), strict=False)
-    return other.ndim <= data.ndim and all(own == 1 or own == length for own, length in pairs)
+def broadcasts(shape: torch.Size, to: torch.Size) -> bool:
+    """Written without `in`, which torch.compile answers wrongly for lengths that vary."""
+    pairs = zip(reversed(shape), reversed(to), strict=False)
+    return len(shape) <= len(to) and all(own == 1 or own == length for own, length in pairs)
 
 
 def refuse_scripting(names: dict[str, Any]) -> None:

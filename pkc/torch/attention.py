@@ -51,11 +51,12 @@ def _formula(
 ) -> Tensor:
     wide, queries, keys = statistic_type(q), q.shape[2], k.shape[2]
     k, v = (each.to(wide).repeat_interleave(q.shape[1] // each.shape[1], 1) for each in (k, v))
-    scores = q.to(wide) @ k.mT * (max(q.shape[3], 1) ** -0.5 if scale is None else scale)
+    scores = q.to(wide) @ k.transpose(-1, -2) * (max(q.shape[3], 1) ** -0.5 if scale is None else scale)
     if mask is not None:
         scores = torch.where(mask, scores, -torch.inf) if mask.dtype == torch.bool else scores + mask.to(wide)
     if aligned != "none":
-        sees = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril((keys - queries) * (aligned == "last"))
+        diagonal = keys - queries if aligned == "last" else 0
+        sees = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(diagonal)
         scores = torch.where(sees, scores, -torch.inf)
     has_key = (scores != -torch.inf).any(-1, keepdim=True)
     weights = torch.where(has_key, scores, 0).softmax(-1) * has_key
@@ -138,7 +139,7 @@ def scaled_dot_product_attention(
         q, k, v = (_with_four_axes(each, batch) for each in (q, k, v))
         mask = mask if mask is None else _with_four_axes(mask, batch)
     heads = max(q.shape[1], k.shape[1], v.shape[1])
-    if not enable_gqa and any(each.shape[1] not in (1, heads) for each in (q, k, v)):
+    if not enable_gqa and any(each.shape[1] != 1 and each.shape[1] != heads for each in (q, k, v)):
         raise ValueError(
             f"key and value must have query's {q.shape[1]} heads without enable_gqa, got {k.shape[1]} and {v.shape[1]}"
         )

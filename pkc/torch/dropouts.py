@@ -199,7 +199,7 @@ def bias_dropout_add(
     if promotes(x, residual):
         biased = bias_add(x.to(torch.promote_types(x.dtype, bias.dtype)), bias)
         return residual + dropout(biased, p, training, seed=seed, offset=offset, row_stride=row_stride)
-    is_fused = bias.shape == x.shape[-1:] and (residual.shape == x.shape or not broadcasts(residual, x))
+    is_fused = bias.shape == x.shape[-1:] and (residual.shape == x.shape or not broadcasts(residual.shape, x.shape))
     if (training and p == 1) or not is_fused or is_dtensor(x) or is_exporting():
         dropped = dropout(bias_add(x, bias), p, training, seed=seed, offset=offset, row_stride=row_stride)
         return bias_add(dropped, residual)

@@ -4,17 +4,16 @@ The data stays sharded along the axes whose rows are independent, and is gathere
 counts as one that every rank has a copy of.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.utils._pytree import tree_map
 
-from pkc.torch.arguments import gathered
 from pkc.torch.batching import Arguments, Rows
+from pkc.torch.shard_exchange import Exchange, to_part, to_whole
 
 
 class Split:
@@ -22,6 +21,7 @@ class Split:
 
     def __init__(self, data: Any, may_cut: Callable[[int], bool]) -> None:
         self.mesh, self.shape = data.device_mesh, data.shape
+        self.copies = [Replicate()] * self.mesh.ndim
         axes = [each.dim % data.ndim if type(each) is Shard else None for each in data.placements]
         # An axis of length 1 may be broadcast by another operand.
         self.axes = [axis if axis is not None and self.shape[axis] > 1 and may_cut(axis) else None for axis in axes]
@@ -53,13 +53,13 @@ class Split:
         if not isinstance(tensor, Tensor):
             return tensor
         if not isinstance(tensor, DTensor):
-            tensor = DTensor.from_local(tensor, self.mesh, [Replicate()] * self.mesh.ndim)
+            tensor = DTensor.from_local(tensor, self.mesh, self.copies)
         wanted, of_gradient = [], []
         for cut, own in zip(self.axes, self._own_axes(tensor.ndim, lacks), strict=True):
             is_cut = not is_shared and own is not None and tensor.shape[own] == self.shape[cut]
             wanted.append(Shard(own) if is_cut else Replicate())  # type: ignore[arg-type]
             of_gradient.append(wanted[-1] if is_cut or cut is None else Partial())
-        return tensor.redistribute(self.mesh, wanted).to_local(grad_placements=of_gradient)
+        return to_part(tensor, Exchange(self.mesh, tensor.shape, list(tensor.placements), wanted, of_gradient))
 
     def whole(self, part: Tensor, lacks: int | None = None) -> Any:
         """A result, from this rank's part of it."""
@@ -68,19 +68,19 @@ class Split:
             if own is not None:
                 shape[own] = self.shape[cut]
         placements = [Replicate() if own is None else Shard(own) for own in axes]
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return DTensor.from_local(part.contiguous(), self.mesh, placements, shape=torch.Size(shape), stride=strides)
+        return to_whole(part, Exchange(self.mesh, torch.Size(shape), placements, placements, placements))
 
     def summed(self, part: Tensor, places: Sequence[int]) -> Any:
         """The sum of the ranks' parts along these axes of the mesh."""
         placements = [Partial() if place in places else Replicate() for place in range(self.mesh.ndim)]
-        return gathered(DTensor.from_local(part, self.mesh, placements))
+        return to_whole(part, Exchange(self.mesh, part.shape, self.copies, placements, self.copies))
 
     def first_seed(self, seed: Tensor | None) -> Any:
         """The ranks' generators may differ, and copies of one tensor must get one mask."""
         if seed is None or isinstance(seed, DTensor):
             return self.part(seed, is_shared=True)
-        return distribute_tensor(seed.clone(), self.mesh, [Replicate()] * self.mesh.ndim).to_local()
+        # A gather, since torch.compile cannot trace `distribute_tensor`.
+        return DTensor.from_local(seed[None], self.mesh, [Shard(0)] * self.mesh.ndim).full_tensor()[0]
 
 
 def on_shards(op: Callable[..., Any], rows: Rows | None, arguments: Arguments) -> Any:

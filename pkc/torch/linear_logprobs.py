@@ -6,7 +6,7 @@ from torch import Tensor
 
 import pkc
 from pkc.torch import logprobs
-from pkc.torch.arguments import require_tensor
+from pkc.torch.arguments import gathered, require_tensor
 from pkc.torch.chunked_head import Gradients, chunks, gradients_formula, read_layer
 from pkc.torch.derivatives import pulled_back, save_arguments, saved_arguments
 from pkc.torch.products import linear_formula
@@ -109,7 +109,8 @@ def linear_token_logprobs(
         raise ValueError(f"index must have shape {tuple(rows)}, or that and one more axis, got {tuple(index.shape)}")
     number, temperatures, *others = logprobs.options_for(input, temperature, softcap, ignore_index)
     if temperatures is not None and temperatures.ndim:
-        temperatures = temperatures.flatten()
-    picks = index.reshape(x.shape[0], *index.shape[len(rows) :])
+        temperatures = gathered(temperatures).flatten()
+    picks = gathered(index).reshape(x.shape[0], *index.shape[len(rows) :])
     values, entropy = _op(x, matrix, linear_bias, picks, chunk, bool(return_entropy), number, temperatures, *others)
-    return (values.reshape(index.shape), entropy.reshape(rows)) if return_entropy else values.reshape(index.shape)
+    values = gathered(values.reshape(index.shape))
+    return (values, gathered(entropy.reshape(rows))) if return_entropy else values

@@ -7,7 +7,7 @@ from torch import Tensor
 
 import pkc
 from pkc import _kernels
-from pkc.torch.arguments import is_exporting, is_tracing, require_tensor
+from pkc.torch.arguments import gathered, is_exporting, is_tracing, require_tensor
 from pkc.torch.chunked_head import Gradients, chunks, gradients_formula, read_layer
 from pkc.torch.derivatives import is_transformed, save_arguments, saved_arguments
 from pkc.torch.loss_options import SCHEMA, Options, divisor_of, keywords, options_for, stock_loss
@@ -151,7 +151,7 @@ def linear_cross_entropy(
     if target.shape != (*input.shape[:-1], *per_row):
         raise ValueError(f"target must have shape {(*input.shape[:-1], *per_row)}, got {tuple(target.shape)}")
 
-    targets = target.reshape(-1, *per_row)
+    targets = gathered(target).reshape(-1, *per_row)
     options = options_for(x, weight, denominator, -1, reduction, ignore_index, label_smoothing, z_loss, softcap)
     options = options._replace(denominator=divisor_of(x.shape[0], targets, options, x))
     wanted = [
@@ -163,6 +163,6 @@ def linear_cross_entropy(
     is_plain = not (is_transformed() or is_exporting() or is_tracing())
     if options.reduction == "none" or x.dtype == torch.float16 or any(wanted[3:]) or not is_plain:
         loss: Tensor = _recomputing(x, linear_weight, linear_bias, targets, *options, chunk)
-        return loss.reshape(input.shape[:-1]) if options.reduction == "none" else loss
+        return gathered(loss.reshape(input.shape[:-1])) if options.reduction == "none" else loss
     results: tuple[Tensor, ...] = _in_one_pass(x, linear_weight, linear_bias, targets, wanted[:3], chunk, *options)
     return results[0]

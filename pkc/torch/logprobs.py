@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 import pkc
-from pkc.torch.arguments import require_constants, require_floats, require_tensor
+from pkc.torch.arguments import broadcasts, require_constants, require_floats, require_tensor
 from pkc.torch.batching import along_axis, along_last_axis
 from pkc.torch.derivatives import gradient_of, pulled_back, save_arguments, saved_arguments
 from pkc.torch.elementwise import soft_capped
@@ -20,16 +22,22 @@ _OPTIONS = "float temperature, Tensor? temperatures=None, float? softcap=None, i
 def options_for(data: Tensor, temperature: Any, softcap: float | None, ignore_index: int) -> tuple[Any, ...]:
     """The values of _OPTIONS, for these logits or any other tensor with their rows."""
     require_constants(softcap=softcap)
-    if not isinstance(temperature, Tensor | list | tuple) and getattr(temperature, "ndim", 0) == 0:
+    # torch.compile cannot look up `ndim` on a float that varies.
+    if isinstance(temperature, int | float) or not (
+        isinstance(temperature, Tensor | list | tuple) or np.ndim(temperature)
+    ):
         return temperature, None, softcap, ignore_index
     if not isinstance(temperature, Tensor):
+        for each in tree_leaves(temperature):
+            require_constants(temperature=each)
         temperature = torch.tensor(temperature, dtype=torch.float64)
     rows = data.shape[:-1]
     if temperature.numel() == 1:
         return 1.0, temperature.to(data.device).reshape(()), softcap, ignore_index
     given = temperature.squeeze(-1) if temperature.ndim == data.ndim else temperature
-    if given.ndim != len(rows) or not all(own in (1, length) for own, length in zip(given.shape, rows, strict=True)):
-        raise ValueError(f"temperature must be a scalar or have shape {tuple(rows)}, got {tuple(temperature.shape)}")
+    if given.ndim != len(rows) or not broadcasts(given.shape, rows):
+        wanted = f"be a scalar or have shape {tuple(rows)}, with 1 along any axis that shares it"
+        raise ValueError(f"temperature must {wanted}, got {tuple(temperature.shape)}")
     return 1.0, given.to(data.device).expand(rows), softcap, ignore_index
 
 

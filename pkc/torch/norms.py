@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.arguments import gathered, require_floats
+from pkc.torch.arguments import gathered, require_constants, require_floats
 from pkc.torch.batching import along_last_axis
 from pkc.torch.derivatives import gradient_of
 from pkc.torch.elementwise import summed_over_rows
@@ -77,6 +77,7 @@ _rms_norm = _define("rms_norm", "Tensor? weight", _rms_norm_formula, gradient_of
 
 def _normalised(op: Operator, input: Tensor, shape: Sequence[int], eps: float, **columns: Tensor | None) -> Tensor:
     """Over the last axes, which the kernels take as one."""
+    require_constants(eps=eps)
     shape = tuple(shape)
     if not shape or input.shape[-len(shape) :] != shape:
         raise ValueError(f"normalized_shape must be the last axes of input, {tuple(input.shape)}, got {shape}")
@@ -87,7 +88,8 @@ def _normalised(op: Operator, input: Tensor, shape: Sequence[int], eps: float, *
         return op(input, *columns.values(), eps)
     flat = [None if each is None else gathered(each).flatten() for each in columns.values()]
     first = input.ndim - len(shape)
-    return op(gathered(input, first).flatten(first), *flat, eps).reshape(input.shape)
+    y = op(gathered(input, first).flatten(first), *flat, eps)
+    return gathered(y.reshape(input.shape), first)
 
 
 def layer_norm(

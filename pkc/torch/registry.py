@@ -181,24 +181,29 @@ def define(
     def dispatched(*arguments: Any) -> Any:
         if not any(map(is_dtensor, arguments)):
             return operator(*arguments)
-        if not is_dtensor(arguments[0]):
-            raise TypeError(f"{names[0]} must be a DTensor, since another operand is")
+        data = names[0] if rows is None else rows.tensors[0]
+        if not is_dtensor(named(arguments)[data]):
+            raise TypeError(f"{data} must be a DTensor, since another operand is")
         from pkc.torch import dtensor
 
         return on_dtensors(*arguments) if on_dtensors else dtensor.on_shards(operator, rows, named(arguments))
 
     def lowest(*arguments: Any) -> Any:
-        return (kernel if is_plain(arguments[0]) else dispatched)(*arguments)
+        takes_kernel = is_plain(arguments[0]) and not any(map(is_dtensor, arguments))
+        return (kernel if takes_kernel else dispatched)(*arguments)
 
     def without_tangents(*arguments: Any) -> Any:
         return transformable.apply(*arguments)
 
     @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
     def transformed(*arguments: Any) -> Any:
+        if _is_under("Functionalize"):  # which takes no autograd.Function
+            if _is_under("Grad") or _is_under("Jvp"):
+                raise NotImplementedError(f"pkc.torch.{name} has no torch.func derivative together with functionalize")
+            return operator(*arguments)
         if formula is not None and _has_tangents(arguments):
             return with_derivatives_of(formula, without_tangents, arguments)
-        # That transform takes no autograd.Function.
-        return operator(*arguments) if _is_under("Functionalize") else without_tangents(*arguments)
+        return without_tangents(*arguments)
 
     transformable = _function_class(
         name,

@@ -38,6 +38,7 @@ FUNCTIONS = {
     "loss": (lambda x, v: pt.causal_lm_loss(x * v, LABELS, label_smoothing=0.1), set()),
     "soft loss": (lambda x, v: pt.cross_entropy(x.mT, x.mT.exp(), v), set()),
     "linear loss": (lambda x, v: pt.linear_cross_entropy(x, v[:, None] * v, LABELS), set()),
+    "linear logprobs": (lambda x, v: pt.linear_token_logprobs(x, v[:, None] * v, LABELS), set()),
 }
 
 
@@ -65,12 +66,47 @@ def check_functions(mesh):
         pt.pow(distribute_tensor(x[:1].abs().detach(), mesh, [Shard(0)]).detach(), x).full_tensor(),
         pt.pow(x[:1].abs(), x),
     )
+    of_entropy = torch.func.grad(lambda x: pt.token_logprobs(x, LABELS, return_entropy=True)[1].sum())
+    assert torch.equal(of_entropy(distribute_tensor(x, mesh, [Shard(0)])).full_tensor(), of_entropy(x))
     halves = DTensor.from_local(x / 2, mesh, [Partial()])
     assert torch.equal(pt.silu(halves).to_local(), pt.silu(x))
     torch.manual_seed(dist.get_rank())
     copies = pt.dropout(DTensor.from_local(x, mesh, [Replicate()])).to_local()
     assert torch.equal(*DTensor.from_local(copies[None], mesh, [Shard(0)]).full_tensor())
     torch.manual_seed(0)
+
+
+def check_second_derivatives(mesh):
+    """The results are weighted in another placement than their own, so that their gradients have to be moved."""
+
+    def of_penalty(function, x, v, weights):
+        y = function(x, v)
+        y = y * weights if y.shape == x.shape else weights.sum(-1) * y if y.shape == LABELS.shape else y
+        total = y.sin().sum()
+        dx, dv = torch.autograd.grad(total, (x, v), create_graph=True)
+        return whole(torch.autograd.grad((dx * weights).sin().sum() + dv.sin().sum(), (x, v)))
+
+    x, v, weights = (torch.randn(shape, dtype=torch.float64) for shape in ((3, 5, 7), 7, (3, 5, 7)))
+    for name, (function, _) in FUNCTIONS.items():
+        expected = of_penalty(function, x.requires_grad_(), v.requires_grad_(), weights)
+        # Sharded classes have no second derivative.
+        for placements in ((Shard(0), Replicate(), Shard(2)), (Replicate(), Shard(0), Shard(1))):
+            if name in ("losses", "loss", "soft loss") and placements[1].is_shard():
+                continue
+            inputs = [
+                distribute_tensor(each, mesh, [own]) for each, own in zip((x, v, weights), placements, strict=True)
+            ]
+            assert_close(of_penalty(function, *inputs), expected, msg=f"{name}, {placements}")
+
+
+def check_compiling(mesh):
+    def loss(x, v):
+        return pt.cross_entropy(pt.dropout(pt.rms_norm(x, [7], v), seed=1).mT, LABELS)
+
+    inputs = [distribute_tensor(torch.randn(shape, requires_grad=True), mesh, [Shard(0)]) for shape in ((3, 5, 7), 7)]
+    found, expected = torch.compile(loss, fullgraph=True, backend="aot_eager")(*inputs), loss(*inputs)
+    assert torch.equal(*whole([found, expected]))
+    assert_close(whole(torch.autograd.grad(found, inputs)), whole(torch.autograd.grad(expected, inputs)))
 
 
 def check_that_classes_are_not_gathered(mesh):
@@ -143,6 +179,7 @@ def test_two_ranks_give_what_one_process_does(tmp_path):
 if __name__ == "__main__":
     warnings.simplefilter("error", pt.StockCodeWarning)
     join_group()
-    for check in (check_functions, check_that_classes_are_not_gathered, check_the_optimizer, check_models):
-        check(dist.device_mesh.init_device_mesh("cpu", (2,)))
+    mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
+    for check in [each for name, each in globals().items() if name.startswith("check_")]:
+        check(mesh)
     dist.destroy_process_group()

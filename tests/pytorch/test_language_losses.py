@@ -113,6 +113,14 @@ def test_a_temperature_gets_its_gradient(device):
     assert_close(*(torch.autograd.grad(y, (logits, temperature)) for y in (logprobs.sum(), expected)))
 
 
+def test_a_tensor_that_would_become_a_number_refuses_to_be_learned():
+    x, learned = torch.ones(2, 3), torch.tensor(0.5, requires_grad=True)
+    with pytest.raises(TypeError, match=r"^temperature must not require a gradient"):
+        pt.token_logprobs(x, torch.arange(2), temperature=[learned, learned])
+    with pytest.raises(TypeError, match=r"^eps must not require a gradient"):
+        pt.rms_norm(x, [3], eps=learned)
+
+
 @pytest.mark.parametrize("name", ["label_smoothing", "z_loss", "softcap"])
 def test_an_option_with_no_gradient_refuses_to_be_learned(name):
     with pytest.raises(TypeError, match=f"^{name} must not require a gradient"):
