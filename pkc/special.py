@@ -16,7 +16,7 @@ Axis = int | tuple[int, ...] | None
 def _real(value: Any, name: str) -> Any:
     _refuse_jax_tracer(value, name)
     array = np.asanyarray(value)
-    if array.dtype.kind == "c":
+    if array.dtype.kind in "cOSUMm":  # complex numbers, objects, text and times
         raise TypeError(f"{name} must be real, got {array.dtype}")
     return array
 

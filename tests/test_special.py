@@ -78,8 +78,8 @@ def test_the_bits_are_pkcs_for_any_kind_of_array_on_the_host():
 
 
 @pytest.mark.parametrize("name", special.__all__)
-def test_complex_input_is_refused(name):
-    for x in (X + 1j, 1j, torch.ones(2, dtype=torch.complex64)):
+def test_input_that_is_not_real_is_refused(name):
+    for x in (X + 1j, 1j, torch.ones(2, dtype=torch.complex64), "a", 10**30):
         with pytest.raises(TypeError, match=r"^[ax] must"):
             getattr(special, name)(x)
 

@@ -69,15 +69,19 @@ def _logprobs_gradient(call: Call, upstream: Any) -> Arrays:
 
 
 def _read_temperature(temperature: Any, logits: Any) -> Any:
-    """A single value has no axes, which `vmap` would take for rows."""
+    """One value with no axes, or one for each row, since `vmap` would take an axis of length 1 for the rows'."""
     if isinstance(temperature, int | float):
         return temperature
     array = as_array(temperature, "temperature")
     if array.size == 1:
         return array.reshape(())
-    # The kernel refuses what does not fit.
-    fitted = [length if own == 1 else own for own, length in zip(array.shape, (*logits.shape[:-1], 1), strict=False)]
-    return jnp.broadcast_to(array, fitted) if 0 <= logits.ndim - array.ndim <= 1 else array
+    rows = logits.shape[:-1]
+    if array.ndim == logits.ndim:
+        rows = (*rows, 1)
+    if array.ndim != len(rows):
+        return array  # for the kernel to refuse
+    spread = [length if own == 1 else own for own, length in zip(array.shape, rows, strict=True)]
+    return jnp.broadcast_to(array, spread)
 
 
 token_logprobs = define(

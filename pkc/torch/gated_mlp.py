@@ -129,7 +129,7 @@ def fused_forward(mlp: Any, x: Tensor, form: Form = _APART) -> Any:
     name = fused_op(activation)
     why = _obstacle(activation, form.activation, name)
     if name is None or why is not None:
-        stock.runs_stock(name or "silu_mul", why)
+        stock.runs_stock(name or "gated MLP", why)
         return form.stock[0](mlp, x)
     return form.fused(mlp, functools.partial(_hidden, name, activation), x)
 

@@ -136,6 +136,7 @@ class CrossEntropyLoss(_Kernel, nn.CrossEntropyLoss):
 
     _pkc_was = nn.CrossEntropyLoss
     z_loss, softcap = 0.0, None  # for a torch.nn module that `patch` has made into this
+    __constants__ = [*nn.CrossEntropyLoss.__constants__, "z_loss", "softcap"]  # noqa: RUF012, TorchScript reads these
 
     def __init__(self, *arguments: Any, z_loss: float = 0.0, softcap: float | None = None, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -144,10 +145,9 @@ class CrossEntropyLoss(_Kernel, nn.CrossEntropyLoss):
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input, target, self.weight):
-                return cross_entropy(input, target, self.weight, **self._options())
+                return self._by_kernel(input, target)
             if isinstance(self, _Kernel) and (self.z_loss or self.softcap is not None):
-                axis = min(input.ndim - 1, 1)
-                return stock_loss(input, target, options_for(input, self.weight, axis=axis, **self._options()))
+                return self._by_formula(input, target)
         else:
             assert self.z_loss == 0 and self.softcap is None, "TorchScript cannot apply z_loss or softcap"
         return F.cross_entropy(
@@ -158,6 +158,14 @@ class CrossEntropyLoss(_Kernel, nn.CrossEntropyLoss):
             reduction=self.reduction,
             label_smoothing=self.label_smoothing,
         )
+
+    # TorchScript parses all of `forward`, and refuses `**` even in a branch that it skips.
+    def _by_kernel(self, input: Tensor, target: Tensor) -> Tensor:
+        return cross_entropy(input, target, self.weight, **self._options())
+
+    def _by_formula(self, input: Tensor, target: Tensor) -> Tensor:
+        axis = min(input.ndim - 1, 1)
+        return stock_loss(input, target, options_for(input, self.weight, axis=axis, **self._options()))
 
     def _options(self) -> dict[str, Any]:
         names = ("ignore_index", "reduction", "label_smoothing", "z_loss", "softcap")

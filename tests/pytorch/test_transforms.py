@@ -67,6 +67,9 @@ def test_jacobians_and_hessians_agree_in_every_mode(name):
     assert_close(func.jacfwd(func.jacfwd(total_of(name)))(*inputs), hessian)
 
 
+SEEDED = ("dropout", "bias_dropout_add", "broadcast operands")
+
+
 class Calling(torch.nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -83,12 +86,46 @@ def test_a_traced_function_has_the_kernels_bits(name):
     assert torch.equal(traced(*inputs), FUNCTIONS[name][1](*inputs))
 
 
-def test_the_older_onnx_exporter_takes_the_formulas():
-    model = Calling(lambda x: pt.linear_token_logprobs(pt.gelu_mul(x, x), torch.eye(5), torch.arange(3)))
-    example, x = torch.randn(2, 3, 5)
-    torch.onnx.export(model, (example,), file := io.BytesIO(), input_names=["x"], dynamo=False)
-    (y,) = onnxruntime.InferenceSession(file.getvalue()).run(None, {"x": x.numpy()})
-    assert_close(torch.from_numpy(y), model(x))
+# That exporter has no XOR of integers, which a seeded mask takes. The loss is a patched model's part.
+@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in (*SEEDED, "causal_lm_loss")])
+def test_the_older_onnx_exporter_takes_the_formulas(name):
+    model, letters = Calling(FUNCTIONS[name][1]), FUNCTIONS[name][0]
+    example, inputs = (inputs_of(name, dtype=torch.float32) for _ in range(2))
+    names = [f"input_{place}" for place in range(len(letters))]
+    torch.onnx.export(model, tuple(example), file := io.BytesIO(), input_names=names, dynamo=False)
+    (y,) = onnxruntime.InferenceSession(file.getvalue()).run(
+        None, dict(zip(names, map(torch.Tensor.numpy, inputs), strict=True))
+    )
+    assert_close(torch.from_numpy(y), model(*inputs), rtol=1e-4, atol=1e-5)
+
+
+@each_function
+def test_a_function_compiles_whole_where_lengths_and_numbers_vary(name):
+    function, inputs = FUNCTIONS[name][1], inputs_of(name)
+    torch.compiler.reset()
+    assert torch.equal(
+        torch.compile(function, fullgraph=True, dynamic=True, backend="eager")(*inputs), function(*inputs)
+    )
+
+
+def test_a_compiled_temperature_may_change_and_be_shared():
+    def logprobs(x, temperature):
+        return pt.token_logprobs(x, index, temperature=temperature)
+
+    x, index = torch.randn(2, 3, 9), torch.randint(9, (2, 3))
+    compiled = torch.compile(logprobs, fullgraph=True, dynamic=True, backend="aot_eager")
+    for temperature in (0.7, 0.8, [[0.5], [2.0]]):
+        assert torch.equal(compiled(x, temperature), logprobs(x, temperature))
+
+
+def test_torchscript_takes_the_loss_module():
+    stock, patched = with_patched_copy(torch.nn.CrossEntropyLoss(label_smoothing=0.1))
+    x, labels = torch.randn(3, 5), torch.arange(3)
+    assert type(patched) is pt.CrossEntropyLoss
+    for module in (patched, pt.CrossEntropyLoss(label_smoothing=0.1)):
+        assert torch.equal(torch.jit.script(module)(x, labels), stock(x, labels))
+    with pytest.raises(torch.jit.Error, match="cannot apply z_loss"):
+        torch.jit.script(pt.CrossEntropyLoss(z_loss=0.1))(x, labels)
 
 
 def test_torchscript_takes_a_models_own_norm():
@@ -143,6 +180,8 @@ def test_what_a_transform_cannot_see_is_refused():
         func.jvp(torch.ops.pkc.sigmoid, (x,), (x,))
     with pytest.raises(TypeError, match=r"^x .*use pkc.torch"):
         torch.vmap(pkc.softmax)(x)
+    with pytest.raises(NotImplementedError, match="together with functionalize"):
+        func.functionalize(func.grad(pt.sum))(x)
     with pytest.raises(TypeError, match="sparse"):
         pt.silu(x.to_sparse())
     for function in (pt.sigmoid, pkc.sigmoid):
