@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
@@ -22,10 +21,8 @@ _OPTIONS = "float temperature, Tensor? temperatures=None, float? softcap=None, i
 def options_for(data: Tensor, temperature: Any, softcap: float | None, ignore_index: int) -> tuple[Any, ...]:
     """The values of _OPTIONS, for these logits or any other tensor with their rows."""
     require_constants(softcap=softcap)
-    # torch.compile cannot look up `ndim` on a float that varies.
-    if isinstance(temperature, int | float) or not (
-        isinstance(temperature, Tensor | list | tuple) or np.ndim(temperature)
-    ):
+    is_float = isinstance(temperature, int | float)  # on which torch.compile cannot look up `ndim`, if it varies
+    if is_float or (not isinstance(temperature, Tensor | list | tuple) and getattr(temperature, "ndim", 0) == 0):
         return temperature, None, softcap, ignore_index
     if not isinstance(temperature, Tensor):
         for each in tree_leaves(temperature):
