@@ -1,6 +1,7 @@
 """Checks and conversions of the functions' arguments."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -128,7 +129,7 @@ def promotes(data: Tensor, other: Tensor) -> bool:
     return is_wider and broadcasts(other.shape, data.shape)
 
 
-def broadcasts(shape: torch.Size, to: torch.Size) -> bool:
+def broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
     """Written without `in`, which torch.compile answers wrongly for lengths that vary."""
     pairs = zip(reversed(shape), reversed(to), strict=False)
     return len(shape) <= len(to) and all(own == 1 or own == length for own, length in pairs)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pkc._kernels import _attention_with_dropout, _attention_with_dropout_backward
-from pkc.torch.arguments import as_autocast_would, require_constants, require_floats, require_tensor
+from pkc.torch.arguments import as_autocast_would, broadcasts, require_constants, require_floats, require_tensor
 from pkc.torch.batching import Rows
 from pkc.torch.derivatives import gradient_of
 from pkc.torch.dropouts import dropout_formula
@@ -139,7 +139,7 @@ def scaled_dot_product_attention(
         q, k, v = (_with_four_axes(each, batch) for each in (q, k, v))
         mask = mask if mask is None else _with_four_axes(mask, batch)
     heads = max(q.shape[1], k.shape[1], v.shape[1])
-    if not enable_gqa and any(each.shape[1] != 1 and each.shape[1] != heads for each in (q, k, v)):
+    if not enable_gqa and not all(broadcasts(each.shape[1:2], (heads,)) for each in (q, k, v)):
         raise ValueError(
             f"key and value must have query's {q.shape[1]} heads without enable_gqa, got {k.shape[1]} and {v.shape[1]}"
         )

@@ -59,7 +59,7 @@ class Split:
             is_cut = not is_shared and own is not None and tensor.shape[own] == self.shape[cut]
             wanted.append(Shard(own) if is_cut else Replicate())  # type: ignore[arg-type]
             of_gradient.append(wanted[-1] if is_cut or cut is None else Partial())
-        return to_part(tensor, Exchange(self.mesh, tensor.shape, list(tensor.placements), wanted, of_gradient))
+        return to_part(tensor, Exchange(self.mesh, tensor.shape, tensor.placements, wanted, of_gradient))
 
     def whole(self, part: Tensor, lacks: int | None = None) -> Any:
         """A result, from this rank's part of it."""

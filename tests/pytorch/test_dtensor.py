@@ -81,7 +81,10 @@ def check_second_derivatives(mesh):
 
     def of_penalty(function, x, v, weights):
         y = function(x, v)
-        y = y * weights if y.shape == x.shape else weights.sum(-1) * y if y.shape == LABELS.shape else y
+        if y.shape == x.shape:
+            y = y * weights
+        elif y.shape == LABELS.shape:
+            y = weights.sum(-1) * y
         total = y.sin().sum()
         dx, dv = torch.autograd.grad(total, (x, v), create_graph=True)
         return whole(torch.autograd.grad((dx * weights).sin().sum() + dv.sin().sum(), (x, v)))
