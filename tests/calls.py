@@ -7,20 +7,21 @@ import math
 
 import numpy as np
 
-import pkc
 from pkc import contracts
+from pkc.contracts import function_of
 from pkc.contracts.formats import FORMATS, decode, type_of
 from pkc.testing import BFloat16Bits
 
 PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward"]
 FAMILIES_OF_MAPS = ("dropout", "activations", "gelu", "functions", "bias")
 ELEMENTWISE = [each.op for name in FAMILIES_OF_MAPS for each in getattr(contracts, name).CONTRACTS]
+ELEMENTWISE = [*(op for op in ELEMENTWISE if op != "_rotate"), "_update"]  # a rotation mixes the halves of a row
 UPDATED = {"bias_add_inplace": ["x"], "adamw": ["param", "m", "v"]}  # the arguments that an op writes to
 
 
 @functools.cache
 def parameters(op):
-    return inspect.signature(getattr(pkc, op)).parameters
+    return inspect.signature(function_of(op)).parameters
 
 
 @functools.cache
@@ -91,6 +92,15 @@ def _attention_arguments(op, shape, floats, random, options):
     return arguments | {name: value for name, value in extras.items() if random.random() < 0.5}
 
 
+def _rotation_arguments(shape, floats, random, options):
+    """x has about the elements of `shape`, in four axes and of an even width."""
+    *counts, width = (math.prod(shape[:-3]), *(1, 1, 1, *shape)[-3:])
+    batch, heads, rows = map(int, random.permutation(counts)) if options else counts
+    width += width % 2
+    tables = {name: floats((1 if options and random.random() < 0.5 else batch, rows, width)) for name in ("cos", "sin")}
+    return {"x": floats((batch, heads, rows, width))} | tables
+
+
 def shape_of(array):
     return np.shape(getattr(array, "bits", array))
 
@@ -133,6 +143,8 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     if op in PRODUCTS:
         draw = _attention_arguments if "attention" in op else _product_arguments
         return draw(op, shape, floats, random, options)
+    if op == "_rotate":
+        return _rotation_arguments(shape, floats, random, options)
     picks = (*rows, one_of(3, 1, 2, 9)) if sometimes() else rows
     ignored = one_of(0, -1) if "ignore_index" in names and sometimes() else -100
     rules = {
@@ -140,6 +152,9 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
         "x": lambda: floats(shape),
         "y": lambda: one_of(floats(shape), 2, -0.3, floats(())),
         "v": lambda: format.encode(random.random(shape)),
+        "form": lambda: one_of("product", "quotient", "lerp", "multiply", "divide"),
+        "a": lambda: floats(shape),
+        "b": lambda: floats(shape),
         "rows": lambda: table_rows,
         "padding_index": lambda: one_of(0, -1),
         "bias": lambda: floats(shape[-1:]),
@@ -177,7 +192,11 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     # Without ml_dtypes, a bfloat16 result needs bfloat16 data.
     if given.get("dtype") == "bfloat16" and format.name != "bfloat16":
         del given["dtype"]
-    for name in given.keys() & {"dy", "up", "mask", "residual", "y", "bias"} if op in ELEMENTWISE else ():
+    if op == "_update" and given["form"] != "quotient" and sometimes():
+        given["b"] = None
+    for name in (
+        sorted(given.keys() & {"dy", "up", "mask", "residual", "y", "bias", "a", "b"}) if op in ELEMENTWISE else ()
+    ):
         if is_array(given[name]) and options and random.random() < 0.2:
             part = [one_of(length, 1) for length in shape][random.integers(len(shape) + 1) :]
             given[name] = floats(tuple(part)) if name != data_name(given) else given[name]
@@ -228,11 +247,11 @@ def fingerprint(results):
 def plain_results(op, arguments):
     """What every backend and layout must give. The contracts tie it to the exact values."""
     dense = each_array(arguments, lambda array: array.astype(array.dtype.newbyteorder("="), order="C"))
-    return as_list(getattr(pkc, op)(**dense, backend="scalar"))
+    return as_list(function_of(op)(**dense, backend="scalar"))
 
 
 def call(op, arguments, run):
     """Runs an op in a runner's place. An array that is passed twice stays one array there."""
     sent = {id(value): run.send(value) for value in arguments.values() if is_array(value)}
     placed = {name: sent.get(id(value), value) for name, value in arguments.items()}
-    return [run.fetch(result) for result in as_list(getattr(pkc, op)(**placed, backend=run.backend))]
+    return [run.fetch(result) for result in as_list(function_of(op)(**placed, backend=run.backend))]

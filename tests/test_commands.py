@@ -15,7 +15,7 @@ import pkc
 from pkc import cli
 from pkc.bench import measure
 from pkc.bench.workloads import MODEL_STEP, MODES, WORKLOADS, Cell, Contender, aligned_copy
-from pkc.contracts import CONTRACTS, stored
+from pkc.contracts import CONTRACTS, PRIVATE, function_of, stored
 
 ROOT = Path(__file__).parent.parent
 
@@ -64,6 +64,18 @@ def test_a_failure_exits_non_zero_with_lines_that_reproduce_it(fault, monkeypatc
     text = capsys.readouterr().out
     assert "FAILED: silu, float32, scalar" in text
     assert python("-c", "\n".join(re.findall(r"(?m)^    (.*)", text))).strip()
+
+
+@pytest.mark.parametrize("op", PRIVATE)
+def test_a_private_ops_failure_has_lines_that_reproduce_it(op, monkeypatch, capsys):
+    function = function_of(op)
+    with monkeypatch.context() as patch:
+        patch.setattr(pkc._kernels, function.__name__, lambda *arrays, **named: -function(*arrays, **named))
+        assert cli.main(["verify", "--ops", op, "--types", "float32", "--backends", "scalar"]) == 1
+    lines = re.findall(r"(?m)^    (.*)", capsys.readouterr().out)
+    exec("\n".join(lines), {})
+    assert capsys.readouterr().out.startswith("[")
+    assert not hasattr(pkc, op)
 
 
 @pytest.mark.parametrize(
@@ -163,7 +175,8 @@ def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
 
 def test_every_op_has_a_workload():
     timed = " ".join(f"{workload.forward} {workload.backward}" for workload in WORKLOADS.values())
-    assert {op for op in CONTRACTS if f"pkc.{op}(" not in timed} == {"bias_add_inplace"}  # which runs bias_add's kernel
+    # One runs bias_add's kernel, and the private ones run only as parts of a model.
+    assert {op for op in CONTRACTS if f"pkc.{op}(" not in timed} == {"bias_add_inplace", *PRIVATE}
 
 
 @pytest.mark.parametrize("way", measure.COPIES)

@@ -13,7 +13,7 @@ from devices import HOST_CUDA, StandInArray
 from producers import Producer
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, function_of
 
 pytestmark = pytest.mark.skipif(not HOST_CUDA, reason="runs inside test_native.py, with the stand-in loaded")
 X = np.zeros((3, 50), np.float32)
@@ -44,7 +44,7 @@ def test_host_arrays_go_there_and_back(op, record):
         arguments = {
             name: np.asfortranarray(v) if isinstance(v, np.ndarray) and v.ndim else v for name, v in clean.items()
         }
-        assert fingerprint(as_list(getattr(pkc, op)(**arguments, backend="cuda"))) == expected
+        assert fingerprint(as_list(function_of(op)(**arguments, backend="cuda"))) == expected
         assert record.launches > launches
 
 

@@ -11,7 +11,7 @@ from processes import python
 from producers import Producer
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, function_of
 from pkc.testing import BFloat16Bits, assert_ulp_eq, ulp_distance
 
 
@@ -46,7 +46,7 @@ def test_results_are_of_the_datas_kind(library, type):
     convert, kind = LIBRARIES[library]
     for op in set(CONTRACTS) - set(UPDATED) - ({"sample"} if library == "jax" else set()):  # JAX narrows int64
         clean = arguments_for(op, (3, 2, 21), FORMATS[type], np.random.default_rng(len(op)))
-        results = as_list(getattr(pkc, op)(**{name: convert(v) if is_array(v) else v for name, v in clean.items()}))
+        results = as_list(function_of(op)(**{name: convert(v) if is_array(v) else v for name, v in clean.items()}))
         assert all(isinstance(result, kind) for result in results), op
         assert fingerprint(map(back, results)) == fingerprint(plain_results(op, clean)), op
 

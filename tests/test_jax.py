@@ -19,7 +19,7 @@ import pkc
 import pkc.jax as pj
 import pkc.special
 import pkc.torch as pt
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, PRIVATE
 
 OPS = [op for op in CONTRACTS if hasattr(pj, op)]
 X = np.random.default_rng(0).standard_normal((4, 6), np.float32)
@@ -49,7 +49,7 @@ def assert_same_bits(found, expected):
 
 
 def test_every_forward_op_is_there_with_its_signature():
-    assert {op for op in CONTRACTS if not op.endswith(("_backward", "_inplace"))} <= {*OPS}
+    assert {op for op in CONTRACTS if not op.endswith(("_backward", "_inplace"))} <= {*OPS, *PRIVATE}
     for op in OPS:
         names = [name for name in inspect.signature(getattr(pkc, op)).parameters if name not in ("out", "backend")]
         assert list(inspect.signature(getattr(pj, op)).parameters) == names
@@ -254,6 +254,10 @@ for kind in (AxisType.Auto, AxisType.Explicit):
 print("agreed")
 """
     assert python(code) == "agreed"
+
+
+def test_a_top_p_of_0_gives_the_largest_class():
+    assert_same_bits(jax.jit(lambda x: pj.sample(x, 5, top_p=0))(X), X.argmax(-1))
 
 
 def test_values_that_cannot_be_checked_give_nan():

@@ -5,7 +5,7 @@ import pytest
 from calls import arguments_for, as_list, data_name, fingerprint, plain_results
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, function_of
 from pkc.contracts.formats import same_bits
 
 
@@ -18,10 +18,12 @@ def is_elementwise(op):
     """Whether one element of the data reaches no other place in any result."""
     if op in ("adamw", "embedding_backward"):  # whose results only happen to look so
         return False
+    if op == "_update":  # pkc's layers never give it a masked array, so it refuses one
+        return False
     arguments, _ = arguments_and_arrays(op)
     arguments[data_name(arguments)][..., 1, 2] += 5
-    before = as_list(getattr(pkc, op)(**arguments_and_arrays(op)[0]))
-    after = as_list(getattr(pkc, op)(**arguments))
+    before = as_list(function_of(op)(**arguments_and_arrays(op)[0]))
+    after = as_list(function_of(op)(**arguments))
     elsewhere = np.arange(12).reshape(3, 4) != 6
     return all(
         np.shape(a) == (3, 4) and same_bits(a[elsewhere], b[elsewhere]) for a, b in zip(before, after, strict=True)
@@ -38,10 +40,10 @@ def test_a_masked_element_is_carried_over_or_refused(op):
         arguments[name] = np.ma.array(arguments[name], mask=mask)
         if not is_elementwise(op):
             with pytest.raises(ValueError, match=rf"^{name} has masked elements.*fill"):
-                getattr(pkc, op)(**arguments)
+                function_of(op)(**arguments)
             continue
-        expected = as_list(getattr(pkc, op)(**arguments_and_arrays(op)[0]))
-        for result, plain in zip(as_list(getattr(pkc, op)(**arguments)), expected, strict=True):
+        expected = as_list(function_of(op)(**arguments_and_arrays(op)[0]))
+        for result, plain in zip(as_list(function_of(op)(**arguments)), expected, strict=True):
             assert np.array_equal(result.mask, np.broadcast_to(mask, plain.shape))
             assert np.array_equal(result.compressed(), plain[~result.mask], equal_nan=True)
 
@@ -51,7 +53,7 @@ def test_an_array_with_nothing_masked_is_its_values(op):
     arguments, _ = arguments_and_arrays(op)
     name = data_name(arguments)
     expected = fingerprint(plain_results(op, arguments))
-    results = as_list(getattr(pkc, op)(**arguments | {name: np.ma.array(arguments[name], mask=False)}))
+    results = as_list(function_of(op)(**arguments | {name: np.ma.array(arguments[name], mask=False)}))
     assert fingerprint(map(np.asarray, results)) == expected
 
 

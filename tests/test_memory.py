@@ -22,7 +22,7 @@ from devices import CPU_BACKENDS
 from random_calls import stored
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, function_of
 from pkc.contracts.dropout import mask_of
 
 PAGE = mmap.PAGESIZE
@@ -64,7 +64,7 @@ def test_nothing_is_touched_past_either_end(op):
                 arguments["out"] = arguments[data_name(arguments)]
             expected = fingerprint(plain_results(op, clean))
             for backend in CPU_BACKENDS:
-                results = as_list(getattr(pkc, op)(**arguments, backend=backend))
+                results = as_list(function_of(op)(**arguments, backend=backend))
                 assert fingerprint(results) == expected, (backend, length, format.name)
                 refill(arguments, clean)
 
@@ -142,10 +142,10 @@ def test_nothing_of_the_inputs_size_is_allocated(op):
     arguments = arguments_for(op, (256, 2048), FORMATS["float16"], np.random.default_rng(0), options=False)
     data = arguments[data_name(arguments)]
     arguments |= {"out": np.empty(result_shape(op, arguments), data.dtype)} if "out" in parameters(op) else {}
-    second_result = data.nbytes * ("mul_backward" in op) + (
+    not_in_out = data.nbytes * ("mul_backward" in op or op == "_rotate") + (
         arguments["weight"].nbytes if op == "linear_backward" else 0
     )
-    assert peak_bytes(lambda: getattr(pkc, op)(**arguments)) - second_result < data.nbytes / 20
+    assert peak_bytes(lambda: function_of(op)(**arguments)) - not_in_out < data.nbytes / 20
 
 
 def test_views_are_not_copied():

@@ -11,7 +11,7 @@ from calls import UPDATED, arguments_for, as_list, fingerprint, plain_results
 from processes import python
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, function_of
 
 LARGE = np.random.default_rng(0).standard_normal((64, 20000), np.float32)
 
@@ -93,7 +93,7 @@ def test_every_op_from_many_threads_at_once(threads):
         threads(1 + number % 3)
         with pytest.raises(ValueError, match="axis"):
             pkc.softmax([1.0], 1)
-        return [fingerprint(as_list(getattr(pkc, op)(**arguments))) for op, arguments in calls]
+        return [fingerprint(as_list(function_of(op)(**arguments))) for op, arguments in calls]
 
     with ThreadPoolExecutor(8) as pool:
         assert all(found == expected for found in pool.map(results, range(24)))
@@ -243,10 +243,10 @@ def test_every_op_fits_a_small_stack():
     code = """
 import threading, numpy as np, pkc
 from calls import arguments_for
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, function_of
 random, done = np.random.default_rng(0), []
 calls = [
-    (getattr(pkc, op), arguments_for(op, shape, FORMATS[type], random))
+    (function_of(op), arguments_for(op, shape, FORMATS[type], random))
     for op in CONTRACTS
     for shape in [(1, 2**18 + 1), (300, 10), (70, 300), (3, 5000)]
     for type in ("float32", "float16", "float64")

@@ -2,6 +2,8 @@
 
 import dataclasses
 import inspect
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,6 +38,17 @@ def test_every_op_has_a_contract():
         "logprob_shard",
         "merge_leaders",
     }  # test_shards.py ties these to the others
+
+
+def test_every_op_in_the_list_of_ops_has_a_contract():
+    listed = re.findall(r"(?m)^(?!shards)\w+ +(\w+)", (Path(__file__).parents[1] / "src/core/op_list.txt").read_text())
+    assert set(listed) == set(CONTRACTS)
+
+
+def test_the_rotation_that_models_call_has_the_bits_of_its_contract():
+    for number in range(len(contracts.cases("_rotate", "float32"))):
+        arguments = contracts.arguments("_rotate", "float32", number)
+        assert pkc._kernels._rotate(**arguments).tobytes() == contracts.function_of("_rotate")(**arguments).tobytes()
 
 
 @pytest.mark.parametrize("op", CONTRACTS)

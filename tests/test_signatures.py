@@ -8,11 +8,11 @@ import pytest
 
 import pkc
 import pkc.torch
-from pkc.contracts import CONTRACTS
+from pkc.contracts import CONTRACTS, PRIVATE, function_of
 from pkc.torch import loss_options
 
 ROOT = Path(__file__).parent.parent
-KERNELS = {name: f for name in {*pkc.__all__, *CONTRACTS} if inspect.isroutine(f := getattr(pkc, name))}
+KERNELS = {f.__name__: f for name in {*pkc.__all__, *CONTRACTS} if inspect.isroutine(f := function_of(name))}
 LOSS_DEFAULTS = {
     name: parameter.default
     for name, parameter in inspect.signature(pkc.cross_entropy).parameters.items()
@@ -32,7 +32,7 @@ def test_the_stubs_match_the_module():
         assert described(stubs[name]) == described(function), name
 
 
-@pytest.mark.parametrize("op", CONTRACTS)
+@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in PRIVATE])
 def test_the_manual_matches_the_module(op):
     """It leaves out what every op takes, and gives the loss's options in a table of their own."""
     manual = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "layers.md", "training.md"))

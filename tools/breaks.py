@@ -43,6 +43,13 @@ BREAKS = [
     ),
     Break("silu_mul_backward: dy for up", "activations", "ops/activations.h", "dy * up", "dy * dy"),
     Break("softcap: -inf unmasked", "activations", "math/logit_transform.h", " | (x == -Format<V>::kInfinity)", ""),
+    Break(
+        "_rotate: no rounding between steps",
+        "activations",
+        "ops/activations.h",
+        "round_to(type, x * cosine)",
+        "x * cosine",
+    ),
     Break("bias_add: a dropped tail", "bias", "cpu/io/stream.h", "if (!count) break;", "if (count < kLanes) break;"),
     Break("bias_add_inplace: -0 lost", "bias", "ops/bias.h", "return x + bias;", "return x + bias + 0;"),
     Break(
@@ -338,6 +345,20 @@ BREAKS = [
         "ops/optimizers.h",
         "rate2(C(1 - p.beta2))",
         "rate2(1 - C(p.beta2))",
+    ),
+    Break(
+        "_update: a product is not fused",
+        "optimizers",
+        "ops/optimizers.h",
+        "fma(a * number, b, x)",
+        "a * number * b + x",
+    ),
+    Break(
+        "_update: a lerp of a half starts from x",
+        "optimizers",
+        "ops/optimizers.h",
+        "abs(weight) < C(0.5)",
+        "abs(weight) < C(0.6)",
     ),
     Break(
         "any CUDA row op: a missing barrier",

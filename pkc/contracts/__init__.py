@@ -11,10 +11,21 @@ import numpy as np
 from pkc._kernels import _FAMILIES
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import FORMATS
-from pkc.contracts.model import Case, Contract, Runner
+from pkc.contracts.model import PRIVATE, Case, Contract, Runner, function_of
 from pkc.contracts.workload import Workload
 
-__all__ = ["CONTRACTS", "FORMATS", "WORKLOADS", "Draws", "Runner", "arguments", "cases", "invariant_holds"]
+__all__ = [
+    "CONTRACTS",
+    "FORMATS",
+    "PRIVATE",
+    "WORKLOADS",
+    "Draws",
+    "Runner",
+    "arguments",
+    "cases",
+    "function_of",
+    "invariant_holds",
+]
 
 # Shards have no contract of their own: they must give the bits of the whole row.
 _MODULES = [importlib.import_module(f"{__name__}.{family}") for family in _FAMILIES if family != "shards"]

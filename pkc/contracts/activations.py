@@ -1,4 +1,4 @@
-"""The contracts of sigmoid, SiLU and their relatives."""
+"""The contracts of sigmoid, SiLU and their relatives, and of the rotary embedding."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -155,6 +155,45 @@ def _cap_shrinks(run: Runner, draws: Draws) -> Any:
     return abs(run("softcap", x, 30.0)) <= np.minimum(abs(x), 30)
 
 
+def rotate_cases(draws: Draws) -> Iterator[Case]:
+    # One pair; one decoded token; halves with a tail; halves of whole vectors; a wide row; and no rows.
+    for shape in [(1, 1, 1, 2), (3, 4, 1, 16), (2, 3, 5, 38), (2, 2, 7, 128), (1, 2, 1, 2062), (2, 2, 0, 4)]:
+        for batch in sorted({1, shape[0]}):
+            cos, sin = (draws.uniform((batch, *shape[2:]), -1, 1) for _ in range(2))
+            yield Case({"x": draws.bell(shape, 3), "cos": cos, "sin": sin})
+    x, cos, sin = (draws.any_size((2, 9, 70), -1100, 1100) for _ in range(3))
+    yield Case({"x": x[:, None], "cos": cos, "sin": sin})
+    special = draws.special()
+    x, cos, sin = special[draws.integers((3, 2, 9, 70), special.size)]
+    yield Case({"x": x[:, None], "cos": cos, "sin": sin})
+
+
+def rotate(setting: Setting, x: Array, cos: Array, sin: Array) -> list[Expected]:
+    """As transformers writes it, with each step rounded to the data's type."""
+    rounded = setting.format.round
+    first, second = np.split(x, 2, -1)
+    turned = np.concatenate([-second, first], -1)
+    return [Expected(rounded(rounded(x * cos[:, None]) + rounded(turned * sin[:, None])))]
+
+
+def _turns_by_quarters(run: Runner, draws: Draws) -> list[Any]:
+    x, zeros, ones = draws.bell((2, 3, 5, 38)), np.zeros((1, 5, 38)), np.ones((1, 5, 38))
+    quarter = run("_rotate", x, zeros, ones)
+    return [run("_rotate", x, ones, zeros) == x, run("_rotate", quarter, zeros, ones) == -x]
+
+
+def _keeps_lengths(run: Runner, draws: Draws) -> Any:
+    x = draws.uniform((2, 3, 5, 38), 1, 2)
+    y = run("_rotate", x, np.full((1, 5, 38), 0.6), np.full((1, 5, 38), 0.8))
+    before, after = (np.hypot(*np.split(each, 2, -1)) for each in (x, y))
+    return abs(after - before) <= 4 * draws.format.ulp(before)
+
+
+def _head_ignores_its_batch(run: Runner, draws: Draws) -> bool:
+    x, cos, sin = draws.bell((2, 3, 5, 38)), draws.bell((2, 5, 38)), draws.bell((2, 5, 38))
+    return same_bits(run("_rotate", x[1:, 2:], cos[1:], sin[1:]), run("_rotate", x, cos, sin)[1:, 2:])
+
+
 CONTRACTS = [
     Contract(
         "sigmoid",
@@ -238,6 +277,17 @@ CONTRACTS = [
         lambda draws: (Case(case.arguments | {"cap": cap}) for case in backward_cases(draws) for cap in (30.0, 0.75)),
         softcap_backward,
         {"a masked logit gets 0": lambda run, _: run("softcap_backward", np.ones(3), np.full(3, -np.inf), 30.0) == 0},
+    ),
+    Contract(
+        "_rotate",
+        "the bits of two products and their sum",
+        rotate_cases,
+        rotate,
+        {
+            "no turn changes nothing, and two quarter turns negate": _turns_by_quarters,
+            "a pair keeps its length": _keeps_lengths,
+            "a head ignores its batch": _head_ignores_its_batch,
+        },
     ),
 ]
 

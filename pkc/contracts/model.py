@@ -1,5 +1,6 @@
 """What a contract is."""
 
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +10,18 @@ import numpy as np
 import pkc
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, Format, decode
+
+# Ops that only pkc's own layers call. `_rotate` takes no backend, so it is checked through its twin that does.
+PRIVATE = {"_rotate": "_kernels._rotate_on", "_update": "_kernels._update"}
+
+
+def path_of(op: str) -> str:
+    """Of its function, within pkc."""
+    return PRIVATE.get(op, op)
+
+
+def function_of(op: str) -> Any:
+    return operator.attrgetter(path_of(op))(pkc)
 
 
 @dataclass(frozen=True)
@@ -72,7 +85,7 @@ class Runner:
 
     def results(self, op: str, *positional: Any, **named: Any) -> list[Any]:
         arguments = {name: self.prepare(value) for name, value in named.items()}
-        returned = getattr(pkc, op)(*map(self.prepare, positional), **arguments, backend=self.backend)
+        returned = function_of(op)(*map(self.prepare, positional), **arguments, backend=self.backend)
         return [self.fetch(result) for result in (returned if isinstance(returned, tuple) else [returned])]
 
     def __call__(self, op: str, *positional: Any, **named: Any) -> Any:

@@ -1,12 +1,14 @@
-"""The contract of AdamW."""
+"""The contracts of AdamW, and of the updates that PyTorch's own optimizers are made of."""
 
+import math
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
 from pkc.contracts.draws import Draws
-from pkc.contracts.formats import Array, same_bits
+from pkc.contracts.formats import Array, Format, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
 from pkc.contracts.workload import Workload
 
@@ -79,6 +81,101 @@ def _first_step_is_the_rate(run: Runner, draws: Draws) -> Any:
     return abs(param + 0.25 * np.sign(grad)) <= 8 * draws.format.computing.ulp(0.25)
 
 
+# Each form, whether it is given b, and its number. A lerp's weights lie on both sides of a half, and on it.
+UPDATES = [
+    ("product", False, -0.9),
+    ("product", True, 0.001),
+    ("quotient", True, -0.3),
+    *(("lerp", False, weight) for weight in (0.1, 0.5, 0.9, -0.7)),
+    ("lerp", True, 0.7),
+    *((form, has_b, 3.0) for form in ("multiply", "divide") for has_b in (False, True)),
+]
+
+
+def update_cases(draws: Draws) -> Iterator[Case]:
+    special = draws.special()
+    for form, has_b, number in UPDATES:
+        operands: list[Any] = [
+            draws.bell((3, 531)),
+            draws.any_size((3, 3, 67), -1100, 1100),
+            special[draws.integers((3, 300), special.size)],
+            (draws.bell((2, 3, 17)), draws.bell((3, 1)), draws.bell((17,))),
+            (draws.bell((33,)), draws.bell(()), (draws.integers((33,), 2**24) / 2**23).astype(np.float32)),
+        ]
+        for x, a, b in operands:
+            yield Case({"form": form, "x": x, "a": a, "b": b if has_b else None, "number": number})
+
+
+def _fused(a: float, b: float, c: float, format: Format) -> float:
+    """a b + c in rational numbers, rounded once."""
+    if not (math.isfinite(a) and math.isfinite(b) and a and b):
+        return a * b + c
+    if not math.isfinite(c):
+        return c
+    exact = Fraction(a) * Fraction(b) + Fraction(c)
+    exponent = abs(exact.numerator).bit_length() - exact.denominator.bit_length()  # the denominator is a power of two
+    ulp = Fraction(2) ** (max(exponent, format.min_exponent) + 1 - format.precision)
+    size = round(abs(exact) / ulp) * ulp
+    return (math.inf if size > format.largest else float(size)) * (-1 if exact < 0 else 1)
+
+
+def update(setting: Setting, form: str, x: Array, a: Array, b: Array | None, number: float) -> list[Expected]:
+    """Every step is one correctly rounded operation in the computing type, so the result has known bits."""
+    computing = setting.format.computing
+    rounded = computing.round
+    fused = np.vectorize(lambda p, q, r: _fused(float(p), float(q), float(r), computing), [np.float64])
+    factor = rounded(number)
+    b = None if b is None else b.astype(np.float64)
+    if form == "multiply":
+        value = x * a
+    elif form == "divide":
+        value = x / a
+    elif form == "quotient":
+        value = x + rounded(rounded(a * factor) / b)
+    elif form == "product":
+        value = fused(a, factor, x) if b is None else fused(rounded(a * factor), b, x)
+    else:
+        weight, gap = factor if b is None else rounded(b * factor), rounded(a - x)
+        is_near_x = abs(weight) < 0.5
+        value = fused(gap, np.where(is_near_x, weight, rounded(weight - 1)), np.where(is_near_x, x, a))
+    return [Expected(setting.format.round(value))]
+
+
+def _follows_the_formulas(run: Runner, draws: Draws) -> list[Any]:
+    """No term is above 8 here."""
+    x, a, b = draws.uniform((3, 333), 1, 2)
+    results = []
+    for form, has_b, number in UPDATES:
+        weight = number * b if has_b else number
+        formulas = {
+            "product": x + weight * a,
+            "quotient": x + number * a / b,
+            "lerp": x + weight * (a - x),
+            "multiply": x * a,
+            "divide": x / a,
+        }
+        found = run("_update", form, x, a, b if has_b else None, number)
+        results.append(abs(found - formulas[form]) <= draws.format.ulp(8.0))
+    return results
+
+
+def _lerp_reaches_its_ends(run: Runner, draws: Draws) -> list[Any]:
+    x, a = draws.any_size((2, 333), -12, 12)
+    ends = draws.integers((333,), 2).astype(np.float64)
+    return [
+        run("_update", "lerp", x, a, None, 0.0) == x,
+        run("_update", "lerp", x, a, None, 1.0) == a,
+        run("_update", "lerp", x, a, ends, 1.0) == np.where(ends, a, x),
+    ]
+
+
+def _product_is_not_rounded(run: Runner, draws: Draws) -> list[Any]:
+    """(1 + e) (1 - e) - 1 is -e^2, where a rounded product would leave 0."""
+    e = 2.0 ** -(draws.format.precision // 2 + 2)
+    x, a = np.full(37, -1.0), np.full(37, 1 + e)
+    return [run("_update", "product", x, a, *factors) == -e * e for factors in ((None, 1 - e), (2 - a, 1.0))]
+
+
 CONTRACTS = [
     Contract(
         "adamw",
@@ -86,7 +183,18 @@ CONTRACTS = [
         cases,
         adamw,
         {"with no gradient the weight only decays": _only_decays, "the first step is lr": _first_step_is_the_rate},
-    )
+    ),
+    Contract(
+        "_update",
+        "the bits of its steps, with each last product and sum fused",
+        update_cases,
+        update,
+        {
+            "each form is near its formula": _follows_the_formulas,
+            "a lerp's weights of 0 and 1 give its ends": _lerp_reaches_its_ends,
+            "a product is not rounded before it is added": _product_is_not_rounded,
+        },
+    ),
 ]
 
 _OPTIONS = "lr=1e-3, beta1=0.9, beta2=0.999, weight_decay=0.01, eps=1e-8, amsgrad=False, maximize=False"

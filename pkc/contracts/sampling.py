@@ -75,6 +75,12 @@ def _ignores_masked_classes(run: Runner, draws: Draws) -> list[Any]:
     return [(run("sample", padded, 3, **each) == run("sample", x, 3, **each) + 777).all() for each in FILTERS]
 
 
+def _top_p_of_0_keeps_the_largest(run: Runner, draws: Draws) -> list[Any]:
+    x = np.rint(draws.bell((20, 333), 2))  # so that some rows tie for it
+    tokens = run("sample", x, 3, top_p=0.0).astype(int)
+    return [x[np.arange(20), tokens] == x.max(-1), tokens == run("sample", x, 3, top_k=1)]
+
+
 def _follows_the_probabilities(run: Runner, draws: Draws) -> list[Any]:
     """Each count is within five deviations."""
     x, count = np.array([0, -1, 1, -np.inf, 0.5]), 400
@@ -96,6 +102,7 @@ CONTRACTS = [
         {
             "a row with its own seed ignores its batch": _ignores_its_batch,
             "masked classes change no draw": _ignores_masked_classes,
+            "a top_p of 0 keeps only the largest, as a top_k of 1 does": _top_p_of_0_keeps_the_largest,
             "counts follow the probabilities": _follows_the_probabilities,
         },
     )

@@ -10,7 +10,7 @@ import numpy as np
 from pkc import contracts
 from pkc.contracts import stored
 from pkc.contracts.formats import FORMATS, Array, Format, canonical_bits, decode, type_of
-from pkc.contracts.model import Case, Expected, Maths, Runner, Setting
+from pkc.contracts.model import Case, Expected, Maths, Runner, Setting, path_of
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def check(op: str, runners: Sequence[Runner]) -> list[Outcome]:
                         outcome,
                         results,
                         targets,
-                        f"{reproduce}print(pkc.{op}(**arguments, backend={runner.backend!r}))",
+                        f"{reproduce}print(pkc.{path_of(op)}(**arguments, backend={runner.backend!r}))",
                     )
                     passed = None if outcome.failures else (content, outcome)
 

@@ -96,7 +96,16 @@ cdef View for_each_head(View table, View x):
 
 def _rotate(x, cos, sin):
     """The rotary embedding that pairs the halves of x, (batch, heads, rows, width). None for other shapes or types."""
-    cdef Job job = begin(x, "x", "auto")
+    return rotated(x, cos, sin, "auto")
+
+
+def _rotate_on(x, cos, sin, *, backend="auto"):
+    """`_rotate` on a chosen backend, which its contract needs."""
+    return rotated(x, cos, sin, backend)
+
+
+cdef object rotated(x, cos, sin, backend):
+    cdef Job job = begin(x, "x", backend)
     if job.data.array.ndim != 4 or job.width() % 2 or not is_float(job.data.array.type):
         return None
     cdef View cosines = for_each_head(job.input(cos, "cos"), job.data)

@@ -17,8 +17,8 @@ cdef int read_filters(RowJob job, temperature, top_k, top_p, min_p, SampleParams
         raise ValueError(f"top_k must be at least 1, or None, got {kept}")
     params.top_k = min(kept, job.width())
     params.top_p = real(top_p, "top_p")
-    if not 0 < params.top_p <= 1:
-        raise ValueError(f"top_p must be in (0, 1], got {params.top_p}")
+    if not 0 <= params.top_p <= 1:
+        raise ValueError(f"top_p must be in [0, 1], got {params.top_p}")
     params.min_p = real(min_p, "min_p")
     if not 0 <= params.min_p <= 1:
         raise ValueError(f"min_p must be in [0, 1], got {params.min_p}")
@@ -47,7 +47,8 @@ def sample(logits, seed, *, offset=0, temperature=1.0, top_k=None, top_p=1.0, mi
     """Draws a class from softmax(logits / temperature) along the last axis, after top_k, top_p and min_p in turn.
 
     `seed` is one integer, or an array with one for each row. A row with its own seed draws the same class in any batch.
-    Give each step of a sequence its own `offset`. A temperature of 0 gives the first largest class.
+    Give each step of a sequence its own `offset`. A temperature of 0 gives the first largest class. A top_p of 0
+    keeps only the largest, and draws among those that tie for it.
 
     >>> pkc.sample(np.log([[0.4, 0.3, 0.2, 0.1]] * 3), [1, 2, 3], top_k=2, top_p=0.55)
     array([0, 0, 0])

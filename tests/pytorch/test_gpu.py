@@ -8,7 +8,7 @@ from devices import DEVICE
 
 import pkc
 import pkc.torch as pt
-from pkc.contracts import CONTRACTS, FORMATS
+from pkc.contracts import CONTRACTS, FORMATS, function_of
 
 HAS_GPU = DEVICE == "cuda" or (torch.cuda.is_available() and "cuda" in pkc.backends())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU, and CUDA builds of PyTorch and pkc")
@@ -20,7 +20,7 @@ def case(request):
     """An op's function, its arguments in NumPy, and the fingerprint of its results. A row takes a cluster."""
     op = request.param
     arguments = arguments_for(op, (5, 20001), FORMATS["float32"], np.random.default_rng(0), options=False)
-    return getattr(pkc, op), arguments, fingerprint(plain_results(op, arguments))
+    return function_of(op), arguments, fingerprint(plain_results(op, arguments))
 
 
 @pytest.fixture
