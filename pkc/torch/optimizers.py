@@ -1,6 +1,5 @@
 """AdamW."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,10 +12,7 @@ from pkc.torch.arguments import is_dtensor, is_plain, number_as_tensor, require_
 
 _UNSUPPORTED = ("amsgrad", "capturable", "differentiable")
 _NOTHING = np.empty(0, np.float32)
-_FLOAT16 = (
-    "The moments of float16 parameters are float16, in which a small gradient's square is 0, so a step can be huge. "
-    "Keep the parameters in float32 or bfloat16, or pass float32 moments to pkc.torch.adamw."
-)
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 @torch.library.custom_op("pkc::adamw", mutates_args=("param", "m", "v"))
@@ -83,8 +79,20 @@ def _refuse_unsupported(group: dict[str, Any]) -> None:
             raise ValueError(f"{name} must be False: pkc.torch.AdamW does not have it")
 
 
+def _moment_type(param: Tensor) -> torch.dtype:
+    """In 16 bits, a mean of squares soon stops moving, and a small gradient's square may be 0."""
+    return torch.promote_types(param.dtype, torch.float32)
+
+
+def _params_of(groups: Sequence[dict[str, Any]]) -> list[Any]:
+    return [param for group in groups for param in group["params"]]
+
+
 class AdamW(torch.optim.AdamW):
-    """torch.optim.AdamW with pkc's step, and the same `state_dict`. `foreach` and `fused` change nothing."""
+    """torch.optim.AdamW with pkc's step, and a `state_dict` that loads into that and back.
+
+    The moments of 16-bit parameters are float32. `foreach` and `fused` change nothing.
+    """
 
     def __init__(self, *arguments: Any, foreach: bool | None = None, fused: bool | None = None, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -92,6 +100,31 @@ class AdamW(torch.optim.AdamW):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         _refuse_unsupported(self.defaults | param_group)
         super().add_param_group(param_group)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        for param in _params_of(self.param_groups):
+            self._take_moments(param, self.state.get(param, {}))
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """PyTorch rounds the moments to their parameter's type, so they are then taken again as they were saved."""
+        saved: dict[str, Any] = {}
+
+        def restore(_: object) -> None:
+            for key, param in zip(_params_of(saved["param_groups"]), _params_of(self.param_groups), strict=True):
+                self._take_moments(param, saved["state"].get(key, {}))
+
+        # As the innermost hooks, these see what the caller's own have changed, and those never see a rounded moment.
+        with (
+            self.register_load_state_dict_pre_hook(lambda _, changed: saved.update(changed)),
+            self.register_load_state_dict_post_hook(restore, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _take_moments(self, param: Tensor, source: dict[str, Any]) -> None:
+        for name in _MOMENTS:
+            if name in source:
+                self.state[param][name] = source[name].to(device=param.device, dtype=_moment_type(param))
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -115,10 +148,9 @@ class AdamW(torch.optim.AdamW):
     def _update(self, group: dict[str, Any], param: Tensor, grad: Tensor) -> None:
         state = self.state[param]
         if not state:
-            if param.dtype == torch.float16:
-                warnings.warn(_FLOAT16, stacklevel=2)
             state["step"] = torch.zeros((), dtype=torch.float32, device="cpu")
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(param), torch.zeros_like(param)
+            for name in _MOMENTS:
+                state[name] = torch.zeros_like(param, dtype=_moment_type(param))
         step = int(state["step"]) + 1
         adamw(param, grad, state["exp_avg"], state["exp_avg_sq"], step, **_options_of(group))
         state["step"].fill_(step)

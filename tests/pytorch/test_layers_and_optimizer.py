@@ -1,12 +1,16 @@
 """Norms, functions, sums, embeddings, sampling and AdamW against PyTorch's own."""
 
 import copy
+import functools
+import io
+import pickle
 import random
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, get_optimizer_state_dict, set_optimizer_state_dict
 from torch.testing import assert_close
 
 import pkc
@@ -111,6 +115,14 @@ def test_sampling_eager_and_compiled(seed, device):
         assert torch.equal(function(logits, seed, offset=2**63, top_p=0.8), wanted)
 
 
+def test_a_top_p_of_0_gives_the_largest_class(device):
+    logits = leaf(3, 900, device=device)
+    for function in (pt.sample, torch.compile(pt.sample, fullgraph=True, backend="aot_eager")):
+        assert torch.equal(function(logits, 5, top_p=0), logits.argmax(-1))
+    scores = pt.Sampler([1, 2, 3], top_p=0)(torch.zeros(3, 1, dtype=torch.int64, device=device), logits.detach())
+    assert torch.equal(scores.argmax(-1), logits.argmax(-1))
+
+
 def test_a_compiled_step_updates_its_buffers(device):
     eager, compiled = torch.rand(4, 9, device=device).expand(2, 4, 9).clone()
     pt.adamw(*eager, 3, lr=0.1)
@@ -150,11 +162,20 @@ def test_a_bad_group_stops_the_step_before_any_is_written():
     assert (weights[0] == 1).all()
 
 
-def test_the_optimizer_warns_of_float16():
+def test_the_moments_of_bfloat16_weights_keep_moving():
+    weight = nn.Parameter(torch.ones(3, dtype=torch.bfloat16))
+    weight.grad, optimizer = torch.ones_like(weight), pt.AdamW([weight])
+    for _ in range(2000):
+        optimizer.step()
+    assert_close(optimizer.state[weight]["exp_avg_sq"], torch.full((3,), 1 - 0.999**2000), rtol=1e-4, atol=0)
+
+
+def test_a_small_float16_gradient_takes_a_step_of_the_learning_rate():
     weight = nn.Parameter(torch.ones(3, dtype=torch.float16))
-    weight.grad = torch.ones_like(weight)
-    with pytest.warns(UserWarning, match="float16"):
-        pt.AdamW([weight]).step()
+    weight.grad, optimizer = torch.full_like(weight, 1e-4), pt.AdamW([weight], lr=0.125, weight_decay=0)
+    for _ in range(4):
+        optimizer.step()
+    assert (weight == 0.5).all()
 
 
 def train(model, optimizer, steps):
@@ -175,6 +196,78 @@ def test_the_optimizers_state_goes_to_pytorchs_and_back(options, device):
         state, optimizer = optimizer.state_dict(), following(mixed.parameters())
         optimizer.load_state_dict(state)
     assert_close(mixed.state_dict(), stock.state_dict(), rtol=1e-12, atol=0)
+
+
+def moments(optimizer):
+    return [state[name] for state in optimizer.state.values() for name in ("exp_avg", "exp_avg_sq")]
+
+
+def through_a_file(model, optimizer):
+    torch.save(optimizer.state_dict(), file := io.BytesIO())
+    resumed = pt.AdamW(model.parameters())
+    resumed.load_state_dict(torch.load(io.BytesIO(file.getvalue()), map_location="cpu"))
+    return model, resumed
+
+
+def through_the_checkpoint_helpers(model, optimizer, **options):
+    resumed, options = pt.AdamW(model.parameters()), StateDictOptions(**options)
+    model.zero_grad()
+    state = get_optimizer_state_dict(model, optimizer, options=options)
+    set_optimizer_state_dict(model, resumed, copy.deepcopy(state), options=options)
+    return model, resumed
+
+
+RESUMES = {
+    "file": through_a_file,
+    "pickle": lambda *both: pickle.loads(pickle.dumps(both)),
+    "deepcopy": lambda *both: copy.deepcopy(both),
+    "helpers": through_the_checkpoint_helpers,
+    "flat helpers": functools.partial(through_the_checkpoint_helpers, flatten_optimizer_state_dict=True),
+}
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("way", RESUMES)
+def test_a_resumed_run_equals_an_unbroken_one(way, dtype, device):
+    model = nn.Linear(4, 5, device=device, dtype=dtype)
+    unbroken = copy.deepcopy(model)
+    optimizer, unbroken_optimizer = (pt.AdamW(each.parameters(), lr=0.1) for each in (model, unbroken))
+    train(unbroken, unbroken_optimizer, range(6))
+    train(model, optimizer, range(3))
+    model, optimizer = RESUMES[way](model, optimizer)
+    train(model, optimizer, range(3, 6))
+    assert {each.dtype for each in moments(optimizer)} == {torch.float32}
+    assert_close(moments(optimizer), moments(unbroken_optimizer), rtol=0, atol=0)
+    assert_close(model.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("way", ["file", "pickle"])
+def test_16_bit_moments_are_widened_as_they_load_and_go_back_to_pytorch(way, dtype):
+    model = nn.Linear(4, 5, dtype=dtype)
+    stock = torch.optim.AdamW(model.parameters(), eps=1e-3)
+    train(model, stock, range(1, 4))
+    narrow = moments(stock)
+    old = pt.AdamW(model.parameters())
+    old.state = stock.state
+    model, optimizer = RESUMES[way](model, old)
+    assert_close(moments(optimizer), [each.float() for each in narrow], rtol=0, atol=0)
+    stock.load_state_dict(optimizer.state_dict())
+    assert_close(moments(stock), narrow, rtol=0, atol=0)
+
+
+def test_loading_follows_the_callers_hooks_and_leaves_unused_weights_alone():
+    weights = [nn.Parameter(torch.ones(3, dtype=torch.bfloat16)) for _ in range(2)]
+    weights[0].grad = torch.rand_like(weights[0])
+    first, second, seen = pt.AdamW(weights), pt.AdamW(weights), []
+    first.step()
+    second.register_load_state_dict_pre_hook(lambda _, saved: saved | {"state": {1: saved["state"][0]}})
+    second.register_load_state_dict_post_hook(lambda optimizer: seen.extend(moments(optimizer)))
+    with pytest.raises(ValueError, match="size"):
+        second.load_state_dict(first.state_dict() | {"param_groups": [{"params": [0]}]})
+    second.load_state_dict(first.state_dict())
+    assert [each in second.state for each in weights] == [False, True]
+    assert_close(seen, moments(first), rtol=0, atol=0)
 
 
 def test_the_optimizer_follows_a_schedule_and_refuses_what_it_lacks():
