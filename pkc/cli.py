@@ -8,13 +8,21 @@ from pkc import info, verify
 from pkc.bench import command as bench
 from pkc.bench import models_command as bench_models
 from pkc.check_model import command as check_model
+from pkc.run import command as run
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="pkc", description=pkc.__doc__)
     parser.add_argument("--version", action="version", version=f"pkc {pkc.__version__}")
     commands = parser.add_subparsers(title="commands", required=True)
-    modules = {"info": info, "verify": verify, "check-model": check_model, "bench": bench, "bench-models": bench_models}
+    modules = {
+        "run": run,
+        "check-model": check_model,
+        "info": info,
+        "verify": verify,
+        "bench": bench,
+        "bench-models": bench_models,
+    }
     for name, module in modules.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_options(command)

@@ -9,6 +9,7 @@ from cpython.float cimport PyFloat_AS_DOUBLE, PyFloat_AsDouble
 from cpython.number cimport PyNumber_Index
 from cpython.object cimport PyObject, PyObject_TypeCheck, PyTypeObject
 from cpython.pycapsule cimport PyCapsule_Destructor, PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New
+from cpython.pythread cimport PyThread_get_thread_ident
 from cpython.ref cimport Py_INCREF, Py_XDECREF
 from libc.math cimport isfinite
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
@@ -60,6 +61,7 @@ include "ops/common/labelled.pxi"
 include "ops/common/norm.pxi"
 include "families.pxi"
 include "call/torch_shortcuts.pxi"
+include "call/torch_block.pxi"
 
 name_missing_arguments(sigmoid)
 

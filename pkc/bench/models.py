@@ -80,12 +80,15 @@ def measure(case: str, dtype: str, counts: list[int], rounds: int, with_onnx: bo
         "unpatched": (pkc.torch.reproducible(), stock),
         "patched": (pkc.torch.reproducible(), work_of(case, patched, tokens, patched=True)),
     }
-    held = sum(param.nbytes for param in model.parameters()) * (3 if case == "train" else 1)  # with AdamW's moments
+    weights = sum(param.nbytes for param in model.parameters())
     peaks = {}
     for way, (block, work) in ways.items():
         with block:
             work()
-            peaks[way] = held + peak_on_host(work)
+            moment = (
+                max(weights, 4 * model.num_parameters()) if way == "patched" else weights
+            )  # pkc's AdamW has at least float32
+            peaks[way] = weights + 2 * moment * (case == "train") + peak_on_host(work)
 
     peer = None
     if with_onnx and case != "train" and dtype == "float32":

@@ -1,8 +1,9 @@
 """pkc for PyTorch: `reproducible` and `patch` for whole models, differentiable functions, modules and losses."""
 
+import torch as _torch  # noqa: F401 Under `pkc run` it opens the block, which needs the modules below whole.
+
 from pkc.torch.allreduce import ordered_allreduce
 from pkc.torch.arguments import refuse_scripting as _refuse_scripting
-from pkc.torch.aten.kernels import NotReproducibleError
 from pkc.torch.attention import scaled_dot_product_attention
 from pkc.torch.block import reproducible
 from pkc.torch.distributed import vocab_parallel_cross_entropy
@@ -28,6 +29,7 @@ from pkc.torch.logprobs import entropy, token_logprobs
 from pkc.torch.losses import causal_lm_loss, cross_entropy, cross_entropy_with_grad
 from pkc.torch.modules import GELU, CrossEntropyLoss, Dropout, LayerNorm, LogSoftmax, RMSNorm, Sigmoid, SiLU, Softmax
 from pkc.torch.norms import layer_norm, rms_norm
+from pkc.torch.open_blocks import NotReproducibleError, is_reproducible
 from pkc.torch.optimizers import AdamW, adamw
 from pkc.torch.patching import PatchReport, patch, unpatch
 from pkc.torch.products import linear, matmul
@@ -71,6 +73,7 @@ __all__ = [
     "exp",
     "gelu",
     "gelu_mul",
+    "is_reproducible",
     "kl_div",
     "layer_norm",
     "linear",

@@ -23,7 +23,8 @@ def ordered_allreduce(group: dist.ProcessGroup | None, bucket: GradBucket) -> to
         total += share
     # A GPU would multiply by a number's reciprocal.
     total /= total.new_full((), ranks)
-    gathered = dist.all_gather(list(sent.view(ranks, -1)), total, group=group, async_op=True).get_future()
+    # Into one tensor: NCCL copies out to a list after its future has completed.
+    gathered = dist.all_gather_into_tensor(sent, total, group=group, async_op=True).get_future()
 
     def finish(done: torch.futures.Future[Tensor]) -> Tensor:
         done.wait()  # raises what the collective did

@@ -9,10 +9,16 @@ from torch import Tensor
 import pkc
 from pkc.torch.arguments import autocast_type, gathered, is_dtensor, require_floats, require_tensor
 from pkc.torch.derivatives import pulled_back
+from pkc.torch.open_blocks import is_reproducible
 from pkc.torch.products import RUN
 from pkc.torch.registry import Function, statistic
 
 _WIDENED_CLASSES = 4096
+
+
+def _prefers_speed(x: Tensor) -> bool:
+    """A GPU is faster with other steps than a CPU's. Inside `reproducible` it takes a CPU's, to get the same bits."""
+    return x.is_cuda and not is_reproducible()
 
 
 def chunks(x: Tensor, matrix: Tensor, bias: Tensor | None, chunk: int) -> Iterator[tuple[slice, Tensor]]:
@@ -41,7 +47,7 @@ class Gradients:
             torch.mm(dlogits, self.matrix, out=self.dx[rows])
         if self.wanted[1]:
             # A product's runs, in turn, so that inside `reproducible` the sum has the bits of one product.
-            run = len(dlogits) if dlogits.is_cuda else RUN
+            run = len(dlogits) if _prefers_speed(dlogits) else RUN
             for part, x in zip(dlogits.split(run), self.x[rows].split(run), strict=True):
                 self._add_to_dmatrix(part.T, x)
         if self.wanted[2]:
@@ -51,7 +57,7 @@ class Gradients:
         """No chunk's product is rounded to 16 bits, so the sum is rounded once, as one whole product would be."""
         if a.dtype == self.dmatrix.dtype:
             self.dmatrix.addmm_(a, b)
-        elif a.is_cuda:
+        elif _prefers_speed(a) and torch.cuda.get_device_capability(a.device) >= (8, 0):  # which out_dtype needs
             torch.addmm(self.dmatrix, a, b, out_dtype=torch.float32, out=self.dmatrix)
         else:
             wide = b.float()
@@ -84,7 +90,7 @@ def read_layer(
         require_tensor(linear_bias, "linear_bias")
         if linear_bias.shape != linear_weight.shape[:1]:
             raise ValueError(f"linear_bias must have shape ({len(linear_weight)},), got {tuple(linear_bias.shape)}")
-    chunk = (2048 if input.is_cuda else rows_on_host) if chunk_size is None else chunk_size
+    chunk = (2048 if _prefers_speed(input) else rows_on_host) if chunk_size is None else chunk_size
     if chunk < 1:
         raise ValueError(f"chunk_size must be positive, got {chunk}")
     if (lower := autocast_type(input)) is not None and input.dtype != torch.float64:

@@ -12,9 +12,11 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_map
 
 from pkc._kernels import _is_below_autograd, _Statistics
+from pkc.torch import late_backward
 from pkc.torch.arguments import PLAIN_TYPES, is_dtensor, is_exporting, is_plain
 from pkc.torch.batching import Rows, batched
 from pkc.torch.derivatives import backward_from, is_transformed, save_arguments, with_derivatives_of
+from pkc.torch.open_blocks import entries
 
 Function = Callable[..., Any]
 Operator = Callable[..., Tensor]  # a `Function` with one result
@@ -145,6 +147,8 @@ def define(
             ctx.statistics = None if _saved_tensor_hooks(True) else _Statistics()
             output = saving_kernel(ctx.statistics, *arguments)
         setup(ctx, arguments, output)
+        if entries:
+            late_backward.watch_node(ctx)
         return output
 
     def gradients_or_shortcut(ctx: Any, dy: Tensor) -> Any:
@@ -178,15 +182,21 @@ def define(
     def refuse_tangents(*_: Any) -> None:
         raise NotImplementedError(f"pkc.torch.{name} has no forward-mode derivative")
 
+    def watched(*arguments: Any) -> Any:
+        result = operator(*arguments)
+        if not torch.compiler.is_compiling() and entries:
+            late_backward.watch(result)
+        return result
+
     def dispatched(*arguments: Any) -> Any:
         if not any(map(is_dtensor, arguments)):
-            return operator(*arguments)
+            return watched(*arguments)
         data = names[0] if rows is None else rows.tensors[0]
         if not is_dtensor(named(arguments)[data]):
             raise TypeError(f"{data} must be a DTensor, since another operand is")
         from pkc.torch import dtensor
 
-        return on_dtensors(*arguments) if on_dtensors else dtensor.on_shards(operator, rows, named(arguments))
+        return on_dtensors(*arguments) if on_dtensors else dtensor.on_shards(watched, rows, named(arguments))
 
     def lowest(*arguments: Any) -> Any:
         takes_kernel = is_plain(arguments[0]) and not any(map(is_dtensor, arguments))
@@ -197,6 +207,8 @@ def define(
 
     @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
     def transformed(*arguments: Any) -> Any:
+        if not _are_transforms_active() and _is_below_autograd():  # where aten's own derivatives apply
+            return lowest(*arguments)
         if _is_under("Functionalize"):  # which takes no autograd.Function
             if _is_under("Grad") or _is_under("Jvp"):
                 raise NotImplementedError(f"pkc.torch.{name} has no torch.func derivative together with functionalize")

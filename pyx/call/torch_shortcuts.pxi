@@ -4,24 +4,21 @@
 # Each takes first the kernel in pkc/torch/aten that it stands before, which gets every other call and gives the same
 # bits. The dispatcher has already made the checks of `view_of_torch`.
 
-cdef bint takes_shortcuts = True
-
-
-def _take_shortcuts(bint takes):
-    global takes_shortcuts
-    takes_shortcuts = takes
+cdef bint borrows_floats(source, DLTensor* tensor) except -1:
+    """False unless it is a tensor of floats with memory of its own."""
+    if not is_torch(source) or torch_exchange == NULL:
+        return False
+    try:
+        torch_exchange.borrow(<PyObject*>source, tensor)
+    except RuntimeError:
+        return False
+    return tensor.data != NULL and is_float(dlpack_type(tensor))
 
 
 cdef View host_floats(source):
-    """None unless it is a tensor of floats on the host, with memory of its own."""
+    """None unless it is such a tensor on the host."""
     cdef DLTensor tensor
-    if not takes_shortcuts or not is_torch(source) or torch_exchange == NULL:
-        return None
-    try:
-        torch_exchange.borrow(<PyObject*>source, &tensor)
-    except RuntimeError:
-        return None
-    if tensor.device_type != DL_CPU or tensor.data == NULL or not is_float(dlpack_type(&tensor)):
+    if not borrows_floats(source, &tensor) or tensor.device_type != DL_CPU:
         return None
     return view_of_tensor(&tensor, TORCH, source, "input")
 
@@ -57,14 +54,26 @@ def _in_plain_inference(function, tuple tensors, **keywords):
         return None
 
 
-def _arithmetic_shortcut(general, stock, constant, a, b, **keywords):
-    """For one IEEE operation. `constant` makes a tensor of a number."""
-    cdef View left = None if keywords else host_floats(a)
-    if left is not None and type(b) is float and left.array.type == Type.Float32:
+def _arithmetic_shortcut(general, stock, constant, bint divides, a, b, **keywords):
+    """For one IEEE operation. `constant` makes a tensor of a number, on the host."""
+    cdef DLTensor left, right
+    if keywords or not borrows_floats(a, &left):
+        return general(a, b, **keywords)
+    # A GPU would multiply by the reciprocal of a divisor that is on the host.
+    if type(b) is float and dlpack_type(&left) == Type.Float32 and (left.device_type == DL_CPU or not divides):
         return stock(a, constant(b, torch_types[<int>Type.Float32]))
-    if left is not None and are_alike(left, host_floats(b)):
+    if borrows_floats(b, &right) and dlpack_type(&left) == dlpack_type(&right) and left.device_type == right.device_type:
         return stock(a, b)
-    return general(a, b, **keywords)
+    return general(a, b)
+
+
+def _copy_shortcut(general, stock, destination, source, non_blocking=False):
+    """Processors differ only where they make integers or float16."""
+    if is_torch(source):
+        dtype = destination.dtype
+        if dtype is source.dtype or dtype is torch_types[<int>Type.Float32] or dtype is torch_types[<int>Type.BFloat16]:
+            return stock(destination, source, non_blocking)
+    return general(destination, source, non_blocking)
 
 
 def _square_shortcut(general, stock_product, x, exponent):
@@ -95,18 +104,32 @@ def _linear_shortcut(general, unusual_keys, keys, x, weight, bias=None):
     return general(keys, x, weight, bias)
 
 
+cdef bint suits_fused_attention(View q, View k, View v, mask, bint shares_heads) except -1:
+    """Whether stock PyTorch would take these in its fused kernel, whose result is in q's order."""
+    cdef View each
+    if not are_alike(q, k) or not are_alike(q, v):
+        return False
+    for each in (q, k, v):
+        if each.array.ndim != 4 or each.array.strides[3] != size_of(q.array.type) or each.array.size() == 0:
+            return False
+        if each.array.shape[0] != q.array.shape[0] or each.array.shape[3] != q.array.shape[3]:
+            return False
+        if each.array.shape[1] != q.array.shape[1] and not shares_heads:
+            return False
+    if mask is None:
+        return True
+    return mask.ndim in (2, 4) and mask.dtype in (torch.bool, q.source.dtype) and not mask.requires_grad
+
+
 def _attention_shortcut(general, unusual_keys, keys, q, k, v, mask=None, p=0.0, is_causal=False, **options):
     cdef View queries = None if keys.raw_repr() & unusual_keys else host_floats(q)
     cdef View of_k = host_floats(k), of_v = host_floats(v), out
-    is_usual = are_alike(queries, of_k) and are_alike(queries, of_v) and p == 0 and records_nothing()
-    if is_usual and queries.array.ndim == of_v.array.ndim == 4 and queries.array.shape[3] == of_v.array.shape[3]:
-        if options.get("enable_gqa") or queries.array.shape[1] == of_v.array.shape[1]:
-            # In q's order, as PyTorch's is, which spares a model a copy.
-            out = new_torch(queries, queries.array.type, 4, queries.array.shape, True)
-            out.fresh = True
-            aligned = "first" if is_causal else "none"
-            try:
-                return attention_of(queries, of_k, of_v, mask, aligned, options.get("scale"), 0.0, 0, out, "auto")
-            except (TypeError, ValueError):
-                pass
+    if p == 0 and records_nothing() and suits_fused_attention(queries, of_k, of_v, mask, options.get("enable_gqa")):
+        out = new_torch(queries, queries.array.type, 4, queries.array.shape, True)
+        out.fresh = True
+        aligned = "first" if is_causal else "none"
+        try:
+            return attention_of(queries, of_k, of_v, mask, aligned, options.get("scale"), 0.0, 0, out, "auto")
+        except (TypeError, ValueError):
+            pass
     return general(keys, q, k, v, mask, p, is_causal, **options)

@@ -15,6 +15,8 @@ class DefaultFloatingPoint {
   }
   DefaultFloatingPoint(const DefaultFloatingPoint&) = delete;
 
+  static bool is_set() { return is_default(get()); }
+
  private:
 #if defined(__x86_64__)
   using Word = uint32_t;
@@ -42,7 +44,8 @@ class DefaultFloatingPoint {
   static void set(Word word) { std::fesetround(word); }
 #endif
 
-  bool differs() const { return (saved_ & ~kStatusFlags) != kDefault; }
+  static bool is_default(Word word) { return (word & ~kStatusFlags) == kDefault; }
+  bool differs() const { return !is_default(saved_); }
 
   Word saved_;
 };

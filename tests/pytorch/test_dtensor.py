@@ -140,6 +140,16 @@ def check_the_optimizer(mesh):
         pt.adamw(sharded, halves, halves, halves, 1, lr=0.1)
 
 
+def check_resuming_with_16_bit_weights(mesh):
+    weight = torch.nn.Parameter(distribute_tensor(torch.randn(5, 3).bfloat16(), mesh, [Shard(0)]))
+    weight.grad = weight.detach() / 3
+    first, second = pt.AdamW([weight]), pt.AdamW([weight])
+    first.step()
+    second.load_state_dict(copy.deepcopy(first.state_dict()))
+    saved, loaded = (each.state[weight]["exp_avg_sq"].full_tensor() for each in (first, second))
+    assert loaded.dtype == torch.float32 and torch.equal(saved, loaded)
+
+
 def tensor_parallel(model, mesh):
     plan = {f"model.layers.*.mlp.{name}_proj": ColwiseParallel(use_local_output=False) for name in ("gate", "up")}
     plan["model.layers.*.mlp.down_proj"] = RowwiseParallel()

@@ -2,10 +2,12 @@
 
 import asyncio
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 import torch.nn.functional as F
+from block_state import state
 from families import assert_same_bits
 from processes import python
 
@@ -19,16 +21,6 @@ C = torch._C
 X = torch.linspace(0.1, 9, 1003)
 
 
-def state():
-    kernels = [
-        C._dispatch_dump_table(f"aten::{name}") for name in ("mm", "linear", "lgamma", "add.Tensor", "convolution")
-    ]
-    flags = torch.are_deterministic_algorithms_enabled(), torch.utils.deterministic.fill_uninitialized_memory
-    fusers = torch.backends.mha.get_fastpath_enabled(), C._jit_texpr_fuser_enabled(), torch._dynamo.eval_frame._stance
-    flags += torch.backends.cuda.flash_sdp_enabled(), torch.backends.cudnn.enabled, torch.backends.opt_einsum.enabled
-    return kernels, flags, fusers, pkc.get_num_threads(), X.sqrt().tolist(), X.lgamma().tolist()
-
-
 def test_pytorch_is_as_it_was_after_blocks_that_nest_and_raise():
     before = state()
     with pytest.raises(KeyError), pt.reproducible():
@@ -37,7 +29,9 @@ def test_pytorch_is_as_it_was_after_blocks_that_nest_and_raise():
         with pytest.raises(pt.NotReproducibleError):
             X.lgamma()
         assert_same_bits(X.sqrt(), pkc.sqrt(X))
+        assert pt.is_reproducible()
         raise KeyError
+    assert not pt.is_reproducible()
     assert state() == before
 
 
@@ -73,25 +67,71 @@ def test_bad_options_are_named(options, error, message):
 
 @pytest.mark.parametrize("name", ["lgamma", "aten::lgamma_", "Aten.Lgamma.default", torch.ops.aten.lgamma], ids=str)
 def test_an_allowed_operator_is_pytorchs_in_every_form(name):
-    expected = X.lgamma(), X.sqrt()
+    expected = X.lgamma()
     with pt.reproducible(allow=name):
         for result in (X.lgamma(), X.clone().lgamma_(), torch._foreach_lgamma([X])[0]):
-            assert torch.equal(result, expected[0])
-    with pt.reproducible(allow=[name, "sqrt"]):
-        assert torch.equal(X.sqrt(), expected[1])
+            assert torch.equal(result, expected)
 
 
 def test_an_operator_that_is_made_of_others_can_be_allowed():
-    def results():
-        torch.manual_seed(0)
-        return torch.randn(9), torch.svd(SQUARE).S, X.view(1, -1) @ X, X.logsumexp(0)
-
-    before, expected = state(), results()
-    with pt.reproducible(allow=["randn", "svd", "matmul", "logsumexp"]):
-        assert all(map(torch.equal, results(), expected))
+    before, expected = state(), torch.svd(SQUARE).S
+    with pt.reproducible(allow=["svd"]):
+        assert torch.equal(torch.svd(SQUARE).S, expected)
         with pt.reproducible(), pytest.raises(pt.NotReproducibleError):
-            results()
+            torch.svd(SQUARE)
     assert state() == before
+
+
+def test_allow_lifts_refusals_and_nothing_else():
+    images, filters, rows = torch.randn(2, 40, 9, 9), torch.randn(40, 40, 3, 3), torch.randn(3, 700)
+
+    def own():
+        torch.manual_seed(0)
+        return F.conv2d(images, filters), rows @ rows.T, X.sqrt(), X.logsumexp(0), torch.randn(9), F.linear(rows, rows)
+
+    def refused():
+        return F.conv_transpose2d(images, filters), COMPLEX * COMPLEX, sparse @ SQUARE
+
+    sparse = SQUARE.to_sparse()
+    stock = refused()
+    with pt.reproducible():
+        expected = own()
+    with pt.reproducible(allow=["convolution", "mul", "mm", "sqrt", "randn", "matmul", "logsumexp", "linear"]):
+        torch.testing.assert_close(refused(), stock)
+        assert all(map(torch.equal, own(), expected))
+
+
+def test_one_threads_allow_does_not_reach_anothers_block():
+    def in_thread(function):
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(function).result()
+
+    lenient = pt.reproducible(allow="lgamma")
+    with lenient:
+        assert torch.equal(in_thread(X.lgamma), X.lgamma())
+        with pytest.raises(pt.NotReproducibleError):
+            in_thread(pt.reproducible()(X.lgamma))
+    with pt.reproducible(), ThreadPoolExecutor(1) as pool:
+        pool.submit(lenient.__enter__).result()
+        pool.submit(X.lgamma).result()
+        for call in (X.lgamma, lambda: in_thread(X.lgamma)):
+            with pytest.raises(pt.NotReproducibleError):
+                call()
+        pool.submit(lenient.__exit__).result()
+
+
+def test_one_tasks_allow_does_not_reach_anothers_block():
+    async def task(allow):
+        with pt.reproducible(allow=allow):
+            await asyncio.sleep(0)
+            return X.lgamma()
+
+    async def both():
+        return await asyncio.gather(task([]), task("lgamma"), return_exceptions=True)
+
+    strict, lenient = asyncio.run(both())
+    assert isinstance(strict, pt.NotReproducibleError)
+    assert torch.equal(lenient, X.lgamma())
 
 
 def test_every_operator_has_a_class_and_every_name_an_operator():
@@ -192,13 +232,6 @@ class TestInside:
         assert torch.autograd.gradgradcheck(
             lambda x: F.rms_norm(F.layer_norm(F.gelu(F.linear(x, x)), [3]) + x, [3]), x.double()
         )
-
-
-def test_a_graph_from_inside_can_be_differentiated_outside():
-    x = SQUARE.clone().requires_grad_()
-    with pt.reproducible():
-        y = F.linear(x, SQUARE).sum()
-    torch.testing.assert_close(torch.autograd.grad(y, x)[0], SQUARE.sum(0).expand(3, 3))
 
 
 def test_it_will_not_start_where_it_could_not_hold():

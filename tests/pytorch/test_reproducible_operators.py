@@ -78,7 +78,7 @@ def test_values_and_gradients_are_right_and_depend_on_no_layout(dtype):
                     ours.double(), exact, rtol=0, atol=allowance, msg=lambda text, name=name: f"{name}: {text}"
                 )
                 assert_same_bits(ours, again)
-            with torch.no_grad():  # which takes the compiled shortcuts
+            with torch.no_grad():  # where linear and attention take their compiled shortcuts
                 assert_same_bits(calls[name](a, b), found[0])
 
 
@@ -188,7 +188,7 @@ class TestInside:
             with pytest.raises(RuntimeError):
                 call()
         with pytest.raises(IndexError):
-            x.index_add_(0, torch.tensor([0, 2]), x)
+            x.index_add_(0, torch.tensor([0, 2]), x.clone())
         assert torch.equal(x, torch.ones(2, 3))
 
     def test_ties_and_zeros_have_one_outcome(self):

@@ -53,13 +53,19 @@ def _sanitizer(settings: Settings) -> list[Command]:
     return [["compute-sanitizer", f"--tool={tool}", *options, *tests] for tool in tools]
 
 
+def _operators(settings: Settings) -> list[Command]:
+    jobs = max(1, min(settings.cores // 2, 8))
+    options = ["--settings=1", "--share=1", "exp"] if settings.dry_run else ["--gpu", f"--jobs={jobs}"]
+    return [[sys.executable, "tools/check_operators.py", *options]]
+
+
 def _module(name: str, *arguments: str) -> Callable[[Settings], list[Command]]:
     return lambda _: [[sys.executable, "-m", f"gpu_report.{name}", *arguments]]
 
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 _AUTOGRAD_TESTS = "pytorch/test_functions pytorch/test_autograd pytorch/test_distributed pytorch/test_transforms"
-_BLOCK_TESTS = "pytorch/test_reproducible_operators"
+_BLOCK_TESTS = "pytorch/test_reproducible_operators pytorch/test_operator_cases"
 STAGES = {
     "build": Stage("installs pkc, built for this GPU", 80, _build, {"PKC_CUDA": "ON"}, is_needed=True),
     "ready": Stage("that pkc and PyTorch can use the GPU; it always runs", 5, _module("ready"), is_needed=True),
@@ -97,5 +103,6 @@ STAGES = {
     "models": Stage(
         "operators and small models inside `reproducible`", 20, _tests(_BLOCK_TESTS, "{device}"), _ONE_THREAD
     ),
+    "operators": Stage("PyTorch's own samples of every operator there, against the CPU", 70, _operators),
     "autograd": Stage("pkc.torch, with its compiled forms", 40, _tests(_AUTOGRAD_TESTS, "{device}"), _ONE_THREAD),
 }

@@ -2,13 +2,17 @@
 
 from pkc.torch.aten import (  # noqa: F401
     arithmetic,
+    conversions,
     convolution,
     decomposed,
     fills,
     functions,
+    gradients,
     indexing,
     layers,
+    norms,
     optimizers,
     products,
     reductions,
+    resizing,
 )

@@ -1,4 +1,4 @@
-"""The operators that the caller has asked to leave as they are."""
+"""Refusals, and `allow`, which lifts them."""
 
 import threading
 from collections.abc import Iterable
@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from pkc.torch.aten.table import family
+from pkc.torch.open_blocks import NotReproducibleError, applying
 from pkc.torch.registry import Function
 
-families: frozenset[str] = frozenset()  # of the innermost block
 _thread = threading.local()
 
 
@@ -32,14 +32,27 @@ def families_of(allow: Any) -> frozenset[str]:
 
 
 def covers(name: str) -> bool:
-    """An allowed operator is PyTorch's throughout, with all that it calls."""
-    return getattr(_thread, "is_inside", False) or family(name) in families
+    own = family(name)
+    return getattr(_thread, "is_inside", False) or all(own in entry.allow for entry in applying())
 
 
-def run(stock: Function, *arguments: Any, **keywords: Any) -> Any:
+def lifting(stock: Function, *arguments: Any, **keywords: Any) -> Any:
+    """Runs an allowed operator. Nothing that it calls is refused, and what pkc has a kernel for is still pkc's."""
     was_inside = getattr(_thread, "is_inside", False)
-    _thread.is_inside = True
     try:
+        _thread.is_inside = True
         return stock(*arguments, **keywords)
     finally:
         _thread.is_inside = was_inside
+
+
+def require(name: str, what: str = "of its own", advice: str = "Compute it from other operators") -> None:
+    """Refuses the operator, unless it is allowed."""
+    if covers(name):
+        return
+    error = NotReproducibleError(
+        f"{name} is not reproducible: its bits may change with the batch, the thread count or the machine, "
+        f"and pkc has none {what}. {advice}, or accept that with pkc.torch.reproducible(allow=[{family(name)!r}])."
+    )
+    error.operator = family(name)
+    raise error from None

@@ -8,7 +8,17 @@ import torch
 from torch import Tensor
 
 from pkc._kernels import _update
-from pkc.torch.aten.replacements import FLOATS, NARROW, Unsupported, converted, guards, if_it_fits, replaces, require
+from pkc.torch.aten.replacements import (
+    FLOATS,
+    NARROW,
+    Unsupported,
+    converted,
+    guards,
+    if_it_fits,
+    rehearsed,
+    replaces,
+    widened,
+)
 from pkc.torch.aten.stock_kernel import Stock, constant
 from pkc.torch.aten.table import stem
 
@@ -73,11 +83,13 @@ def _scaled_sum(stock: Stock, a: Any, b: Any, alpha: Any, sign: int, keywords: d
 
 
 @guards("add")
+@rehearsed
 def add(stock: Stock, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
     return _one_operation(stock, a, b, out, torch.add, False) if alpha == 1 else _scaled_sum(stock, a, b, alpha, 1, out)
 
 
 @guards("sub")
+@rehearsed
 def sub(stock: Stock, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
     return (
         _one_operation(stock, a, b, out, torch.sub, False) if alpha == 1 else _scaled_sum(stock, a, b, alpha, -1, out)
@@ -90,11 +102,15 @@ def rsub(stock: Stock, a: Any, b: Any, *, alpha: Any = 1) -> Any:
 
 
 @guards("mul")
+@rehearsed
 def mul(stock: Stock, a: Any, b: Any, **out: Tensor) -> Any:
+    if not isinstance(a, Tensor):  # as `mul_` passes a scalar
+        a, b = b, a
     return _one_operation(stock, a, b, out, torch.mul, True)
 
 
 @guards("div")
+@rehearsed
 def div(stock: Stock, a: Any, b: Any, **keywords: Any) -> Any:
     """A GPU would multiply by the reciprocal of a divisor that is on the host."""
     if keywords.get("rounding_mode") is not None:
@@ -103,6 +119,7 @@ def div(stock: Stock, a: Any, b: Any, **keywords: Any) -> Any:
 
 
 @guards("floor_divide", "remainder", "fmod")
+@rehearsed
 def whole_quotient(stock: Stock, a: Any, b: Any, **keywords: Any) -> Any:
     """PyTorch's kernels for these differ in their steps. NumPy has one, from the exact fmod."""
     dtype = _result_type(a, b)
@@ -110,18 +127,21 @@ def whole_quotient(stock: Stock, a: Any, b: Any, **keywords: Any) -> Any:
         return stock(a, b, **keywords)
     data = _data_among(a, b)
     destinations = stock.destinations((a,), keywords)
-    x, y = (_on_device_of(data, each, dtype).detach().to("cpu", torch.float64).numpy() for each in (a, b))
     name = keywords.get("rounding_mode") or stem(stock.name)
-    require(name in _QUOTIENTS, f"rounding_mode must be None, 'trunc' or 'floor', got {name!r}")
+    keeps_digits = name not in ("remainder", "fmod") and dtype in NARROW and not getattr(b, "ndim", 0)
+    x = _on_device_of(data, a, dtype)
+    y = _on_device_of(data, b, torch.float32 if keeps_digits else dtype)
+    if name == "trunc":
+        # The quotient is rounded first, so that 1 / 0.1 is 10.
+        return stock.deliver((widened(x) / y if keeps_digits else x / y).trunc().to(dtype), destinations)
     with np.errstate(all="ignore"):
-        result = torch.from_numpy(np.asarray(_QUOTIENTS[name](x, y)))
-    return stock.deliver(converted(result, dtype).to(data.device), destinations)
+        result = _QUOTIENTS[name](*(each.detach().to("cpu", torch.float64).numpy() for each in (x, y)))
+    return stock.deliver(converted(torch.from_numpy(np.asarray(result)), dtype).to(data.device), destinations)
 
 
 _QUOTIENTS: dict[str, Any] = {
     "floor": np.floor_divide,
     "floor_divide": np.floor_divide,
-    "trunc": lambda x, y: np.trunc(x / y),
     "remainder": np.remainder,
     "fmod": np.fmod,
 }
@@ -142,6 +162,23 @@ def with_positive_zeros(stock: Stock, *arguments: Any, **keywords: Any) -> Any:
         if each.dtype in FLOATS:
             each.add_(0.0)
     return result
+
+
+def _with_positive_nans(x: Any) -> Any:
+    """A NaN's sign depends on the processor that made it."""
+    return x.masked_fill(x.isnan(), 0) if isinstance(x, Tensor) and x.dtype in FLOATS else x
+
+
+@guards("signbit")
+@rehearsed
+def signbit(stock: Stock, x: Tensor, **out: Tensor) -> Any:
+    return stock(_with_positive_nans(x), **out)
+
+
+@guards("copysign")
+@rehearsed
+def copysign(stock: Stock, size: Tensor, sign: Any, **out: Tensor) -> Any:
+    return stock(size, _with_positive_nans(sign), **out)
 
 
 @replaces("relu")

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
-from pkc.torch.aten.replacements import Unsupported, replaces, require, widened
+from pkc.torch.aten.replacements import Unsupported, replaces, widened
 
 
 @dataclass
@@ -44,9 +44,6 @@ def _windows(x: Tensor, weight: Tensor, *geometry: Any) -> _Windows:
     *steps, is_transposed, _, groups = geometry
     if is_transposed:
         raise Unsupported("for a transposed convolution")
-    require(x.dtype == weight.dtype, f"convolution: input is {x.dtype}, but weight is {weight.dtype}")
-    fits = x.ndim == weight.ndim > 2 and x.shape[1] == weight.shape[1] * groups and len(weight) % groups == 0
-    require(fits, f"convolution: input {tuple(x.shape)} does not fit weight {tuple(weight.shape)} in {groups} groups")
     stride, padding, dilation = (each * (x.ndim - 2) if len(each) == 1 else each for each in steps)
     return _Windows(weight.shape[2:], stride, padding, dilation, groups)
 

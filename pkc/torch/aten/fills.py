@@ -51,8 +51,6 @@ def _filled(x: Tensor, generator: Any, shape: Callable[[Tensor], Tensor], dtype:
 
 @replaces("uniform")
 def uniform(x: Tensor, low: float = 0.0, high: float = 1.0, *, generator: Any = None) -> Tensor:
-    require(low <= high and math.isfinite(high - low), f"uniform_: needs a finite range [from, to), got {low}, {high}")
-
     def shape(u: Tensor) -> Tensor:
         values = u.mul_(high - low).add_(low).to(x.dtype)
         return values.masked_fill_(values >= high, low)  # rounding can reach the end, which is left out
@@ -81,7 +79,6 @@ def normal(first: Any, *others: Any, generator: Any = None, in_place: bool = Fal
 @replaces("exponential")
 def exponential(x: Tensor, rate: float = 1.0, *, generator: Any = None) -> Tensor:
     """Never 0, since `multinomial` divides by it."""
-    require(rate > 0, f"exponential_: lambda must be positive, got {rate}")
     least = 2.0**-54 if x.dtype == torch.float64 else 2.0**-24
     return _filled(x, generator, lambda u: pkc.log(1.0 - u).neg_().clamp_min_(least).div_(rate))
 
@@ -99,22 +96,23 @@ def _on_host(generator: torch.Generator | None) -> torch.Generator | None:
     return None if generator is None else torch.Generator().manual_seed(_seed(generator))
 
 
-# PyTorch's integer draws are exact on a CPU. On a GPU they depend on its size.
+# PyTorch's integer draws are exact on a CPU. On a GPU they depend on its size. The CPU's kernel checks them.
 
 
-@replaces("random", integers=True, only_on_gpu=True)
+@replaces("random", integers=True, rehearsed=False)
 def random(x: Tensor, *limits: Any, generator: Any = None) -> Any:
-    if generator is not None and x.numel() == 1:
-        return NotImplemented  # a seed, which one thread draws
-    return torch.empty(x.shape, dtype=x.dtype, device="cpu").random_(*limits, generator=_on_host(generator))
+    if x.is_contiguous() if x.is_cpu else generator is not None and x.numel() == 1:
+        return NotImplemented  # on a GPU it is a seed, which one thread draws
+    in_c_order = torch.empty(x.shape, dtype=x.dtype, device="cpu")
+    return in_c_order.random_(*limits, generator=generator if x.is_cpu else _on_host(generator))
 
 
-@replaces("randperm", integers=True, only_on_gpu=True)
+@replaces("randperm", integers=True, only_on_gpu=True, rehearsed=False)
 def randperm(n: int, *, generator: Any) -> Tensor:
     return torch.randperm(n, generator=_on_host(generator), device="cpu")
 
 
-@replaces("multinomial", only_on_gpu=True)
+@replaces("multinomial", only_on_gpu=True, rehearsed=False)
 def multinomial(weights: Tensor, *options: Any, generator: Any = None) -> Tensor:
     return weights.cpu().multinomial(*options, generator=_on_host(generator)).to(weights.device)
 
@@ -125,14 +123,11 @@ def _steps(start: float, step: float, count: int, like: Tensor) -> Tensor:
 
 @replaces("arange")
 def arange(start: float, end: float, step: float = 1, *, out: Tensor) -> Tensor:
-    is_finite = math.isfinite(start) and math.isfinite(end)
-    require(is_finite and step != 0 and (end - start) * step >= 0, f"arange: cannot go from {start} to {end} by {step}")
     return converted(_steps(start, step, math.ceil((end - start) / step), out), out.dtype)
 
 
 @replaces("linspace", integers=True)
 def linspace(start: float, end: float, count: int, *, out: Tensor) -> Tensor:
-    require(count >= 0, f"linspace: the number of steps must be at least 0, got {count}")
     values = _steps(start, (end - start) / max(count - 1, 1), count, out)
     if count > 1:
         values[-1] = end

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.aten.replacements import FLOATS, Unsupported, guards, replaces, require, widened
+from pkc.torch.aten.replacements import FLOATS, OutOfRange, Unsupported, guards, replaces, require, widened
 from pkc.torch.aten.stock_kernel import Stock
 
 
@@ -20,7 +20,7 @@ def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps
     for index, length in zip(indices, indexed, strict=True):
         require(index.dtype in (torch.int64, torch.int32), f"an index must be int64 or int32, got {index.dtype}")
         if ((index < -length * wraps) | (index >= length)).any():
-            raise IndexError(f"an index is out of range for an axis of length {length}")
+            raise OutOfRange(f"an index is out of range for an axis of length {length}")
         places = places * length + index.to(target.device, torch.int64) % max(length, 1)
     rows = widened(values).expand(*places.shape, *rest).reshape(places.numel(), math.prod(rest))
     if not rows.numel():
@@ -34,6 +34,10 @@ def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps
 @guards("_index_put_impl")
 def index_put(stock: Stock, x: Tensor, indices: list[Any], values: Tensor, accumulate: bool = False, *more: Any) -> Any:
     if not accumulate or not (x.is_floating_point() or x.is_complex()):
+        # The writes follow the order of the operands in memory, which matters only for indices of several axes.
+        if any(each is not None and each.ndim > 1 and each.dtype != torch.bool for each in indices):
+            indices = [each if each is None else each.contiguous() for each in indices]
+            values = values.contiguous()
         return stock.on_tensors(x, indices, values, accumulate, *more)
     if x.dtype not in FLOATS:
         raise Unsupported(f"for {x.dtype}")
@@ -60,7 +64,6 @@ def index_put(stock: Stock, x: Tensor, indices: list[Any], values: Tensor, accum
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None) -> Tensor:
     result = x if out is x else x.clone()
     target, values = (torch.atleast_1d(each).movedim(dim, 0) for each in (result, source))
-    require(values.shape == (index.numel(), *target.shape[1:]), "index_add: source must match index and self")
     _accumulate(target, [index.flatten()], values if alpha == 1 else values * alpha, wraps=False)
     return result
 
@@ -71,7 +74,6 @@ def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tens
     if not index.numel():
         return result
     target, index, source = torch.atleast_1d(result, index, source)
-    require(target.ndim == index.ndim == source.ndim, "scatter_add: self, index and src must have as many axes")
     indices = list(torch.meshgrid([torch.arange(length, device=x.device) for length in index.shape], indexing="ij"))
     indices[dim] = index
     _accumulate(target, indices, source[tuple(map(slice, index.shape))], wraps=False)

@@ -3,59 +3,78 @@
 import functools
 import inspect
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from pkc.torch.aten import allowed
-from pkc.torch.aten.replacements import FLOATS, GUARDED, LAYERS, REPLACED, Unsupported, holds_floats, inexact_types
+from pkc._kernels import _BlockKernel
+from pkc.torch import late_backward
+from pkc.torch.aten import allowed, table
+from pkc.torch.aten.rehearsal import as_stock
+from pkc.torch.aten.replacements import (
+    FLOATS,
+    GUARDED,
+    LAYERS,
+    PRECEDED,
+    REHEARSED_GUARDS,
+    REPLACED,
+    Unsupported,
+    holds_floats,
+    inexact_types,
+)
 from pkc.torch.aten.shortcuts import UNUSUAL_KEYS, with_shortcut
-from pkc.torch.aten.stock_kernel import Stock
-from pkc.torch.aten.table import Kind, classify, family, stem
+from pkc.torch.aten.stock_kernel import Stock, is_python_kernel
+from pkc.torch.aten.table import Kind, family, stem
 from pkc.torch.derivatives import is_transformed
 from pkc.torch.registry import Function
 from pkc.torch.stock import is_distributed, obstacle
 
 
-class NotReproducibleError(RuntimeError):
-    """An operator whose bits pkc cannot vouch for ran inside `reproducible`. `operator` is its name in `allow`."""
-
-    __module__ = "pkc.torch"
-    operator = ""
-
-
-def _refusal(name: str, what: str = "of its own") -> NotReproducibleError:
-    error = NotReproducibleError(
-        f"{name} is not reproducible: its bits may change with the batch, the thread count or the machine, "
-        f"and pkc has none {what}. Compute it from other operators, or accept that with "
-        f"pkc.torch.reproducible(allow=[{family(name)!r}])."
-    )
-    error.operator = family(name)
-    return error
+class Registration(NamedTuple):
+    name: str
+    key: str
+    kernel: Function
+    takes_keys: bool = False  # the call's, before its arguments
 
 
 def _refusing(stock: Stock) -> Function:
     def kernel(*arguments: Any, **keywords: Any) -> Any:
-        if inexact_types(*arguments, *keywords.values()):
-            raise _refusal(stock.name)
+        if stock.draws or inexact_types(*arguments, *keywords.values()):  # a draw of integers may use floats
+            allowed.require(stock.name)
+        if allowed.covers(stock.name):
+            return allowed.lifting(stock, *arguments, **keywords)
         result = stock(*arguments, **keywords)
         if inexact_types(result):
-            raise _refusal(stock.name)
+            allowed.require(stock.name)
         return result
+
+    return kernel
+
+
+def _refusing_device(stock: Stock, device: str) -> Function:
+    advice = "Move the model to the CPU or to CUDA (transformers' Trainer takes use_cpu=True)"
+
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        allowed.require(stock.name, f"for the device {device}", advice)
+        return allowed.lifting(stock, *arguments, **keywords)
 
     return kernel
 
 
 def _guarding(stock: Stock) -> Function:
     guard = GUARDED[stem(stock.name)]
+    function = functools.partial(guard, stock)
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         try:
-            return guard(stock, *arguments, **keywords)
+            if guard in REHEARSED_GUARDS and inexact_types(*arguments, *keywords.values()):
+                return as_stock(stock, function, arguments, keywords)
+            return function(*arguments, **keywords)
         except Unsupported as error:
-            raise _refusal(stock.name, str(error)) from None
+            allowed.require(stock.name, str(error))
+        return allowed.lifting(stock, *arguments, **keywords)
 
     return kernel
 
@@ -67,61 +86,78 @@ def _parameters(function: Function) -> Any:
 
 def _replacing(stock: Stock) -> Function:
     replacement = REPLACED[stem(stock.name)]
-    function = replacement.function
-
-    def takes(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-        return holds_floats(*arguments, *keywords.values()) or replacement.takes_integers
+    stock.is_rehearsed = replacement.is_rehearsed and stock.name not in table.PRODUCTS_INTO_FLOAT32
+    refusing = _refusing(stock)
 
     def writing(*arguments: Any, **keywords: Any) -> Any:
         destinations = stock.destinations(arguments, keywords)
-        if "out" in _parameters(function):
+        parameters = _parameters(replacement.function)
+        if "out" in parameters:
             keywords["out"] = destinations[0]
-        if "in_place" in _parameters(function):
+        if "in_place" in parameters:
             keywords["in_place"] = stock.is_in_place
-        if "dtype" in _parameters(function) and keywords.get("dtype") is None:
+        if "dtype" in parameters and keywords.get("dtype") is None:
             keywords["dtype"] = destinations[0].dtype
-        return stock.deliver(function(*arguments, **keywords), destinations)
+        return stock.deliver(replacement.function(*arguments, **keywords), destinations)
+
+    def naming_errors(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            return (writing if stock.outs or stock.is_in_place else replacement.function)(*arguments, **keywords)
+        except (TypeError, ValueError) as error:
+            if inexact_types(*arguments, *keywords.values()) - FLOATS:
+                raise Unsupported("for these types") from None
+            raise RuntimeError(f"{stock.name}: {error}") from error
+
+    def takes(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
+        if getattr(arguments[0], "dtype", None) in FLOATS:
+            return True
+        return holds_floats(*arguments, *keywords.values()) or replacement.takes_integers
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         try:
-            if getattr(arguments[0], "dtype", None) not in FLOATS and not takes(arguments, keywords):
-                return _refusing(stock)(*arguments, **keywords)
-            result = (writing if stock.outs or stock.is_in_place else function)(*arguments, **keywords)
-            return stock(*arguments, **keywords) if result is NotImplemented else result
+            if not takes(arguments, keywords):
+                return refusing(*arguments, **keywords)
+            result = as_stock(stock, naming_errors, arguments, keywords)
         except Unsupported as error:
-            raise _refusal(stock.name, str(error)) from None
-        except (TypeError, ValueError) as error:
-            if inexact_types(*arguments, *keywords.values()) - FLOATS:
-                raise _refusal(stock.name, "for these types") from None
-            raise RuntimeError(f"{stock.name}: {error}") from error
+            allowed.require(stock.name, str(error))
+            return allowed.lifting(stock, *arguments, **keywords)
+        if result is NotImplemented:
+            return stock(*arguments, **keywords)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
+            late_backward.watch_soon(result)
+        return result
 
     return kernel
 
 
 def _suits_the_kernels(keys: Any, arguments: tuple[Any, ...]) -> bool:
+    """But for its type."""
     if not keys.raw_repr() & UNUSUAL_KEYS and forward_ad._current_level < 0:
-        return arguments[0].dtype in FLOATS
+        return True
     # A transform or a DTensor has rules for PyTorch's parts, and has already taken its turn at this call.
-    tensors = [each for each in arguments if isinstance(each, Tensor)]
+    values = arguments[0] if isinstance(arguments[0], list) else arguments
+    tensors = [each for each in values if isinstance(each, Tensor)]
     return not is_transformed() and not any(map(is_distributed, tensors)) and obstacle(*tensors) is None
 
 
 def _layer(stock: Stock) -> Function:
     function, otherwise = LAYERS[stem(stock.name)]
     if stock.is_in_place:
-        function = functools.partial(function, inplace=True)
+        function, otherwise = functools.partial(function, inplace=True), None
+    in_parts = stock.on_tensors if otherwise is None else functools.partial(otherwise, stock.on_tensors)
+
+    def whole(*arguments: Any, **keywords: Any) -> Any:
+        try:
+            has_floats = getattr(arguments[0], "dtype", None) in FLOATS
+            result = function(*arguments, **keywords) if has_floats else NotImplemented
+        except (TypeError, ValueError) as error:
+            raise RuntimeError(f"{stock.name}: {error}") from error
+        return in_parts(*arguments, **keywords) if result is NotImplemented else result
 
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
-        if function is not otherwise and _suits_the_kernels(keys, arguments):
-            try:
-                result = function(*arguments, **keywords)
-            except (TypeError, ValueError) as error:
-                raise RuntimeError(f"{stock.name}: {error}") from error
-            if result is not NotImplemented:
-                return result
-        if otherwise is not None:
-            return otherwise(*arguments, **keywords)
-        return stock.kernel.call_boxed(keys, *arguments, **keywords)
+        if _suits_the_kernels(keys, arguments):
+            return as_stock(stock, whole, arguments, keywords)
+        return in_parts(*arguments, **keywords)
 
     return kernel
 
@@ -138,43 +174,75 @@ def _below_autograd(kernel: Function) -> Function:
     return unrecorded
 
 
-def _unless_allowed(name: str, stock: Function, kernel: Function) -> Function:
-    def checked(*arguments: Any, **keywords: Any) -> Any:
-        if allowed.families and allowed.covers(name):
-            return allowed.run(stock, *arguments, **keywords)
-        return kernel(*arguments, **keywords)
+def _preceding(name: str, key: str) -> Registration:
+    function, stock = PRECEDED[name][0], Stock.at(name, key)
 
-    return checked
+    def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
+        return function(functools.partial(stock.with_keys, keys), *arguments, **keywords)
 
-
-_MAKERS = {Kind.REFUSED: _refusing, Kind.GUARDED: _guarding, Kind.REPLACED: _replacing}
+    return Registration(name, key, _BlockKernel(kernel, stock.with_keys), True)
 
 
-# An operator's name, a dispatch key, the kernel, and whether that takes the call's keys first.
-Registration = tuple[str, str, Function, bool]
+def _not_on_cpu(*arguments: Any, **keywords: Any) -> None:
+    raise NotImplementedError("on a CPU, a product takes out_dtype only for float32, float64, bfloat16 and float16")
 
 
-def kernels_for(device: str) -> Iterator[Registration]:
-    for name, key, kind in classify(device):
-        if kind in _MAKERS:
-            stock = Stock(name, key)
-            kernel = _unless_allowed(name, stock, _MAKERS[kind](stock))
-            yield name, key, kernel if kind is Kind.REFUSED else with_shortcut(stock, kernel), False
-        elif kind is Kind.REDIRECTED:
-            # A device that has no kernels of its own gets the generic one.
-            yield name, key, Stock(name, "HPU"), False
-        elif kind is Kind.LAYER:
-            stock = Stock(name, key)
-            kernel = _unless_allowed(name, stock.kernel.call_boxed, _layer(stock))
-            yield name, f"Autograd{key}", with_shortcut(stock, kernel), True
-            yield name, key, with_shortcut(stock, _below_autograd(kernel)), True
+def _made_for(name: str, key: str, kind: Kind) -> Iterator[Registration]:
+    if kind is Kind.PRECEDED:
+        yield _preceding(name, key)
+    elif kind is Kind.LAYER:
+        stock = Stock.generic(name)
+        kernel = _layer(stock)
+        for own_key, own in ((f"Autograd{key}", kernel), (key, _below_autograd(kernel))):
+            yield Registration(name, own_key, _BlockKernel(with_shortcut(stock, own), stock.with_keys), True)
+    elif kind is Kind.SPLIT:
+        yield from (Registration(name, each, Stock.generic(name)) for each in (f"Autograd{key}", key))
+    elif kind is Kind.REDIRECTED:
+        yield Registration(name, key, Stock.generic(name))
+    else:
+        has_none = name in table.PRODUCTS_INTO_FLOAT32 and key == "CPU"
+        stock = Stock(name, _not_on_cpu) if has_none else Stock.at(name, key)
+        if kind is Kind.ELSEWHERE:
+            kernel = _refusing_device(stock, key)
+        elif kind is Kind.REFUSED:
+            kernel = _refusing(stock)
+        else:
+            kernel = with_shortcut(stock, (_guarding if kind is Kind.GUARDED else _replacing)(stock))
+        yield Registration(name, key, _BlockKernel(kernel, stock.undrawn))
 
 
-def kernels_to_allow(families: frozenset[str], device: str) -> Iterator[Registration]:
-    """An operator that is made of others needs a kernel only to allow those."""
-    for name, key, kind in classify(device) if families else ():
-        if kind in (Kind.COMPOSED, Kind.REDIRECTED) and family(name) in families:
+@functools.cache
+def _made_once(name: str, key: str, kind: Kind, is_above_python: bool) -> list[Registration]:
+    return list(_made_for(name, key, kind))
+
+
+def _has_generic_python_kernel(name: str) -> bool:
+    return any(is_python_kernel(name, key) for key in table.GENERIC_KEYS)
+
+
+def for_every_device() -> Iterator[Registration]:
+    for name, key, kind in table.every_operator():
+        if kind in (Kind.EXACT, Kind.COMPOSED):
+            continue
+        if _has_generic_python_kernel(name):  # which may be gone by the next block
+            yield from _made_for(name, key, kind)
+        else:
+            yield from _made_once(name, key, kind, is_python_kernel(name, key))
+
+
+def to_lift(families: frozenset[str]) -> Iterator[Registration]:
+    """An operator that is made of others needs a kernel only so that `allow` reaches those."""
+    for name, key, kind in table.every_operator():
+        if kind is Kind.COMPOSED and family(name) in families:
             is_split = torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
-            for each in (key, f"Autograd{key}") if is_split else (key,):
-                stock = Stock(name, key)
-                yield name, each, _unless_allowed(name, stock, stock), False
+            yield from (Registration(name, each, _lifting(name)) for each in (key, f"Autograd{key}")[: 1 + is_split])
+
+
+@functools.cache
+def _lifting(name: str) -> Function:
+    stock = Stock.generic(name)
+
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        return (functools.partial(allowed.lifting, stock) if allowed.covers(name) else stock)(*arguments, **keywords)
+
+    return kernel

@@ -7,17 +7,31 @@ from torch import Tensor
 
 import pkc
 from pkc.torch import attention, dropouts, losses, norms, products
-from pkc.torch.aten.replacements import FLOATS, converted, into, replaces, replaces_layer, require, widened
+from pkc.torch.aten.norms import deviation, inverse_deviation
+from pkc.torch.aten.replacements import FLOATS, converted, into, precedes, replaces, replaces_layer, require, widened
+from pkc.torch.registry import Function
+
+TRANSFORMS = "FuncTorchDynamicLayerFrontMode"  # the key at which torch.func splits some layers in its own way
 
 
-@replaces_layer("linear")
+@precedes("linear", key=TRANSFORMS)
+def _linear_in_parts(stock: Function, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    """PyTorch adds the bias before rounding only to a contiguous input, which a batch of one often is."""
+    rounds = bias is not None and x.ndim > 2 and x.layout == torch.strided and not x.is_nested
+    return stock(x.contiguous() if rounds else x, weight, bias)
+
+
+@replaces_layer("linear", otherwise=_linear_in_parts)
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     dtype = x.dtype
-    if weight.dtype is not dtype or weight.ndim != 2:
+    if weight.dtype is not dtype or (bias is not None and bias.dtype is not dtype):
         return NotImplemented
-    if bias is not None and (bias.dtype is not dtype or bias.shape != weight.shape[:1]):
+    if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
+        return products._linear(x, weight, bias)
+    if bias is None:
         return NotImplemented
-    return products._linear(x, weight, bias)
+    # A bias that broadcasts is added before the one rounding too.
+    return (products._matmul(widened(x), weight.t()) + widened(bias)).to(dtype)
 
 
 @replaces_layer("matmul")
@@ -31,7 +45,9 @@ def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return into(out, y)
 
 
-def _as_two_products(q: Tensor, k: Tensor, v: Tensor, mask: Any = None, *options: Any, **keywords: Any) -> Any:
+def _as_two_products(
+    stock: Function, q: Tensor, k: Tensor, v: Tensor, mask: Any = None, *options: Any, **keywords: Any
+) -> Any:
     """PyTorch would pick a fused kernel, which is refused."""
     require(
         q.dtype == k.dtype == v.dtype, f"query, key and value must have one dtype, got {q.dtype}, {k.dtype}, {v.dtype}"
@@ -70,8 +86,11 @@ def native_layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: 
     """For the calls that PyTorch splits. Their backward pass reads the two statistics."""
     with torch.no_grad():
         y = layer_norm(x, shape, weight, bias, eps)
-    variance, mean = torch.var_mean(widened(x), list(range(-len(shape), 0)), correction=0, keepdim=True)
-    return y, mean, (variance + eps).rsqrt()
+    axes = list(range(-len(shape), 0))
+    variance, mean = torch.var_mean(widened(x), axes, correction=0, keepdim=True)
+    rows = widened(x).flatten(axes[0])
+    of_huge_values = inverse_deviation(deviation(rows, mean.flatten(axes[0])), eps).view_as(mean)
+    return y, mean, torch.where(variance.isinf(), of_huge_values, (variance + eps).rsqrt())
 
 
 @replaces_layer("rms_norm")
@@ -79,7 +98,24 @@ def rms_norm(x: Tensor, shape: list[int], weight: Tensor | None = None, eps: flo
     return norms.rms_norm(x, shape, weight, eps)
 
 
-@replaces_layer("dropout")
+def _with_noise(x: Tensor, p: float, like: Tensor) -> Tensor:
+    """PyTorch's steps on a CPU. On a GPU it would take a fused kernel, which draws another mask."""
+    return x * like.bernoulli(1 - p).div_(1 - p)
+
+
+def _dropout_in_parts(stock: Function, x: Tensor, p: float, train: bool) -> Any:
+    return _with_noise(x, p, torch.empty_like(x)) if train and 0 < p < 1 and x.numel() else stock(x, p, train)
+
+
+@precedes("dropout", key=TRANSFORMS)
+def _transformed_dropout(stock: Function, x: Tensor, p: float, train: bool) -> Any:
+    """The noise starts from a tensor that `vmap` does not batch, so that its `randomness` decides."""
+    if not (train and 0 < p < 1 and x.numel()):
+        return stock(x, p, train)
+    return _with_noise(x, p, torch.empty((), dtype=x.dtype, device=x.device).expand(x.shape))
+
+
+@replaces_layer("dropout", otherwise=_dropout_in_parts)
 def dropout(x: Tensor, p: float, train: bool, inplace: bool = False) -> Tensor:
     return dropouts.dropout(x, p, train, inplace)
 
@@ -96,7 +132,7 @@ def native_dropout(x: Tensor, p: float, train: bool | None) -> Any:
 def cross_entropy(
     logits: Tensor, target: Tensor, weight: Any = None, reduction: int = 1, ignored: int = -100, smoothing: float = 0.0
 ) -> Any:
-    if not logits.numel() or not logits.ndim or (target.dtype not in FLOATS and target.dtype != torch.int64):
+    if not logits.numel() or not logits.ndim or target.dtype not in (*FLOATS, torch.int64, torch.uint8):
         return NotImplemented
     how = ("none", "mean", "sum")[reduction]
     loss = losses.cross_entropy(logits, target, weight, ignore_index=ignored, reduction=how, label_smoothing=smoothing)

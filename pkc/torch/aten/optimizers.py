@@ -9,7 +9,7 @@ from pkc.torch.aten.replacements import Unsupported, replaces
 
 
 def _replace(name: str, decays_weights: bool) -> None:
-    @replaces(name)
+    @replaces(name, rehearsed=False)  # `adamw` checks each of its many tensors
     def step(
         params: list[Tensor],
         grads: list[Tensor],

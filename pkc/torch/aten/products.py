@@ -11,35 +11,38 @@ from pkc._kernels import _update
 from pkc.torch.aten.replacements import converted, into, replaces, require, splits, widened
 
 
-def _check(a: Tensor, b: Tensor, a_axes: int, b_axes: int) -> None:
-    """pkc's own product would take these."""
-    if a.dtype != b.dtype:
-        raise RuntimeError(f"the factors must have the same dtype, got {a.dtype} and {b.dtype}")
-    if a.ndim != a_axes or b.ndim != b_axes or (a_axes == 3 and len(a) != len(b)):
-        raise RuntimeError(f"needs factors of {a_axes} and {b_axes} axes and one batch, got {a.shape} and {b.shape}")
-
-
 def _scaled(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
-    """beta start + alpha a b, rounded once. As in PyTorch, a beta of 0 leaves out even a NaN."""
-    require(start.dtype == a.dtype, f"self must have the factors' dtype, {a.dtype}, got {start.dtype}")
+    """beta start + alpha a b, rounded once. As in PyTorch, a factor of 0 leaves out even a NaN."""
+    if alpha == 0:
+        a, b = a[..., :0], b.narrow(-min(b.ndim, 2), 0, 0)
     product = pkc.matmul(widened(a), b)
-    start = start.expand(product.shape)
     if beta == 0:
         return converted(product.mul_(alpha), a.dtype)
     if alpha != 1:
         product.mul_(alpha)
-    return converted(_update("product", product, start, None, beta, out=product), a.dtype)
+    return converted(_update("product", product, start.expand(product.shape), None, beta, out=product), a.dtype)
 
 
-def _replace_product(name: str, adding_name: str | None, a_axes: int, b_axes: int) -> None:
-    def product(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-        _check(a, b, a_axes, b_axes)
+def _as_type(dtype: torch.dtype, a: Tensor, b: Tensor, axes: int) -> Tensor:
+    """The first factor in a product's `out_dtype`. PyTorch has no such form on a CPU, to rehearse it with."""
+    require(a.dtype == b.dtype, f"the factors must have the same dtype, got {a.dtype} and {b.dtype}")
+    require(
+        dtype in (a.dtype, widened(a[:0]).dtype), f"out_dtype must be {a.dtype}, or float32 for 16 bits, got {dtype}"
+    )
+    fits = a.ndim == b.ndim == axes and a.shape[:-2] == b.shape[:-2]
+    require(fits, f"needs factors of {axes} axes and one batch, got {tuple(a.shape)} and {tuple(b.shape)}")
+    return a.to(dtype)
+
+
+def _replace_product(name: str, adding_name: str | None, axes: int) -> None:
+    def product(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None) -> Any:
+        a = a if out_dtype is None else _as_type(out_dtype, a, b, axes)
         fits = out is not None and out.dtype == a.dtype and out.shape == (*a.shape[:-1], *b.shape[-1:])
-        return pkc.matmul(a, b, out=out if fits and b_axes > 1 else None)
+        return pkc.matmul(a, b, out=out if fits and axes > 1 else None)
 
-    def adding(start: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Any:
-        _check(a, b, a_axes, b_axes)
-        if a_axes == b_axes == 2 and beta == alpha == 1 and start.shape == b.shape[1:] and start.dtype == a.dtype:
+    def adding(start: Tensor, a: Tensor, b: Tensor, out_dtype: Any = None, *, beta: float = 1, alpha: float = 1) -> Any:
+        a = a if out_dtype is None else _as_type(out_dtype, a, b, axes)
+        if axes == 2 and beta == alpha == 1 and start.shape == b.shape[1:]:
             return pkc.linear(a, b.T, start)
         return _scaled(start, a, b, beta, alpha)
 
@@ -48,21 +51,19 @@ def _replace_product(name: str, adding_name: str | None, a_axes: int, b_axes: in
         replaces(adding_name)(adding)
 
 
-_replace_product("mm", "addmm", 2, 2)
-_replace_product("bmm", "baddbmm", 3, 3)
-_replace_product("dot", None, 1, 1)
-_replace_product("vdot", None, 1, 1)
+_replace_product("mm", "addmm", 2)
+_replace_product("bmm", "baddbmm", 3)
+_replace_product("dot", None, 1)
+_replace_product("vdot", None, 1)
 
 
 @replaces("addmv")
 def addmv(start: Tensor, matrix: Tensor, vector: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    _check(matrix, vector, 2, 1)
     return _scaled(start, matrix, vector, beta, alpha)
 
 
 @replaces("addbmm")
 def addbmm(start: Tensor, a: Tensor, b: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
-    _check(a, b, 3, 3)
     return _scaled(start, a.transpose(0, 1).flatten(1), b.flatten(0, 1), beta, alpha)
 
 

@@ -45,7 +45,6 @@ def nansum(x: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: torch.d
 
 @replaces("mean")
 def mean(x: Tensor, dim: Dims, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Any:
-    require((dtype or x.dtype).is_floating_point, f"mean: dtype must be a float type, got {dtype}")
     return _reduced(pkc.mean, x, dim, keepdim, dtype)
 
 
@@ -112,7 +111,6 @@ def in_order(stock: Stock, *arguments: Any, **keywords: Any) -> Any:
 
 @replaces("histc")
 def histc(x: Tensor, bins: int = 100, low: float = 0, high: float = 0) -> Tensor:
-    require(bins > 0 and low <= high, f"histc: needs a bin, and min at most max, got {bins}, {low} and {high}")
     values = widened(x).flatten()
     if low == high and x.numel():
         low, high = values.min().item(), values.max().item()

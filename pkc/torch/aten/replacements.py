@@ -19,15 +19,22 @@ class Replacement:
     function: Function
     takes_integers: bool
     only_on_gpu: bool
+    is_rehearsed: bool
 
 
 class Unsupported(Exception):
     """A replacement cannot take this call, which is then refused. The message completes "pkc has none ..."."""
 
 
+class OutOfRange(IndexError, RuntimeError):
+    """An index is. PyTorch's kernels raise the one or the other."""
+
+
 REPLACED: dict[str, Replacement] = {}
 GUARDED: dict[str, Function] = {}
+REHEARSED_GUARDS: set[Function] = set()
 LAYERS: dict[str, tuple[Function, Function | None]] = {}
+PRECEDED: dict[str, tuple[Function, str]] = {}
 
 
 def _recording(table: dict[str, Any], names: tuple[str, ...], entry: Function = lambda f: f) -> Callable[[F], F]:
@@ -38,17 +45,20 @@ def _recording(table: dict[str, Any], names: tuple[str, ...], entry: Function = 
     return record
 
 
-def replaces(*names: str, integers: bool = False, only_on_gpu: bool = False) -> Callable[[F], F]:
+def replaces(
+    *names: str, integers: bool = False, only_on_gpu: bool = False, rehearsed: bool = True
+) -> Callable[[F], F]:
     """The function takes the arguments of the functional form, and the in-place and `out=` forms are made from it.
 
-    Autograd has already recorded the call. A call with no floats stays PyTorch's unless `integers` is set, and so does
-    one for which the function returns NotImplemented. It may ask for these by having a parameter of that name:
+    Autograd has already recorded the call, and a rehearsal has checked all but its values. A call with no floats stays
+    PyTorch's unless `integers` is set, and so does one for which the function returns NotImplemented. It may ask for
+    these by having a parameter of that name:
 
         out        where the result will go, which it may write and return
         in_place   whether that is the in-place form's first argument
         dtype      which, if the call gives none, is the type of `out`
     """
-    return _recording(REPLACED, names, lambda function: Replacement(function, integers, only_on_gpu))
+    return _recording(REPLACED, names, lambda function: Replacement(function, integers, only_on_gpu, rehearsed))
 
 
 def guards(*names: str) -> Callable[[F], F]:
@@ -56,18 +66,37 @@ def guards(*names: str) -> Callable[[F], F]:
     return _recording(GUARDED, names)
 
 
+def rehearsed(guard: F) -> F:
+    """For a guard that does not always end in the stock kernel, and so needs its checks and its strides."""
+    REHEARSED_GUARDS.add(guard)
+    return guard
+
+
+def precedes(*forms: str, key: str = "Autograd") -> Callable[[F], F]:
+    """For a derivative, or a rule of torch.func, that picks its formula by the device, the layout or the whole batch.
+
+    It takes names with their overloads. The function gets PyTorch's kernel at that key first, and steers it.
+    """
+    return _recording(PRECEDED, tuple(f"aten::{form}" for form in forms), lambda function: (function, key))
+
+
 def replaces_layer(*names: str, otherwise: Function | None = None) -> Callable[[F], F]:
     """For an operator that PyTorch splits into others, by rules that depend on the shapes.
 
     The function runs before autograd, and must be differentiable. `otherwise`, or else PyTorch's own splitting, gets
-    the calls that pkc's kernels cannot take, and those for which the function returns NotImplemented.
+    the calls that pkc's kernels cannot take, and those for which the function returns NotImplemented. It gets that
+    splitting first.
     """
     return _recording(LAYERS, names, lambda function: (function, otherwise))
 
 
 def splits(*names: str) -> Callable[[F], F]:
     """For such an operator, where the function is made of PyTorch's others, and so takes every call."""
-    return _recording(LAYERS, names, lambda function: (function, function))
+
+    def entry(function: Function) -> tuple[Function, Function]:
+        return function, lambda stock, *arguments, **keywords: function(*arguments, **keywords)
+
+    return _recording(LAYERS, names, entry)
 
 
 def widened(x: Tensor) -> Tensor:
@@ -76,7 +105,7 @@ def widened(x: Tensor) -> Tensor:
 
 
 def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
-    """From float64 to float16, PyTorch rounds once on some processors and twice on others. This always rounds twice."""
+    """For a result that was computed in float64. It gets to 16 bits through float32, as every kernel's does."""
     if x.dtype == dtype:
         return x
     return (x.float() if x.dtype == torch.float64 and dtype in NARROW else x).to(dtype)

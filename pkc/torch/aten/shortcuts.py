@@ -13,14 +13,19 @@ from pkc.torch.registry import Function
 _USUAL = (Key.AutogradCPU, Key.AutogradCUDA, Key.ADInplaceOrView, Key.BackendSelect, Key.CPU, Key.CUDA)
 # A call with any other key has a subclass, another layout, a mode or a transform of torch.func.
 UNUSUAL_KEYS = ~functools.reduce(int.__or__, (torch._C.DispatchKeySet(key).raw_repr() for key in _USUAL))
+_STOCK_PRODUCT = Stock.at("aten::mul.Tensor", "CPU")
 
 
 def with_shortcut(stock: Stock, general: Function) -> Function:
     match name := stock.name.removeprefix("aten::"):
-        case "add.Tensor" | "sub.Tensor" | "mul.Tensor" | "div.Tensor":
-            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, constant)
+        case "add.Tensor" | "sub.Tensor" | "mul.Tensor" | "add_.Tensor" | "sub_.Tensor" | "mul_.Tensor":
+            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, constant, False)
+        case "div.Tensor" | "div_.Tensor":
+            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, constant, True)
+        case "copy_":
+            return partial(_kernels._copy_shortcut, general, stock.on_tensors)
         case "pow.Tensor_Scalar":
-            return partial(_kernels._square_shortcut, general, Stock("aten::mul.Tensor", "CPU").on_tensors)
+            return partial(_kernels._square_shortcut, general, _STOCK_PRODUCT.on_tensors)
         case "rsqrt" | "silu" | "sigmoid" | "tanh":
             return partial(_kernels._function_shortcut, general, getattr(pkc, name))
         case "mean.dim":

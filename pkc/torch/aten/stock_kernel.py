@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from pkc.torch.aten.replacements import NARROW, converted, require
+from pkc.torch.registry import Function
 
 Key = torch._C.DispatchKey
 dispatch_key = functools.cache(torch._C._dispatch_key_parse)
@@ -27,16 +28,55 @@ def _constant(number: Any, dtype: torch.dtype) -> Tensor:
 _cached_constant = functools.lru_cache(256, typed=True)(_constant)
 
 
+def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
+    """A truth value stays one, since some operators refuse it."""
+    return value if isinstance(value, Tensor) else constant(value, torch.bool if type(value) is bool else dtype)
+
+
+def is_python_kernel(name: str, key: str) -> bool:
+    """Whether another library has one in place, which it may take out at any time."""
+    return f"{name.replace('::', '/')}/{key}" in torch.library._impls
+
+
 class Stock:
-    def __init__(self, name: str, key: str) -> None:
+    def __init__(self, name: str, with_keys: Function, keys: Any = _NO_KEYS) -> None:
         self.name = name
-        self.kernel = torch._C._dispatch_get_computed_kernel_for_dispatch_key(name, dispatch_key(key))
-        self.on_tensors = functools.partial(self.kernel.call_boxed, _NO_KEYS)
+        self.with_keys = with_keys
+        self.on_tensors = functools.partial(with_keys, keys)
+        self.is_rehearsed = True
+
+    @classmethod
+    def at(cls, name: str, key: str) -> "Stock":
+        """It must be called while no kernel of the block is at that key."""
+        if is_python_kernel(name, key):
+            return cls.redispatching(name, torch._C.DispatchKeySet(dispatch_key(key)))
+        return cls(name, torch._C._dispatch_get_computed_kernel_for_dispatch_key(name, dispatch_key(key)).call_boxed)
+
+    @classmethod
+    def generic(cls, name: str) -> "Stock":
+        """The kernel that is made of other operators, which a device with none of its own gets."""
+        return cls.at(name, "VE")
+
+    @classmethod
+    def redispatching(cls, name: str, keys: Any) -> "Stock":
+        base, _, overload = name.partition(".")
+        return cls(name, torch._C._dispatch_find_schema_or_throw(base, overload).redispatch_boxed, keys)
 
     @functools.cached_property
     def schema(self) -> Any:
         base, _, overload = self.name.partition(".")
         return torch._C._get_schema(base, overload)
+
+    @functools.cached_property
+    def draws(self) -> bool:
+        return any(each.name == "generator" for each in self.schema.arguments)
+
+    def undrawn(self, *arguments: Any, **keywords: Any) -> Any:
+        """For a rehearsal, which must leave the program's generators as they are."""
+        if self.draws:
+            tensor = next(each for each in (*arguments, *keywords.values()) if isinstance(each, Tensor))
+            keywords["generator"] = torch.Generator(tensor.device)
+        return self(*arguments, **keywords)
 
     @functools.cached_property
     def outs(self) -> list[str]:
@@ -56,10 +96,10 @@ class Stock:
             return self.on_tensors(*arguments, **keywords)
         a, b, *others = arguments
         dtype = torch.result_type(a, b)
-        a = a if isinstance(a, Tensor) else constant(a, dtype)
         # A factor or a divisor keeps float32's digits.
         is_wide = dtype in NARROW and self.name.startswith(("aten::mul", "aten::div"))
-        b = b if isinstance(b, Tensor) else constant(b, torch.float32 if is_wide else dtype)
+        a = _as_tensor(a, dtype)
+        b = _as_tensor(b, torch.float32 if is_wide else dtype)
         result = self.on_tensors(a, b, *others, **keywords)
         return result.to(dtype) if is_wide and not (self.outs or self.is_in_place) else result
 

@@ -1,0 +1,206 @@
+"""Learns from PyTorch's own kernel whether a call is an error, and how its results lie in memory.
+
+The kernel is rehearsed on stand-ins: small tensors with the call's types, ranks, orders of axes and overlaps, and with
+lengths that compare as the call's do. PyTorch's meta kernels would need no memory, but they lack many of the checks.
+"""
+
+import functools
+import math
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from pkc import _kernels
+from pkc.torch.arguments import PLAIN_TYPES
+from pkc.torch.aten.stock_kernel import Stock
+from pkc.torch.registry import Function
+
+_LONGEST_KEPT = 8  # the lengths and numbers up to this one stay as they are
+_REMEMBERED = 4096  # calls
+_HOST = torch.device("cpu")
+_thread = threading.local()
+
+Order = tuple[int, ...]  # of a dense tensor's axes in memory, from the outermost
+
+
+class _Form(NamedTuple):
+    """All of a tensor but its values."""
+
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    requires_grad: bool
+    offset: int | None  # 0 if it starts where the call writes, 1 if it overlaps that otherwise, else None
+
+
+class _NotPlain(Exception):
+    """The call has a tensor that may have no memory, or no fixed shape."""
+
+
+def _offset_from(written: Tensor, x: Tensor) -> int | None:
+    distance = x.data_ptr() - written.data_ptr()
+    return int(distance != 0) if -x.nbytes < distance < written.nbytes and x.dtype is written.dtype else None
+
+
+def _described(value: Any, written: Tensor | None) -> Any:
+    """As a key for the caches. A number comes with its type, since 1, 1.0 and True are equal."""
+    if isinstance(value, Tensor):
+        if type(value) not in PLAIN_TYPES:
+            raise _NotPlain
+        offset = None if written is None else _offset_from(written, value)
+        return _Form, (value.dtype, value.shape, value.stride(), value.requires_grad, offset)
+    if type(value) is list:
+        return list, tuple([_described(each, written) for each in value])
+    return (type(None), None) if isinstance(value, torch.Generator) else (type(value), value)
+
+
+def _lengths_in(described: Any) -> Iterator[int]:
+    kind, value = described
+    if kind is _Form:
+        yield from _Form(*value).shape
+    elif kind is int:
+        yield value
+    elif kind is list:
+        for each in value:
+            yield from _lengths_in(each)
+
+
+def _order_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> Order:
+    return tuple(sorted(range(len(shape)), key=lambda axis: (strides[axis], shape[axis]), reverse=True))
+
+
+def _shrunk_form(form: _Form, lengths: dict[int, int]) -> _Form:
+    """An axis that repeats still does, and one that leaves a gap or overlaps another leaves a gap."""
+    shape = tuple(lengths.get(length, length) for length in form.shape)
+    strides = [0] * len(shape)
+    dense_stride = new_dense_stride = 1
+    for axis in reversed(_order_of(form.shape, form.strides)):
+        if form.strides[axis]:
+            strides[axis] = new_dense_stride + (form.strides[axis] != dense_stride)
+        if form.strides[axis] and shape[axis] > 1:
+            dense_stride = form.strides[axis] * form.shape[axis]
+            new_dense_stride = strides[axis] * shape[axis]
+    return form._replace(shape=shape, strides=tuple(strides))
+
+
+def _shrunk(described: Any, lengths: dict[int, int]) -> Any:
+    kind, value = described
+    if kind is _Form:
+        return kind, _shrunk_form(_Form(*value), lengths)
+    if kind is list:
+        return kind, tuple(_shrunk(each, lengths) for each in value)
+    return kind, lengths.get(value, value) if kind is int else value
+
+
+def _stand_in(described: Any, device: torch.device, overlapping: list[Tensor]) -> Any:
+    """Ones and zeros are valid as probabilities and as indices."""
+    kind, value = described
+    if kind is list:
+        return [_stand_in(each, device, overlapping) for each in value]
+    if kind is not _Form:
+        return value
+    form = _Form(*value)
+    span = 2 + sum(max(length - 1, 0) * stride for length, stride in zip(form.shape, form.strides, strict=True))
+    memory = torch.empty(span, dtype=form.dtype, device=device)
+    if form.offset is not None:
+        overlapping.append(memory)
+        memory = overlapping[0].resize_(max(span, len(overlapping[0])))
+    memory.fill_(form.dtype.is_floating_point)
+    return memory.as_strided(form.shape, form.strides, form.offset or 0).detach().requires_grad_(form.requires_grad)
+
+
+def _run(name: str, names: tuple[str, ...], call: Any, device: torch.device) -> tuple[Order | None, ...]:
+    """`names` are those of the call's last values, which are keywords."""
+    base, _, overload = name.removeprefix("aten::").partition(".")
+    operator = getattr(getattr(torch.ops.aten, base), overload or "default")
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
+        values = _stand_in(call, device, [])
+        count = len(values) - len(names)
+        for place, parameter in enumerate(operator._schema.arguments[:count]):
+            # The 2 of `x * 2` comes as a number, of which only the kind matters.
+            if isinstance(parameter.type, torch.TensorType) and not isinstance(values[place], Tensor):
+                values[place] = torch.tensor(type(values[place])(1), device=_HOST)
+        results = operator(*values[:count], **dict(zip(names, values[count:], strict=True)))
+    results = results if isinstance(results, tuple) else (results,)
+    return tuple(None if each is None else _order_of(each.shape, each.stride()) for each in results)
+
+
+@functools.lru_cache(_REMEMBERED)
+def _orders_of_stand_ins(name: str, names: tuple[str, ...], call: Any, settings: Any) -> Any:
+    """None for an error. A CPU stands for every device, so that none has to wait."""
+    try:
+        return _kernels._rehearse(_run, (name, names, call, _HOST), {})
+    except Exception:
+        return None
+
+
+@functools.lru_cache(_REMEMBERED)
+def _orders(name: str, names: tuple[str, ...], call: Any, device: torch.device, settings: Any) -> Any:
+    long = sorted({length for length in _lengths_in(call) if length > _LONGEST_KEPT})
+    lengths = {length: _LONGEST_KEPT + 1 + rank for rank, length in enumerate(long)}
+    # A backward kernel trusts its lengths to fit each other, and shrunk ones may not.
+    orders = "backward" not in name and _orders_of_stand_ins(name, names, _shrunk(call, lengths), settings)
+    # The error may come of the shrinking, which keeps no sum or product of lengths, or be a CPU's alone.
+    return orders or _kernels._rehearse(_run, (name, names, call, device), {})
+
+
+@functools.lru_cache(_REMEMBERED)
+def dense_strides(shape: tuple[int, ...], order: Order) -> tuple[int, ...]:
+    return tuple(math.prod(shape[inner] for inner in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
+
+
+def _laid_out(x: Any, order: Order | None) -> Any:
+    """In steps that autograd can follow."""
+    if order is None or x is None or x.ndim != len(order) or not x.numel():
+        return x
+    if x.stride() == dense_strides(x.shape, order):
+        return x
+    ordered = x.permute(order)
+    flat = ordered.contiguous().view(-1)
+    return flat.view(ordered.shape).permute([order.index(axis) for axis in range(x.ndim)])
+
+
+def _rehearse(stock: Stock, arguments: tuple[Any, ...], keywords: dict[str, Any], written: Any) -> Any:
+    values = [*arguments, *keywords.values()]
+    try:
+        call = _described(values, written)
+    except _NotPlain:
+        return None
+    device = next((each.device for each in values if isinstance(each, Tensor) and not each.is_cpu), _HOST)
+    return _orders(stock.name, tuple(keywords), call, device, torch._C._get_flash_sdp_enabled())
+
+
+def as_stock(stock: Stock, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Calls the function, with the stock kernel's errors before it and the stock kernel's strides after it.
+
+    The operators that it calls in turn are pkc's own choice, and are not rehearsed.
+    """
+    if getattr(_thread, "is_inside", False):
+        return function(*arguments, **keywords)
+    try:
+        _thread.is_inside = True
+        # Autograd calls a backward operator with what fits, and takes gradients in any layout.
+        if not stock.is_rehearsed or ("backward" in stock.name and torch._C._current_graph_task_id() >= 0):
+            return function(*arguments, **keywords)
+        written = arguments[0] if stock.is_in_place else keywords[stock.outs[0]] if stock.outs else None
+        orders = _rehearse(stock, arguments, keywords, written)
+        if stock.outs and orders and not written.numel():
+            return _resized(function(*arguments, **keywords), orders)
+        result = function(*arguments, **keywords)
+        if orders is None or written is not None or result is NotImplemented or result is arguments[0]:
+            return result
+        return tuple(map(_laid_out, result, orders)) if isinstance(result, tuple) else _laid_out(result, orders[0])
+    finally:
+        _thread.is_inside = False
+
+
+def _resized(result: Any, orders: tuple[Order | None, ...]) -> Any:
+    """An empty `out` is given the strides of a new result."""
+    if isinstance(result, Tensor) and (ordered := _laid_out(result, orders[0])) is not result:
+        values = ordered.clone()
+        result.as_strided_(ordered.shape, ordered.stride()).copy_(values)
+    return result

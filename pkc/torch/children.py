@@ -1,0 +1,36 @@
+"""Puts a new Python process inside `reproducible` from its start. A child of `fork` is inside already."""
+
+import atexit
+import multiprocessing.spawn
+from collections.abc import Iterable
+from typing import Any
+
+from pkc.torch.open_blocks import applying
+from pkc.torch.registry import Function
+
+
+def enter_for_good(backend: str, allow: Iterable[str]) -> None:
+    from pkc.torch.block import reproducible  # which imports this module
+
+    block = reproducible(backend, allow)
+    block.__enter__()
+    # PyTorch may run operators after Python has shut down, when no kernel of the block could.
+    atexit.register(block.__exit__)
+
+
+class _CallInChild:
+    def __init__(self, function: Function, *arguments: Any) -> None:
+        self.call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.call
+
+
+def with_block(get_preparation_data: Function, name: str) -> dict[str, Any]:
+    """A child of `spawn` or `forkserver` unpickles this first, before it imports the program's main module."""
+    data: dict[str, Any] = get_preparation_data(name)
+    if blocks := applying():
+        allow = frozenset.intersection(*[each.allow for each in blocks])
+        find_pkc = _CallInChild(multiprocessing.spawn.prepare, {"sys_path": data["sys_path"]})
+        data["pkc"] = find_pkc, _CallInChild(enter_for_good, blocks[-1].backend, allow)
+    return data
