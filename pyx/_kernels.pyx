@@ -61,6 +61,7 @@ include "ops/common/labelled.pxi"
 include "ops/common/norm.pxi"
 include "families.pxi"
 include "call/torch_shortcuts.pxi"
+include "call/torch_rehearsal.pxi"
 include "call/torch_block.pxi"
 
 name_missing_arguments(sigmoid)

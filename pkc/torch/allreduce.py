@@ -6,6 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._C._distributed_c10d import GradBucket
 
+_gather_into_tensor = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)  # renamed in PyTorch 2.13
+
 
 def ordered_allreduce(group: dist.ProcessGroup | None, bucket: GradBucket) -> torch.futures.Future[Tensor]:
     """Adds the ranks' gradients in rank order, and then divides by their number.
@@ -23,8 +25,8 @@ def ordered_allreduce(group: dist.ProcessGroup | None, bucket: GradBucket) -> to
         total += share
     # A GPU would multiply by a number's reciprocal.
     total /= total.new_full((), ranks)
-    # Into one tensor: NCCL copies out to a list after its future has completed.
-    gathered = dist.all_gather_into_tensor(sent, total, group=group, async_op=True).get_future()
+    # Straight into `sent`. A list of its parts is filled by later copies, which NCCL's future may not wait for.
+    gathered = _gather_into_tensor(sent, total, group=group, async_op=True).get_future()
 
     def finish(done: torch.futures.Future[Tensor]) -> Tensor:
         done.wait()  # raises what the collective did

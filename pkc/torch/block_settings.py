@@ -1,5 +1,6 @@
 """What `reproducible` changes besides the kernels. Each setting holds to the block's end, whatever the program sets."""
 
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -75,7 +76,8 @@ def _without_fused_code() -> Iterator[Change]:
         """TorchScript keeps what it fused before the block."""
         if script not in unfused:
             unfused.add(script)
-            script._debug_flush_compilation_cache()
+            with contextlib.suppress(RuntimeError):  # a method of a C++ class has no graph
+                script._debug_flush_compilation_cache()
         return call(script, *arguments, **keywords)
 
     yield _wrapped(C.ScriptFunction, "__call__", call_unfused)

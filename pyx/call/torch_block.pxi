@@ -3,11 +3,9 @@
 
 cdef extern from "core/environment.h" namespace "pkc":
     """
-    static thread_local bool is_rehearsing = false;
     static thread_local int64_t checked_block = 0;
     """
     cbool is_default_floating_point "pkc::DefaultFloatingPoint::is_set"()
-    cbool is_rehearsing "is_rehearsing"  # whether this thread runs PyTorch's own kernels
     int64_t checked_block "checked_block"  # the last in which this thread's helpers were checked
 
 cdef enum:
@@ -32,27 +30,13 @@ def _is_default_floating_point():
     return is_default_floating_point()
 
 
-def _rehearse(function, tuple arguments, dict keywords):
-    """Calls it with PyTorch's own kernels in this thread."""
-    global is_rehearsing
-    cdef bint was_rehearsing = is_rehearsing
-    is_rehearsing = True
-    try:
-        return function(*arguments, **keywords)
-    finally:
-        is_rehearsing = was_rehearsing
-
-
 cdef int check_helpers_if_needed(source) except -1:
     """Not before a call that starts them anyway, since a child of fork would wait for them for ever."""
     global checked_block
     cdef DLTensor tensor
-    cdef int64_t elements = 1
     if not borrows_floats(source, &tensor) or tensor.device_type != DL_CPU:
         return 0
-    for axis in range(tensor.ndim):
-        elements *= tensor.shape[axis]
-    if elements > PARALLEL_ELEMENTS:
+    if bytes_of(&tensor) > PARALLEL_ELEMENTS * (tensor.bits // 8):
         _rehearse(check_helpers, (), {})
         checked_block = outermost_blocks
     return 0

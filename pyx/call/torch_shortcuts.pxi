@@ -4,15 +4,19 @@
 # Each takes first the kernel in pkc/torch/aten that it stands before, which gets every other call and gives the same
 # bits. The dispatcher has already made the checks of `view_of_torch`.
 
-cdef bint borrows_floats(source, DLTensor* tensor) except -1:
-    """False unless it is a tensor of floats with memory of its own."""
+cdef bint borrows(source, DLTensor* tensor) except -1:
+    """False unless it is a tensor with memory of its own."""
     if not is_torch(source) or torch_exchange == NULL:
         return False
     try:
         torch_exchange.borrow(<PyObject*>source, tensor)
-    except RuntimeError:
+    except (RuntimeError, BufferError):
         return False
-    return tensor.data != NULL and is_float(dlpack_type(tensor))
+    return tensor.data != NULL
+
+
+cdef inline bint borrows_floats(source, DLTensor* tensor) except -1:
+    return borrows(source, tensor) and is_float(dlpack_type(tensor))
 
 
 cdef View host_floats(source):

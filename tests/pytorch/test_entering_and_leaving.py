@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from block_state import X, state
 from families import assert_same_bits
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import pkc
 import pkc.torch as pt
@@ -104,6 +104,11 @@ def test_other_threads_may_run_operators_meanwhile():
     assert errors == []
 
 
+class PassingOn(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
+        return operator(*arguments, **keywords or {})
+
+
 @pytest.mark.filterwarnings("ignore:Warning only once")
 @pytest.mark.parametrize(("key", "is_late"), itertools.product(["CPU", "AutogradCPU"], [False, True]))
 def test_another_librarys_python_kernels_outlast_the_block(key, is_late):
@@ -129,7 +134,7 @@ def test_another_librarys_python_kernels_outlast_the_block(key, is_late):
                     assert_same_bits(X.exp(), pkc.exp(X))
             assert X.to("meta").exp().is_meta
         calls.clear()
-        with FlopCounterMode(display=False):
+        with PassingOn():
             F.linear(rows, rows).exp()
         assert calls == ["linear", "exp"]
     with pt.reproducible():

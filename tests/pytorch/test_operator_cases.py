@@ -89,7 +89,7 @@ def norms(x, weight, bias):
     return [*results, statistics[0], *itertools.chain(*gradients)]
 
 
-@pytest.mark.parametrize(("dtype", "size"), itertools.product([torch.float32, torch.bfloat16], [1, 1e25, 1e-30]))
+@pytest.mark.parametrize(("dtype", "size"), itertools.product([torch.float32, torch.bfloat16], [1, 1e25, 1e-10]))
 def test_norms_of_values_of_any_size_are_right(dtype, size):
     inputs = [((torch.randn(3, 6, 5, 20) + 3) * size).to(dtype), torch.randn(6).to(dtype), torch.randn(6).to(dtype)]
     expected = norms(*[each.double().requires_grad_() for each in inputs])

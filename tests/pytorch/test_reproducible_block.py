@@ -97,8 +97,9 @@ def test_allow_lifts_refusals_and_nothing_else():
     with pt.reproducible():
         expected = own()
     with pt.reproducible(allow=["convolution", "mul", "mm", "sqrt", "randn", "matmul", "logsumexp", "linear"]):
-        torch.testing.assert_close(refused(), stock)
         assert all(map(torch.equal, own(), expected))
+        lifted = refused()
+    torch.testing.assert_close(lifted, stock, rtol=0, atol=1e-4)
 
 
 def test_one_threads_allow_does_not_reach_anothers_block():

@@ -209,7 +209,7 @@ def test_inside_the_block_the_size_of_a_vmap_changes_no_product_and_gelu_has_a_h
         for product in (torch.bmm, torch.matmul, torch.vmap(torch.matmul)):
             assert torch.equal(torch.vmap(product)(a, b)[1:], torch.vmap(product)(a[1:], b[1:]))
         assert_close(hessian(a[0, 0, :, 0]), expected)
-        with pytest.raises(RuntimeError, match="cast"):
+        with pytest.raises(RuntimeError, match="Expected out tensor to have dtype"):
             torch.matmul(a, b, out=torch.empty(0, dtype=torch.int64))
 
 

@@ -20,6 +20,7 @@ from pkc.torch.aten.replacements import (
     PRECEDED,
     REHEARSED_GUARDS,
     REPLACED,
+    BadArgument,
     Unsupported,
     holds_floats,
     inexact_types,
@@ -65,12 +66,12 @@ def _refusing_device(stock: Stock, device: str) -> Function:
 
 def _guarding(stock: Stock) -> Function:
     guard = GUARDED[stem(stock.name)]
-    function = functools.partial(guard, stock)
+    function: Function = functools.partial(guard, stock)
+    if guard in REHEARSED_GUARDS:
+        function = as_stock(stock, function, inexact_types)  # integers go straight to the stock kernel
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         try:
-            if guard in REHEARSED_GUARDS and inexact_types(*arguments, *keywords.values()):
-                return as_stock(stock, function, arguments, keywords)
             return function(*arguments, **keywords)
         except Unsupported as error:
             allowed.require(stock.name, str(error))
@@ -86,7 +87,6 @@ def _parameters(function: Function) -> Any:
 
 def _replacing(stock: Stock) -> Function:
     replacement = REPLACED[stem(stock.name)]
-    stock.is_rehearsed = replacement.is_rehearsed and stock.name not in table.PRODUCTS_INTO_FLOAT32
     refusing = _refusing(stock)
 
     def writing(*arguments: Any, **keywords: Any) -> Any:
@@ -100,26 +100,25 @@ def _replacing(stock: Stock) -> Function:
             keywords["dtype"] = destinations[0].dtype
         return stock.deliver(replacement.function(*arguments, **keywords), destinations)
 
-    def naming_errors(*arguments: Any, **keywords: Any) -> Any:
-        try:
-            return (writing if stock.outs or stock.is_in_place else replacement.function)(*arguments, **keywords)
-        except (TypeError, ValueError) as error:
-            if inexact_types(*arguments, *keywords.values()) - FLOATS:
-                raise Unsupported("for these types") from None
-            raise RuntimeError(f"{stock.name}: {error}") from error
+    def takes(*values: Any) -> bool:
+        return holds_floats(*values) or replacement.takes_integers
 
-    def takes(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> bool:
-        if getattr(arguments[0], "dtype", None) in FLOATS:
-            return True
-        return holds_floats(*arguments, *keywords.values()) or replacement.takes_integers
+    is_rehearsed = replacement.is_rehearsed and stock.name not in table.PRODUCTS_INTO_FLOAT32
+    own = writing if stock.outs or stock.is_in_place else replacement.function
+    function = as_stock(stock, own) if is_rehearsed else own
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         try:
-            if not takes(arguments, keywords):
+            if getattr(arguments[0], "dtype", None) not in FLOATS and not takes(*arguments, *keywords.values()):
                 return refusing(*arguments, **keywords)
-            result = as_stock(stock, naming_errors, arguments, keywords)
-        except Unsupported as error:
-            allowed.require(stock.name, str(error))
+            result = function(*arguments, **keywords)
+        except (Unsupported, TypeError, ValueError) as error:
+            if isinstance(error, Unsupported):
+                allowed.require(stock.name, str(error))
+            elif inexact_types(*arguments, *keywords.values()) - FLOATS:
+                allowed.require(stock.name, "for these types")
+            else:
+                raise BadArgument(f"{stock.name}: {error}") from error
             return allowed.lifting(stock, *arguments, **keywords)
         if result is NotImplemented:
             return stock(*arguments, **keywords)
@@ -154,10 +153,10 @@ def _layer(stock: Stock) -> Function:
             raise RuntimeError(f"{stock.name}: {error}") from error
         return in_parts(*arguments, **keywords) if result is NotImplemented else result
 
+    rehearsed = as_stock(stock, whole)
+
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
-        if _suits_the_kernels(keys, arguments):
-            return as_stock(stock, whole, arguments, keywords)
-        return in_parts(*arguments, **keywords)
+        return (rehearsed if _suits_the_kernels(keys, arguments) else in_parts)(*arguments, **keywords)
 
     return kernel
 

@@ -38,7 +38,7 @@ def _scaled_and_shifted(y: Tensor, weight: Tensor | None, bias: Tensor | None) -
     return y if bias is None else y.add_(bias.reshape(-1, 1))
 
 
-def _input_gradient(dy: Tensor, y: Tensor, scale: Tensor) -> Tensor:
+def _input_gradient(dy: Tensor, y: Tensor, scale: Tensor) -> Any:
     """For rows whose standardised values are y."""
     centred = dy - pkc.mean(dy, -1, keepdims=True)
     return centred.addcmul_(y, pkc.mean(dy * y, -1, keepdims=True), value=-1).mul_(scale)

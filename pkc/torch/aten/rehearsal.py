@@ -6,7 +6,7 @@ lengths that compare as the call's do. PyTorch's meta kernels would need no memo
 
 import functools
 import math
-import threading
+import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -22,7 +22,6 @@ from pkc.torch.registry import Function
 _LONGEST_KEPT = 8  # the lengths and numbers up to this one stay as they are
 _REMEMBERED = 4096  # calls
 _HOST = torch.device("cpu")
-_thread = threading.local()
 
 Order = tuple[int, ...]  # of a dense tensor's axes in memory, from the outermost
 
@@ -116,15 +115,15 @@ def _stand_in(described: Any, device: torch.device, overlapping: list[Tensor]) -
 def _run(name: str, names: tuple[str, ...], call: Any, device: torch.device) -> tuple[Order | None, ...]:
     """`names` are those of the call's last values, which are keywords."""
     base, _, overload = name.removeprefix("aten::").partition(".")
-    operator = getattr(getattr(torch.ops.aten, base), overload or "default")
+    form = getattr(getattr(torch.ops.aten, base), overload or "default")
     with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
         values = _stand_in(call, device, [])
         count = len(values) - len(names)
-        for place, parameter in enumerate(operator._schema.arguments[:count]):
+        for place, parameter in enumerate(form._schema.arguments[:count]):
             # The 2 of `x * 2` comes as a number, of which only the kind matters.
             if isinstance(parameter.type, torch.TensorType) and not isinstance(values[place], Tensor):
                 values[place] = torch.tensor(type(values[place])(1), device=_HOST)
-        results = operator(*values[:count], **dict(zip(names, values[count:], strict=True)))
+        results = form(*values[:count], **dict(zip(names, values[count:], strict=True)))
     results = results if isinstance(results, tuple) else (results,)
     return tuple(None if each is None else _order_of(each.shape, each.stride()) for each in results)
 
@@ -174,28 +173,28 @@ def _rehearse(stock: Stock, arguments: tuple[Any, ...], keywords: dict[str, Any]
     return _orders(stock.name, tuple(keywords), call, device, torch._C._get_flash_sdp_enabled())
 
 
-def as_stock(stock: Stock, function: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """Calls the function, with the stock kernel's errors before it and the stock kernel's strides after it.
+def as_stock(stock: Stock, function: Function, takes: Function = lambda *values: True) -> Function:
+    """The function, with the stock kernel's errors before it and its strides after it, for the calls that `takes`."""
+    place = 0 if stock.is_in_place else stock.outs[0] if stock.outs else None
 
-    The operators that it calls in turn are pkc's own choice, and are not rehearsed.
-    """
-    if getattr(_thread, "is_inside", False):
-        return function(*arguments, **keywords)
-    try:
-        _thread.is_inside = True
+    def with_rehearsal(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, bool]:
         # Autograd calls a backward operator with what fits, and takes gradients in any layout.
-        if not stock.is_rehearsed or ("backward" in stock.name and torch._C._current_graph_task_id() >= 0):
-            return function(*arguments, **keywords)
-        written = arguments[0] if stock.is_in_place else keywords[stock.outs[0]] if stock.outs else None
-        orders = _rehearse(stock, arguments, keywords, written)
-        if stock.outs and orders and not written.numel():
-            return _resized(function(*arguments, **keywords), orders)
+        if "backward" in stock.name and torch._C._current_graph_task_id() >= 0:
+            return function(*arguments, **keywords), False
+        written = None if place is None else arguments[0] if stock.is_in_place else keywords[stock.outs[0]]
+        orders = _rehearse(stock, arguments, keywords, written) if takes(*arguments, *keywords.values()) else None
+        is_resized = written is not None and not written.numel()
         result = function(*arguments, **keywords)
-        if orders is None or written is not None or result is NotImplemented or result is arguments[0]:
-            return result
-        return tuple(map(_laid_out, result, orders)) if isinstance(result, tuple) else _laid_out(result, orders[0])
-    finally:
-        _thread.is_inside = False
+        if orders is None or result is NotImplemented or result is arguments[0]:
+            return result, True
+        if written is not None:
+            return _resized(result, orders) if is_resized else result, not is_resized
+        results = result if isinstance(result, tuple) else (result,)
+        laid_out = tuple(map(_laid_out, results, orders))
+        return laid_out if results is result else laid_out[0], all(map(operator.is_, laid_out, results))
+
+    settings = torch._C._get_flash_sdp_enabled if "attention" in stock.name else None
+    return _kernels._Rehearsed(function, with_rehearsal, place, settings)
 
 
 def _resized(result: Any, orders: tuple[Order | None, ...]) -> Any:

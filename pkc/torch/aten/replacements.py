@@ -26,6 +26,10 @@ class Unsupported(Exception):
     """A replacement cannot take this call, which is then refused. The message completes "pkc has none ..."."""
 
 
+class BadArgument(RuntimeError, ValueError, TypeError):
+    """pkc's kernels raise the last two, and PyTorch's, which a rehearsal runs, any of the three."""
+
+
 class OutOfRange(IndexError, RuntimeError):
     """An index is. PyTorch's kernels raise the one or the other."""
 

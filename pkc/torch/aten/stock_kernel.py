@@ -43,7 +43,6 @@ class Stock:
         self.name = name
         self.with_keys = with_keys
         self.on_tensors = functools.partial(with_keys, keys)
-        self.is_rehearsed = True
 
     @classmethod
     def at(cls, name: str, key: str) -> "Stock":
