@@ -60,7 +60,7 @@ cdef class _BlockKernel:
             refuse_floating_point()
         if checked_block != outermost_blocks and arguments:
             check_helpers_if_needed(arguments[0])
-        return self.kernel(*arguments, **keywords)
+        return PyObject_Call(self.kernel, arguments, keywords)
 
 
 cdef int close_block(block, list entry) except -1:

@@ -97,12 +97,12 @@ cdef class _Rehearsed:
     def __call__(self, *arguments, **keywords):
         global is_in_replacement
         if is_in_replacement:
-            return self.function(*arguments, **keywords)
+            return PyObject_Call(self.function, arguments, keywords)
         is_in_replacement = True
         try:
             key = self.key_of(arguments, keywords)
             if key in self.known:
-                return self.function(*arguments, **keywords)
+                return PyObject_Call(self.function, arguments, keywords)
             result, changes_nothing = self.with_rehearsal(arguments, keywords)
             if len(self.known) >= MOST_KNOWN_CALLS:
                 self.known.clear()

@@ -59,12 +59,12 @@ def _in_plain_inference(function, tuple tensors, **keywords):
 
 
 def _arithmetic_shortcut(general, stock, constant, bint divides, a, b, **keywords):
-    """For one IEEE operation. `constant` makes a tensor of a number, on the host."""
+    """For one IEEE operation. `constant` caches a tensor of a number, on the host."""
     cdef DLTensor left, right
     if keywords or not borrows_floats(a, &left):
         return general(a, b, **keywords)
-    # A GPU would multiply by the reciprocal of a divisor that is on the host.
-    if type(b) is float and dlpack_type(&left) == Type.Float32 and (left.device_type == DL_CPU or not divides):
+    # A GPU would multiply by the reciprocal of a divisor that is on the host. The cache would take -0 for 0.
+    if type(b) is float and b != 0 and dlpack_type(&left) == Type.Float32 and (left.device_type == DL_CPU or not divides):
         return stock(a, constant(b, torch_types[<int>Type.Float32]))
     if borrows_floats(b, &right) and dlpack_type(&left) == dlpack_type(&right) and left.device_type == right.device_type:
         return stock(a, b)

@@ -7,7 +7,7 @@ import torch
 
 import pkc
 from pkc import _kernels
-from pkc.torch.aten.stock_kernel import Key, Stock, constant
+from pkc.torch.aten.stock_kernel import Key, Stock, cached_constant
 from pkc.torch.registry import Function
 
 _USUAL = (Key.AutogradCPU, Key.AutogradCUDA, Key.ADInplaceOrView, Key.BackendSelect, Key.CPU, Key.CUDA)
@@ -19,9 +19,9 @@ _STOCK_PRODUCT = Stock.at("aten::mul.Tensor", "CPU")
 def with_shortcut(stock: Stock, general: Function) -> Function:
     match name := stock.name.removeprefix("aten::"):
         case "add.Tensor" | "sub.Tensor" | "mul.Tensor" | "add_.Tensor" | "sub_.Tensor" | "mul_.Tensor":
-            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, constant, False)
+            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, cached_constant, False)
         case "div.Tensor" | "div_.Tensor":
-            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, constant, True)
+            return partial(_kernels._arithmetic_shortcut, general, stock.on_tensors, cached_constant, True)
         case "copy_":
             return partial(_kernels._copy_shortcut, general, stock.on_tensors)
         case "pow.Tensor_Scalar":

@@ -16,7 +16,7 @@ _NO_KEYS = torch._C.DispatchKeySet(Key.Undefined)  # a kernel for a device dispa
 
 def constant(number: Any, dtype: torch.dtype) -> Tensor:
     """A 0-d tensor on the host, which nothing may write. The cache would take -0 for 0."""
-    return _cached_constant(number, dtype) if number else _constant(number, dtype)
+    return cached_constant(number, dtype) if number else _constant(number, dtype)
 
 
 def _constant(number: Any, dtype: torch.dtype) -> Tensor:
@@ -25,7 +25,7 @@ def _constant(number: Any, dtype: torch.dtype) -> Tensor:
     return converted(torch.tensor(number, dtype=widest, device="cpu"), dtype)
 
 
-_cached_constant = functools.lru_cache(256, typed=True)(_constant)
+cached_constant = functools.lru_cache(256, typed=True)(_constant)
 
 
 def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
