@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import importlib
-import multiprocessing.spawn
 import sys
 import weakref
 from collections.abc import Iterator
@@ -129,7 +128,8 @@ def _changes() -> Iterator[Change]:
     yield _pytorchs_threads()
     # False is how it says that it cannot flush.
     yield _wrapped(torch, "set_flush_denormal", lambda put, wish: not wish and put(False))
-    yield _wrapped(multiprocessing.spawn, "get_preparation_data", children.with_block)
+    for module in children.spawning_modules():
+        yield _wrapped(module, "get_preparation_data", children.with_block)
     yield _wrapped(torch.library.Library, "impl", registration.after_new_kernel)
     yield _wrapped(torch, "_register_device_module", registration.after_new_device)
 

@@ -1,8 +1,11 @@
 """Puts a new Python process inside `reproducible` from its start. A child of `fork` is inside already."""
 
 import atexit
+import importlib
 import multiprocessing.spawn
+import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 from pkc.torch.open_blocks import applying
@@ -26,9 +29,16 @@ class _CallInChild:
         return self.call
 
 
-def with_block(get_preparation_data: Function, name: str) -> dict[str, Any]:
+def spawning_modules() -> list[ModuleType]:
+    """The standard one, and its copies in joblib and in multiprocess, which Hugging Face's datasets uses."""
+    copies = ("joblib.externals.loky.backend.spawn", "loky.backend.spawn", "multiprocess.spawn")
+    in_use = [name for name in copies if sys.modules.get(name.partition(".")[0])]
+    return [multiprocessing.spawn, *map(importlib.import_module, in_use)]
+
+
+def with_block(get_preparation_data: Function, *arguments: Any, **keywords: Any) -> dict[str, Any]:
     """A child of `spawn` or `forkserver` unpickles this first, before it imports the program's main module."""
-    data: dict[str, Any] = get_preparation_data(name)
+    data: dict[str, Any] = get_preparation_data(*arguments, **keywords)
     if blocks := applying():
         allow = frozenset.intersection(*[each.allow for each in blocks])
         find_pkc = _CallInChild(multiprocessing.spawn.prepare, {"sys_path": data["sys_path"]})
