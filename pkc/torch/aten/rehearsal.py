@@ -144,7 +144,7 @@ def _orders(name: str, names: tuple[str, ...], call: Any, device: torch.device, 
     # A backward kernel trusts its lengths to fit each other, and shrunk ones may not.
     orders = "backward" not in name and _orders_of_stand_ins(name, names, _shrunk(call, lengths), settings)
     # The error may come of the shrinking, which keeps no sum or product of lengths, or be a CPU's alone.
-    return orders or _kernels._rehearse(_run, (name, names, call, device), {})
+    return orders or _kernels._rehearse(_run, (name, names, _shrunk(call, {}), device), {})
 
 
 @functools.lru_cache(_REMEMBERED)
