@@ -176,17 +176,22 @@ struct Streams {
 PKC_INLINE void sweep(int64_t count, int head, bool dense, auto step) {
   using Unrolled = typename Repeat<Vector, Io::kUnroll>::Type;
   constexpr int kStep = kLanes * Io::kUnroll;
-  for (int live = head; count; live = 0) {
-    if (live <= 0) {
-      if constexpr (kIsFloat<Real>)
-        if (dense)
-          for (; count >= kStep; count -= kStep) step(Unrolled(), Dense{});
-      for (; count >= kStep; count -= kStep) step(Unrolled(), Full{});
-      if (!count) break;
-      live = int(min<int64_t>(count, kLanes));
+  if constexpr (kLanes == 1) {
+    // There is no head or tail, so one copy of the step serves.
+    for (; count; --count) step(Vector(), Full{});
+  } else {
+    for (int live = head; count; live = 0) {
+      if (live <= 0) {
+        if constexpr (kIsFloat<Real>)
+          if (dense)
+            for (; count >= kStep; count -= kStep) step(Unrolled(), Dense{});
+        for (; count >= kStep; count -= kStep) step(Unrolled(), Full{});
+        if (!count) break;
+        live = int(min<int64_t>(count, kLanes));
+      }
+      step(Vector(), live);
+      count -= live;
     }
-    step(Vector(), live);
-    count -= live;
   }
 }
 

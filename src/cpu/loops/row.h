@@ -98,8 +98,10 @@ void run_row_op(const Call& call, const Op& op) {
   };
   if (has_woven_rows(call)) return along_rows(with_rows_joined(call), int(call.shape[last]), call.shape[last]);
   const bool side_by_side = data.stride[last] == size_of(data.type) && data.step != size_of(data.type);
-  if (call.shape[last] >= 4 && call.width > 0 && (call.width <= kWidestShortRow || side_by_side))
-    return run_schedule<RowPerLane<Op>>(call, tasks, kCacheLine, op, transform);
+  // One lane would gain too little from this schedule to repay its time to build.
+  if constexpr (kLanes > 1)
+    if (call.shape[last] >= 4 && call.width > 0 && (call.width <= kWidestShortRow || side_by_side))
+      return run_schedule<RowPerLane<Op>>(call, tasks, kCacheLine, op, transform);
   along_rows(call, 1, call.rows >= tasks * kLanes ? kLanes : 1);
 }
 

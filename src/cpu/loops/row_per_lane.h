@@ -55,7 +55,7 @@ class RowPerLane : public RowGroups<Op> {
                                              looks_along ? kColumnsAhead * call.operand[0].step : 0);
       int64_t columns = window.columns;
       if constexpr (kPasses<Op> == 1) reduce_unrolled<P>(passes.of, tile, columns);
-      if (kLanes > 1 && this->count_ == 1 && hold_reals(tile))
+      if (this->count_ == 1 && hold_reals(tile))
         reduce_alone(passes[0], tile, columns, get<P>(this->groups_[0].found));
       else
         each_step(tile, columns, [&](int g, auto in, auto live) PKC_LAMBDA {

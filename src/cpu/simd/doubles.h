@@ -43,7 +43,7 @@ PKC_INLINE Words operator*(Words a, uint64_t b) { return Words::of(a.lanes() * b
 
 template <>
 struct Memory<Doubles> {
-  static constexpr int kUnroll = 2;  // more would gain little, and double the time to build
+  static constexpr int kUnroll = 1;  // more would gain little, and multiply the time to build
   static constexpr bool kStoresPastCache = false;
   static constexpr bool kMasksEveryType = false;
 

@@ -29,7 +29,7 @@ PKC_INLINE void accumulate_from(V& sum, const void* a, V b) {
 
 template <class V>
 struct Memory {
-  static constexpr int kUnroll = 2;
+  static constexpr int kUnroll = 1;
   static constexpr bool kStoresPastCache = false;  // whether `store_past_cache` differs from `store`
   static constexpr bool kMasksEveryType = true;    // whether a part of a vector of any type takes one instruction
 
