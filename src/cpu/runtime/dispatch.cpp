@@ -37,7 +37,6 @@ PKC_KERNELS(fma_double)
 PKC_KERNELS(avx2_float)
 PKC_KERNELS(avx2_double)
 PKC_KERNELS(avx512_float)
-PKC_KERNELS(avx512_double)
 #elif defined(__aarch64__)
 PKC_KERNELS(neon_float)
 PKC_KERNELS(neon_double)
@@ -49,7 +48,8 @@ using namespace PKC_TARGET;
 
 const Target& target_for([[maybe_unused]] Backend backend, bool in_double) {
 #if defined(__x86_64__)
-  if (backend == Backend::Avx512) return in_double ? avx512_double::kTarget : avx512_float::kTarget;
+  // Every processor with AVX-512 has AVX2, whose doubles serve both.
+  if (backend == Backend::Avx512) return in_double ? avx2_double::kTarget : avx512_float::kTarget;
   if (backend == Backend::Avx2) return in_double ? avx2_double::kTarget : avx2_float::kTarget;
   if (__builtin_cpu_supports("fma")) return in_double ? fma_double::kTarget : fma_float::kTarget;
 #elif defined(__aarch64__)

@@ -1,5 +1,5 @@
-// Doubles in the widest vectors that this file is built for: AVX2, AVX-512 or Neon. float64 need only match SciPy's
-// speed, so one type in the compiler's own vector notation serves all three.
+// Doubles in the vectors of AVX2 or Neon. float64 need only match SciPy's speed, so one type in the compiler's own
+// vector notation serves both.
 #pragma once
 #ifdef __aarch64__
 #include "cpu/simd/arm.h"
@@ -31,9 +31,7 @@ PKC_INLINE Flags either_nan(Doubles a, Doubles b) { return {Raw<int64_t>((a.v !=
 PKC_INLINE Flags is_below(Words a, Words b) { return {Raw<int64_t>(a.v < b.v)}; }
 PKC_INLINE Doubles select(Flags choice, Doubles yes, Doubles no) { return choice.v ? yes.v : no.v; }
 PKC_INLINE unsigned lanes_of(Flags flags) {
-#if defined(__AVX512F__)
-  return _mm512_movepi64_mask(__m512i(flags.v));
-#elif defined(__AVX2__)
+#ifdef __AVX2__
   return unsigned(_mm256_movemask_pd(__m256d(flags.v)));
 #else
   return unsigned((flags.v[0] & 1) | (flags.v[1] & 2));
