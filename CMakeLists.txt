@@ -57,36 +57,40 @@ set(loop_sources src/cpu/io/port.cpp src/cpu/loops/map.cpp src/cpu/loops/column.
 function(pkc_kernels name lanes header)
   add_library(${name} OBJECT ${family_sources} ${loop_sources})
   target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/simd/${header}")
-  target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE pkc_arithmetic pkc_tuning)
-  # The lane types that nobody tunes are one unit each, which compiles shared templates once.
-  if(name MATCHES "double|plain")
-    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  else()
+  if(lanes STREQUAL "Floats")
     # Clang 14 finds va_list ambiguous if a source first meets it after a precompiled header, as <atomic> would.
     target_precompile_headers(${name} PRIVATE <atomic> src/cpu/kernel.h)
+  else()
+    # The lane types that nobody tunes are one unit each, which compiles shared templates once.
+    set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+    # Without the second flag GCC emits no vzeroupper, and the caller's SSE code slows down.
+    target_compile_options(${name} PRIVATE -O1 $<$<CXX_COMPILER_ID:GNU>:-fexpensive-optimizations>)
   endif()
+  target_compile_options(${name} PRIVATE ${ARGN})
   target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
-pkc_kernels(plain_float float scalar.h)
-pkc_kernels(plain_double double scalar.h)
 if(x86)
-  # Only processors with no FMA run these two, and spend their time in libm's. So they are built quickly.
-  target_compile_options(plain_float PRIVATE -O1 -DPKC_NO_FORCED_INLINING)
-  target_compile_options(plain_double PRIVATE -O1 -DPKC_NO_FORCED_INLINING)
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  pkc_kernels(avx2_double Doubles doubles.h ${avx2})
   pkc_kernels(fma_float float scalar.h -mfma)
   pkc_kernels(fma_double double scalar.h -mfma)
+  # Only processors with no FMA run these two, and spend their time in libm's. So they are built quickly.
+  pkc_kernels(plain_float float scalar.h -Og -DPKC_NO_FORCED_INLINING)
+  pkc_kernels(plain_double double scalar.h -Og -DPKC_NO_FORCED_INLINING)
   pkc_kernels(avx2_float Floats avx2.h ${avx2})
   # With only 16 registers, GCC's scheduling before it allocates them gains a twentieth.
   target_compile_options(avx2_float PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
-  pkc_kernels(avx2_double Doubles doubles.h ${avx2})
   pkc_kernels(avx512_float Floats avx512.h ${avx512})
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-  pkc_kernels(neon_float Floats neon.h)
+else()
+  pkc_kernels(plain_float float scalar.h)
+  pkc_kernels(plain_double double scalar.h)
+endif()
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   pkc_kernels(neon_double Doubles doubles.h)
+  pkc_kernels(neon_float Floats neon.h)
 endif()
 
 list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cu" OUTPUT_VARIABLE cuda_sources)
