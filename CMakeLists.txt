@@ -42,6 +42,18 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   endif()
 endif()
 
+# ---- The GPU and the Python module. Ninja starts units in the order of their targets, so the longest come first.
+
+list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cu" OUTPUT_VARIABLE cuda_sources)
+foreach(source kernels/copy.cu runtime/interface.cpp runtime/row_plan.cpp)
+  list(APPEND cuda_sources ${PROJECT_SOURCE_DIR}/src/cuda/${source})
+endforeach()
+
+if(SKBUILD)
+  include(cmake/cuda.cmake)
+  include(cmake/module.cmake)
+endif()
+
 # ---- CPU: the loops and each family once for each lane type, and the rest for the baseline processor
 
 set(pool_sources src/cpu/runtime/pool.cpp src/cpu/runtime/cores.cpp src/cpu/runtime/interrupt.cpp)
@@ -93,46 +105,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   pkc_kernels(neon_float Floats neon.h)
 endif()
 
-list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cu" OUTPUT_VARIABLE cuda_sources)
-foreach(source kernels/copy.cu runtime/interface.cpp runtime/row_plan.cpp)
-  list(APPEND cuda_sources ${PROJECT_SOURCE_DIR}/src/cuda/${source})
-endforeach()
-
-# Outside a Python build, only the C++ checks are built.
-if(NOT SKBUILD)
+if(SKBUILD)
+  # From 1.12 on, Ninja starts with the units that most steps wait for. The bindings would else be left to end alone.
+  add_dependencies(pkc_cpu pkc_bindings)
+else()
+  # Outside a Python build, only the C++ checks are built.
   add_subdirectory(tests/native)
-  return()
 endif()
-
-include(cmake/cuda.cmake)
-
-# ---- The Python module
-
-find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-file(GLOB cython_sources CONFIGURE_DEPENDS pyx/*.pyx pyx/*/*.pxi)
-add_custom_command(
-  OUTPUT _kernels.cpp
-  COMMAND Python::Interpreter -m cython --cplus --module-name pkc._kernels -I pyx -I ${generated}
-    -o ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp pyx/_kernels.pyx
-  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
-  DEPENDS ${cython_sources} ${generated}/op_list.pxi ${generated}/families.pxi)
-Python_add_library(_kernels MODULE WITH_SOABI ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp)
-target_include_directories(_kernels PRIVATE pyx)
-target_compile_definitions(_kernels PRIVATE
-  PKC_TARGET=baseline
-  NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION
-  CYTHON_CLINE_IN_TRACEBACK=0
-  PKC_VERSION="${SKBUILD_PROJECT_VERSION_FULL}"
-  PKC_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}"
-  PKC_CUDA_ARCHITECTURES="${built_architectures}")
-target_compile_options(_kernels PRIVATE -O3 -fno-plt)  # a small call spends most of its time here
-if(x86)
-  # Each Job and View is cleared as it is made.
-  target_compile_options(_kernels PRIVATE $<$<CXX_COMPILER_ID:GNU>:-mstringop-strategy=libcall>)
-endif()
-if(PKC_SANITIZE)
-  # Cython calls a derived class's methods through pointers of its base's type.
-  target_compile_options(_kernels PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
-endif()
-target_link_libraries(_kernels PRIVATE pkc_cpu Python::NumPy ${CMAKE_DL_LIBS})
-install(TARGETS _kernels LIBRARY DESTINATION pkc)
