@@ -90,8 +90,8 @@ if(x86)
   pkc_kernels(fma_float float scalar.h -mfma)
   pkc_kernels(fma_double double scalar.h -mfma)
   # Only processors with no FMA run these two, and spend their time in libm's. So they are built quickly.
-  pkc_kernels(plain_float float scalar.h -Og -DPKC_NO_FORCED_INLINING)
-  pkc_kernels(plain_double double scalar.h -Og -DPKC_NO_FORCED_INLINING)
+  pkc_kernels(plain_float float scalar.h -DPKC_NO_FORCED_INLINING)
+  pkc_kernels(plain_double double scalar.h -DPKC_NO_FORCED_INLINING)
   pkc_kernels(avx2_float Floats avx2.h ${avx2})
   # With only 16 registers, GCC's scheduling before it allocates them gains a twentieth.
   target_compile_options(avx2_float PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
