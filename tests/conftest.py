@@ -7,7 +7,11 @@ from devices import CPU_BACKENDS, DEVICE, HOST_CUDA, PLACES
 import pkc
 from pkc.contracts import FORMATS, Runner
 
+pytest_plugins = ["needs"]
+# test_native.py runs this file, with the stand-in loaded.
+collect_ignore = [] if HOST_CUDA else ["test_host_cuda.py"]
 MISSING = {} if HOST_CUDA or DEVICE else pkc._kernels._describe()["missing"]
+ABSENT_PLACES = [pytest.param(name, marks=getattr(pytest.mark, f"needs_{name}")) for name in MISSING]
 
 
 def pytest_configure():
@@ -23,10 +27,8 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: "cuda_kernels_on_the_host" not in item.name)
 
 
-@pytest.fixture(params=[*PLACES, *MISSING])
+@pytest.fixture(params=[*PLACES, *ABSENT_PLACES])
 def place(request):
-    if request.param in MISSING:
-        pytest.skip(f"{request.param}: {MISSING[request.param]}")
     return PLACES[request.param]
 
 

@@ -18,6 +18,7 @@ from pkc.bench.workloads import MODEL_STEP, MODES, WORKLOADS, Cell, Contender, a
 from pkc.contracts import CONTRACTS, PRIVATE, function_of, stored
 
 ROOT = Path(__file__).parent.parent
+BENCH_PEERS = ("openvino", "xnnpack")  # the test extra has the others
 
 
 def python(*arguments, cwd=ROOT):
@@ -40,10 +41,12 @@ def test_info(capsys):
 
 def test_verify_needs_only_numpy():
     blocked = "import sys; sys.modules.update(dict.fromkeys(['ml_dtypes', 'mpmath', 'torch', 'scipy', 'pytest']))"
-    report = json.loads(
-        python("-c", f"{blocked}; import pkc.cli; sys.exit(pkc.cli.main(['verify', '--json', '--backends=Scalar']))")
-    )
-    assert (report["format_version"], report["passed"], list(report["ops"])) == (1, True, list(CONTRACTS))
+    ops = [op for op in CONTRACTS if op == "sigmoid" or op in some_of(CONTRACTS)]
+    command = ["verify", "--json", "--backends=Scalar"]
+    if len(ops) < len(CONTRACTS):
+        command.append(f"--ops={','.join(ops)}")
+    report = json.loads(python("-c", f"{blocked}; import pkc.cli; sys.exit(pkc.cli.main({command}))"))
+    assert (report["format_version"], report["passed"], list(report["ops"])) == (1, True, ops)
     assert [result["type"] for result in report["ops"]["sigmoid"]["results"]] == [
         "float32",
         "bfloat16",
@@ -143,6 +146,7 @@ def test_bench_leaves_out_the_peers_that_it_cannot_hold_to_avx2(monkeypatch, cap
     assert "against numpy" in text
 
 
+@pytest.mark.needs_bench
 @pytest.mark.parametrize(
     ("op", "shape", "mode", "timed"),
     [
@@ -158,19 +162,33 @@ def test_the_inference_engines_run_the_ops_that_they_have(op, shape, mode, timed
     assert "openvino_telemetry" not in sys.modules
 
 
-@pytest.mark.parametrize("op", WORKLOADS)
-def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
-    monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
+def cells_of(op: str) -> list[Cell]:
     shape = (1, 8) if op == MODEL_STEP else (4, 300)
     if axes := WORKLOADS[op].axes:
         shape = (4,) * len(axes.letters)
-    for cell in (Cell(op, shape, "float32", mode, "auto", pkc.get_num_threads()) for mode in MODES):
-        if cell.exists:
-            first = "jax" if cell.mode == "jax" else "torch"
-            peers = measure.peers_for(cell.mode, "auto") if op in some_of(WORKLOADS) else [first]
-            result = measure.measure(cell, [peer for peer in peers if peer != "torch.compile"], 1)
+    cells = [Cell(op, shape, "float32", mode, "auto", pkc.get_num_threads()) for mode in MODES]
+    return [cell for cell in cells if cell.exists]
+
+
+@pytest.mark.parametrize("op", WORKLOADS)
+def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
+    monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
+    for cell in cells_of(op):
+        first = "jax" if cell.mode == "jax" else "torch"
+        peers = measure.peers_for(cell.mode, "auto") if op in some_of(WORKLOADS) else [first]
+        result = measure.measure(cell, [peer for peer in peers if peer not in ("torch.compile", *BENCH_PEERS)], 1)
+        assert set(result["absent"].values()) <= {"not offered"}
+        assert first in result["seconds"]
+
+
+@pytest.mark.needs_bench
+@pytest.mark.parametrize("op", some_of(WORKLOADS))
+def test_the_bench_extras_peers_compute_what_pkc_does(op, threads, monkeypatch):
+    monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
+    for cell in cells_of(op):
+        if peers := [peer for peer in measure.peers_for(cell.mode, "auto") if peer in BENCH_PEERS]:
+            result = measure.measure(cell, peers, 1)
             assert set(result["absent"].values()) <= {"not offered"}
-            assert first in result["seconds"]
 
 
 def test_every_op_has_a_workload():

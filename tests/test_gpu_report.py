@@ -16,14 +16,14 @@ from pkc import contracts
 from pkc.bench import earlier
 
 OPS = "sigmoid,cross_entropy_with_grad"
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="pkc supports CUDA on Linux alone")
+pytestmark = pytest.mark.needs_linux
 
 
 def outcomes_in(summary):
     return [line[14:27].strip() for line in summary.splitlines() if not line.startswith(" ")]
 
 
-@pytest.mark.skipif(not os.environ.get("PKC_TEST_DRY_RUN"), reason="takes a minute: set PKC_TEST_DRY_RUN=1")
+@pytest.mark.needs_dry_run  # it takes a minute, and the `build` extra
 def test_a_dry_run_takes_every_stage(tmp_path):
     # It stands for compute-sanitizer, and runs what follows its options, for one of the tools.
     sanitizer = tmp_path / "compute-sanitizer"

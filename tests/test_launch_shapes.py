@@ -9,7 +9,7 @@ import pkc
 from pkc.contracts import CONTRACTS, FORMATS, Runner
 
 ON_DEVICE = [PLACES[name] for name in ("sm_90", "sm_75", "tensor") if name in PLACES]
-pytestmark = pytest.mark.skipif(not ON_DEVICE, reason="needs a GPU, or runs inside test_native.py")
+pytestmark = pytest.mark.needs_device  # test_native.py gives it the stand-in
 ROW_OPS = [op for op in CONTRACTS if {"axis", "index", "eps", "target_logits"} & set(parameters(op))]
 ROW_OPS = [op for op in ROW_OPS if op not in ("adamw", "embedding_backward")]
 TYPES = [FORMATS[name] for name in ("float32", "bfloat16", "float16")]

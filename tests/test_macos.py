@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from draws import some_of
 
+pytestmark = pytest.mark.needs_zig
 ROOT = Path(__file__).parent.parent
 SOURCES = {path.name: path for path in sorted(ROOT.glob("src/cpu/*/*.cpp"))}
 # These are built like the families, for each lane type.

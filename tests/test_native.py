@@ -1,7 +1,6 @@
 """Builds the C++ checks, and runs them under their sanitizers."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or not shutil.which("g++"), reason="needs Linux and GCC's sanitizers"
-)
+pytestmark = pytest.mark.needs_gcc
 
 
 def checked(*command, **options):
@@ -26,7 +23,7 @@ def built(target):
     return ROOT / "build" / target / "tests" / "native"
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit's headers")
+@pytest.mark.needs_nvcc  # for the toolkit's headers
 def test_the_cuda_kernels_on_the_host():
     environment = {"PKC_TEST_HOST_CUDA": str(built("host_cuda") / "libcuda.so.1")}
     if os.environ.get("PKC_TEST_SANITIZE") != "0":

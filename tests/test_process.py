@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -45,7 +44,8 @@ def test_a_rounding_mode_changes_no_result_and_is_restored(backend):
     assert (found, mode) == (expected, upward)
 
 
-@pytest.mark.skipif(os.uname().machine != "aarch64", reason="only Arm has an FPCR, and the layout here is glibc's")
+@pytest.mark.needs_neon
+@pytest.mark.needs_linux  # the layout here is glibc's
 def test_the_fpcr_changes_no_result_and_is_restored(backend):
     libm, saved, found = ctypes.CDLL("libm.so.6"), (ctypes.c_uint32 * 2)(), (ctypes.c_uint32 * 2)()
     # Flush to zero in 32 and 16 bits, the default NaN, and the float16 format that has no infinity.
@@ -99,7 +99,7 @@ def test_every_op_from_many_threads_at_once(threads):
         assert all(found == expected for found in pool.map(results, range(24)))
 
 
-@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="needs a free-threaded Python")
+@pytest.mark.needs_free_threading
 def test_importing_leaves_the_gil_off():
     assert python("import sys, pkc.special; print(sys._is_gil_enabled())") == "False"
 

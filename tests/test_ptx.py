@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,20 +9,17 @@ import pytest
 import pkc
 from pkc.contracts import CONTRACTS
 
-BUILT = pkc._kernels._describe()["cuda_architectures"] or ""
 FLAGS = ["-std=c++20", "-fmad=false", "-DPKC_TARGET=gpu", "-DPKC_GPU", f"-I{Path(__file__).parent}/../src"]
-needs_ptx = pytest.mark.skipif(not BUILT, reason="pkc was built without CUDA")
-needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the PATH")
 REFINED_RECIPROCAL = r"rcp\.approx\.ftz\.f32 (%\w+), %\w+;(?=(?s:.{0,400}?)fma\.rn\.f32\s+%\w+, \1, %\w+, \1;)"
 
 
-@pytest.mark.skipif(bool(BUILT), reason="pkc was built with CUDA")
+@pytest.mark.needs_cpu_build
 def test_a_build_without_cuda_says_so():
     with pytest.raises(pkc.BackendUnavailableError, match="without CUDA"):
         pkc.ptx("sigmoid")
 
 
-@needs_ptx
+@pytest.mark.needs_cuda_build
 @pytest.mark.parametrize("op", CONTRACTS)
 def test_no_instruction_could_change_a_bit(op):
     text = pkc.ptx(op.upper())
@@ -44,7 +40,8 @@ def steps_after_the_estimate(tmp_path, expression, architecture):
     return re.findall(r"\b(?:MUFU\.RCP|FFMA|FADD|FMUL)", code)
 
 
-@needs_nvcc
+@pytest.mark.needs_nvcc
+@pytest.mark.needs_cuobjdump
 @pytest.mark.parametrize("architecture", [75, 80, 90])
 def test_the_reciprocal_takes_the_steps_of_an_exact_one(tmp_path, architecture):
     """ptxas negates the residual in a step of its own, where pkc negates one of its factors."""
@@ -53,13 +50,15 @@ def test_the_reciprocal_takes_the_steps_of_an_exact_one(tmp_path, architecture):
     assert (exact, ours) == (["MUFU.RCP", "FFMA", "FADD", "FFMA"], ["MUFU.RCP", "FFMA", "FFMA"])
 
 
-@pytest.mark.skipif(not re.search(r"\b90(?!-virtual)", BUILT), reason="pkc was not built for sm_90")
+@pytest.mark.needs_sm_90_build
+@pytest.mark.needs_cuobjdump
 def test_plain_calls_keep_to_their_counts_of_instructions_and_registers():
     done = subprocess.run([sys.executable, count_instructions.__file__], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-@pytest.mark.skipif(not re.search(r"\b90(?!-virtual)", BUILT), reason="pkc was not built for sm_90")
+@pytest.mark.needs_sm_90_build
+@pytest.mark.needs_cuobjdump
 def test_products_and_attention_keep_nothing_on_the_stack():
     usage = count_instructions.cuobjdump(Path(pkc._kernels.__file__).with_name("libpkc_cuda.so"), 90, "-res-usage")
     stacks = re.findall(r"Function \w+(?:product|rows|query|key)_kernel\w+:\s+REG:\d+ STACK:(\d+)", usage)
@@ -73,8 +72,8 @@ def assert_no_spills(source, architecture, *flags):
     assert set(re.findall(r"(\d+) bytes spill", done.stdout + done.stderr)) == {"0"}
 
 
-@needs_ptx
-@needs_nvcc
+@pytest.mark.needs_cuda_build
+@pytest.mark.needs_nvcc
 @pytest.mark.parametrize(
     ("op", "architecture"),
     [
@@ -89,7 +88,7 @@ def test_it_assembles_with_no_spills(op, architecture, tmp_path):
     assert_no_spills(source, max(architecture, int(re.search(r"\.target sm_(\d+)", text)[1])))
 
 
-@needs_nvcc
+@pytest.mark.needs_nvcc
 def test_the_code_for_the_oldest_gpu_compiles(tmp_path):
     """It takes the other side of every test of __CUDA_ARCH__."""
     lines = ['#include "cuda/kernel.h"', '#include "ops/softmax.h"', "namespace pkc::gpu { PKC_KERNEL(LogSoftmax) }"]

@@ -1,7 +1,7 @@
 """Prints the sm_90 instructions an element, and the registers, of the CUDA kernels that plain calls take.
 
 It reads the installed libpkc_cuda.so, or the file that it is given, and exits with 1 if a count is over its target.
-It needs cuobjdump and nvdisasm: the toolkit's, or those of pkc's test extra.
+It needs cuobjdump and nvdisasm: the toolkit's, or those of pkc's `cross` extra.
 
 A map's count is a thread's longest path, setup included. A row op's is that of its loops over packs. What it does
 once a row is given apart, and counts both sides of every branch. A product's is the share of fused multiply-adds in
@@ -31,6 +31,8 @@ TARGETS = {
 }
 MOST_REGISTERS = {"map": 40, "row": 64}
 LEAST_SHARE = 0.8
+# With the folder where the `cross` extra puts cuobjdump and nvdisasm.
+PATH = os.pathsep.join([os.environ["PATH"], f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"])
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,8 @@ class Instruction:
 
 
 def cuobjdump(library: Path, architecture: int, *options: str) -> str:
-    folders = [os.environ["PATH"], f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"]
     command = ["cuobjdump", "-arch", f"sm_{architecture}", *options, str(library)]
-    environment = os.environ | {"PATH": os.pathsep.join(folders)}
+    environment = os.environ | {"PATH": PATH}
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
 
 
