@@ -19,7 +19,7 @@ def _follow_entries() -> None:
     if not entries:
         registration.remove()
         block_settings.restore()
-        late_backward.watch_soon(None)
+        late_backward.watch_the_last()
 
 
 class reproducible(_DecoratorContextManager):
@@ -39,8 +39,15 @@ class reproducible(_DecoratorContextManager):
         return self
 
     def __call__(self, function: Any) -> Any:
-        if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
+        inner = inspect.unwrap(function)
+        if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
             raise TypeError("function must not be async, since it would run after the block: use `with` inside it")
+        hides_generator = inspect.isgeneratorfunction(inner) and not inspect.isgeneratorfunction(function)
+        if inspect.isclass(function) or hides_generator:
+            raise TypeError(
+                "function must not be a class or a wrapped generator, such as a context manager, since its work would "
+                "run after the block: use `with` where it is used"
+            )
         return super().__call__(function)
 
     # These two call the three below, in such a way that no interrupt leaves PyTorch half changed.
@@ -57,12 +64,14 @@ class reproducible(_DecoratorContextManager):
         with registration.lock:
             last_entered.set(entry)
             entries.append(entry)
+            late_backward.note_entering(is_first=len(entries) == 1)
             if len(entries) == 1:
-                floating_point.start_checks()
+                _kernels._start_checks(floating_point.refuse, floating_point.check_helpers, late_backward.watch)
                 block_settings.change()
                 registration.install()
             registration.install_lifting(self.allow)
             _follow_entries()
+            entry.is_in_force = True
 
     def _close(self, chosen: list[Entry]) -> None:
         """It may be called again after an interrupt, so it keeps in `chosen` which entry it is closing."""

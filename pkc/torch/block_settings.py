@@ -13,7 +13,7 @@ import torch
 import torch.optim.swa_utils
 
 from pkc import _kernels
-from pkc.torch import children
+from pkc.torch import children, late_backward
 from pkc.torch.aten import registration
 from pkc.torch.open_blocks import NotReproducibleError, entries
 from pkc.torch.registry import Function
@@ -36,6 +36,17 @@ def _attribute(owner: Any, name: str, value: Any) -> Change:
     return Change(functools.partial(setattr, owner, name), value, outside)
 
 
+def _override(kind: type, name: str, method: Any) -> Change:
+    """Of a method that the class only inherits."""
+
+    def put(is_inside: bool) -> None:
+        setattr(kind, name, method)
+        if not is_inside:
+            delattr(kind, name)
+
+    return Change(put, True, False)
+
+
 def _wrapped(owner: Any, name: str, replacement: Function) -> Change:
     """`replacement` gets the original function first. The program may keep the wrapper beyond the block."""
     original = getattr(owner, name)
@@ -49,10 +60,10 @@ def _wrapped(owner: Any, name: str, replacement: Function) -> Change:
 
 def _held_off(get: Function, owner: Any, setter: str) -> Iterator[Change]:
     yield Change(getattr(owner, setter), False, get())
-    yield _wrapped(owner, setter, lambda put, wish: put(False))
+    yield _wrapped(owner, setter, lambda put, *wish, **named_wish: put(False))
 
 
-def _refuse_package(run: Function, *arguments: Any) -> None:
+def _refuse_package(run: Function, *arguments: Any, **keywords: Any) -> None:
     raise NotReproducibleError("an AOTInductor package runs kernels of its own: call the model that it was made from")
 
 
@@ -62,7 +73,8 @@ def _without_fused_code() -> Iterator[Change]:
     stance = frames._stance
     yield _attribute(frames, "_stance", frames.DynamoStance("force_eager"))
     yield _wrapped(torch._dynamo.decorators, "_set_stance", lambda put, wish: stance)
-    yield _wrapped(C._aoti.AOTIModelPackageLoader, "run", _refuse_package)
+    for runner in [runner for name, runner in vars(C._aoti).items() if name.startswith("AOTIModel")]:
+        yield _wrapped(runner, "run", _refuse_package)
     yield _wrapped(C._aoti.AOTIModelPackageLoader, "boxed_run", _refuse_package)
 
     yield from _held_off(torch.backends.mha.get_fastpath_enabled, torch.backends.mha, "set_fastpath_enabled")
@@ -127,11 +139,14 @@ def _changes() -> Iterator[Change]:
     yield from _with_ordered_writes()
     yield _pytorchs_threads()
     # False is how it says that it cannot flush.
-    yield _wrapped(torch, "set_flush_denormal", lambda put, wish: not wish and put(False))
+    yield _wrapped(torch, "set_flush_denormal", lambda put, mode: not mode and put(False))
+    yield _override(torch.autograd.function._SingleLevelFunction, "apply", classmethod(late_backward.watched_apply))
+    yield _wrapped(torch._functorch.eager_transforms, "_vjp_with_argnums", late_backward.watched_vjp)
     for module in children.spawning_modules():
         yield _wrapped(module, "get_preparation_data", children.with_block)
     yield _wrapped(torch.library.Library, "impl", registration.after_new_kernel)
     yield _wrapped(torch, "_register_device_module", registration.after_new_device)
+    yield _wrapped(C._lazy_ts_backend, "_init", registration.after_new_device)
 
 
 def change() -> None:

@@ -1,9 +1,9 @@
 """Puts a new Python process inside `reproducible` from its start. A child of `fork` is inside already."""
 
 import atexit
-import importlib
+import functools
+import importlib.util
 import multiprocessing.spawn
-import sys
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -12,13 +12,13 @@ from pkc.torch.open_blocks import applying
 from pkc.torch.registry import Function
 
 
-def enter_for_good(backend: str, allow: Iterable[str]) -> None:
+def enter_for_good(backend: str, allow: Iterable[str], at_exit: Function = atexit.register) -> None:
     from pkc.torch.block import reproducible  # which imports this module
 
     block = reproducible(backend, allow)
     block.__enter__()
     # PyTorch may run operators after Python has shut down, when no kernel of the block could.
-    atexit.register(block.__exit__)
+    at_exit(block.__exit__)
 
 
 class _CallInChild:
@@ -29,11 +29,15 @@ class _CallInChild:
         return self.call
 
 
+@functools.cache
 def spawning_modules() -> list[ModuleType]:
-    """The standard one, and its copies in joblib and in multiprocess, which Hugging Face's datasets uses."""
+    """The standard one, and its copies in joblib and in multiprocess, which Hugging Face's datasets uses.
+
+    They are imported now, since the program might import one only inside the block.
+    """
     copies = ("joblib.externals.loky.backend.spawn", "loky.backend.spawn", "multiprocess.spawn")
-    in_use = [name for name in copies if sys.modules.get(name.partition(".")[0])]
-    return [multiprocessing.spawn, *map(importlib.import_module, in_use)]
+    installed = [name for name in copies if importlib.util.find_spec(name.partition(".")[0])]
+    return [multiprocessing.spawn, *map(importlib.import_module, installed)]
 
 
 def with_block(get_preparation_data: Function, *arguments: Any, **keywords: Any) -> dict[str, Any]:

@@ -9,7 +9,7 @@ _ELEMENTS_A_THREAD = 32768  # the fewest for which PyTorch wakes one
 _LEAST_NORMAL = 2.0**-126
 
 
-def _refuse() -> None:
+def refuse() -> None:
     raise NotReproducibleError(
         "this thread flushes subnormal numbers, or does not round to the nearest: call torch.set_flush_denormal(False) "
         "in it. Loading a library that was built with -ffast-math may have changed that."
@@ -18,10 +18,10 @@ def _refuse() -> None:
 
 def check_this_thread() -> None:
     if not _kernels._is_default_floating_point():
-        _refuse()
+        refuse()
 
 
-def _check_helpers() -> None:
+def check_helpers() -> None:
     """A thread keeps the modes that its parent had when it was started."""
     count = _ELEMENTS_A_THREAD * torch.get_num_threads()
     halves = torch.full((count,), _LEAST_NORMAL, dtype=torch.float32, device="cpu").mul_(0.5)
@@ -30,8 +30,3 @@ def _check_helpers() -> None:
             "PyTorch's threads flush subnormal numbers, since they started while torch.set_flush_denormal(True) was "
             "on: remove that call, or call torch.set_num_threads(1)"
         )
-
-
-def start_checks() -> None:
-    """From now on, each of the block's kernels makes them."""
-    _kernels._start_checks(_refuse, _check_helpers)

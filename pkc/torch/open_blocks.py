@@ -19,6 +19,7 @@ class Entry:
     backend: str
     allow: frozenset[str]
     outer: "Entry | None"  # that the same thread or task was already in
+    is_in_force: bool = False  # once its kernels are in place
 
 
 entries: list[Entry] = []  # in the order of their opening
@@ -27,7 +28,7 @@ last_entered: contextvars.ContextVar[Entry | None] = contextvars.ContextVar("pkc
 
 def is_reproducible() -> bool:
     """Whether a `reproducible` block is open, in any thread."""
-    return bool(entries)
+    return any(entry.is_in_force for entry in entries.copy())
 
 
 def own_entries() -> list[Entry]:

@@ -13,17 +13,23 @@ cdef enum:
     MOST_INTERRUPTS = 100
 
 cdef int64_t outermost_blocks = 0
-cdef object refuse_floating_point = None, check_helpers = None
+cdef object refuse_floating_point = None, check_helpers = None, watch_result = None
+# By thread: the last result that autograd records. It gets its node only after its kernel has returned.
+cdef dict unwatched = {}
+_unwatched = unwatched
 # By thread: kernels that were taken out while it might have been about to run one. See aten/registration.py.
 cdef dict claims = {}
 _claims = claims
 
 
-def _start_checks(refuse, check):
-    """`refuse` raises for a thread that flushes or rounds otherwise. `check` calls it if PyTorch's helpers do."""
-    global outermost_blocks, refuse_floating_point, check_helpers
+def _start_checks(refuse, check, watch):
+    """`refuse` raises for a thread that flushes or rounds otherwise, and `check` if PyTorch's helpers do.
+
+    `watch` gets each result that autograd has recorded.
+    """
+    global outermost_blocks, refuse_floating_point, check_helpers, watch_result
     outermost_blocks += 1
-    refuse_floating_point, check_helpers = refuse, check
+    refuse_floating_point, check_helpers, watch_result = refuse, check, watch
 
 
 def _is_default_floating_point():
@@ -42,14 +48,22 @@ cdef int check_helpers_if_needed(source) except -1:
     return 0
 
 
+cdef bint is_recorded(tuple arguments) except -1:
+    for each in arguments:
+        if is_torch(each) and each.requires_grad:
+            return torch_is_grad_enabled()
+    return False
+
+
 @cython.final
 cdef class _BlockKernel:
     """What PyTorch's dispatcher calls inside the block."""
 
     cdef object kernel, stock
+    cdef bint is_below_autograd
 
-    def __init__(self, kernel, stock):
-        self.kernel, self.stock = kernel, stock
+    def __init__(self, kernel, stock, bint is_below_autograd=False):
+        self.kernel, self.stock, self.is_below_autograd = kernel, stock, is_below_autograd
 
     def __call__(self, *arguments, **keywords):
         if claims:
@@ -60,7 +74,12 @@ cdef class _BlockKernel:
             refuse_floating_point()
         if checked_block != outermost_blocks and arguments:
             check_helpers_if_needed(arguments[0])
-        return PyObject_Call(self.kernel, arguments, keywords)
+        if unwatched:
+            watch_result(unwatched.pop(<unsigned long>PyThread_get_thread_ident(), None))
+        result = PyObject_Call(self.kernel, arguments, keywords)
+        if self.is_below_autograd and is_recorded(arguments):
+            unwatched[<unsigned long>PyThread_get_thread_ident()] = result
+        return result
 
 
 cdef int close_block(block, list entry) except -1:

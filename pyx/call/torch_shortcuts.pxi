@@ -111,7 +111,7 @@ def _linear_shortcut(general, unusual_keys, keys, x, weight, bias=None):
 cdef bint suits_fused_attention(View q, View k, View v, mask, bint shares_heads) except -1:
     """Whether stock PyTorch would take these in its fused kernel, whose result is in q's order."""
     cdef View each
-    if not are_alike(q, k) or not are_alike(q, v):
+    if not are_alike(q, k) or not are_alike(q, v) or not torch._C._get_flash_sdp_enabled():
         return False
     for each in (q, k, v):
         if each.array.ndim != 4 or each.array.strides[3] != size_of(q.array.type) or each.array.size() == 0:

@@ -110,7 +110,7 @@ class PassingOn(TorchDispatchMode):
 
 
 @pytest.mark.filterwarnings("ignore:Warning only once")
-@pytest.mark.parametrize(("key", "is_late"), itertools.product(["CPU", "AutogradCPU"], [False, True]))
+@pytest.mark.parametrize(("key", "is_late"), [*itertools.product(["CPU", "AutogradCPU"], [False, True])])
 def test_another_librarys_python_kernels_outlast_the_block(key, is_late):
     rows, calls = X[:900].view(3, 300), []
 

@@ -1,10 +1,13 @@
 """Wherever a program could believe that the block is on, it is, or an error says that it is not."""
 
+import contextlib
 import ctypes
 import os
 import subprocess
 import sys
 import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -12,12 +15,16 @@ import torch.nn.functional as F
 from block_state import X, state
 from families import assert_same_bits
 from processes import python
+from torch.utils.checkpoint import checkpoint
 
 import pkc
 import pkc.torch as pt
 
 HEADER = """
-import sys, torch
+import atexit, sys
+if "--at-exit" in sys.argv:
+    atexit.register(lambda: print(is_inside()))
+import torch
 def is_inside():
     import pkc
     x = torch.linspace(0.1, 9, 1003)
@@ -39,9 +46,9 @@ def run(*arguments, **options):
 def test_tensors_on_another_device_are_refused():
     code = """
 import numpy as np, pytest, torch, torch._lazy.ts_backend, pkc.torch as pt
-torch._lazy.ts_backend.init()
-x = torch.ones(3, 3).to("lazy")
 with pt.reproducible():
+    torch._lazy.ts_backend.init()
+    x = torch.ones(3, 3).to("lazy")
     for call in (x.exp, x.sum, x.neg, lambda: x + x, lambda: x @ x, lambda: torch.nn.functional.linear(x, x)):
         with pytest.raises(pt.NotReproducibleError, match="for the device Lazy. Move the model"):
             call()
@@ -49,7 +56,7 @@ with pt.reproducible():
 
     # One that an extension adds inside the block, as under `pkc run`.
     library = torch.library.Library("aten", "IMPL")
-    library.impl("exp", lambda x: x, "PrivateUse1")
+    library.impl(op_name="exp", fn=lambda x: x, dispatch_key="PrivateUse1")
     keys = torch._C.DispatchKeySet(torch._C.DispatchKey.PrivateUse1).add(torch._C.DispatchKey.BackendSelect)
     with pytest.raises(pt.NotReproducibleError, match="for the device PrivateUse1"):
         torch.ops.aten.exp.default.redispatch(keys, torch.ones(1))
@@ -79,12 +86,14 @@ def test_children_of_spawn_and_forkserver_inherit_the_block(tmp_path):
         import pkc.torch
         with pkc.torch.reproducible(allow="lgamma"):
             children = [started("spawn"), started("forkserver")]
+            import joblib
+            print(*joblib.Parallel(2)([joblib.delayed(is_inside)()]))
         children.append(started("forkserver"))
         for child, results in children:
             print(*results.get(timeout=150), child.join(), child.exitcode)
     """
     done = run(script(tmp_path, text))
-    assert done.stdout.splitlines() == ["True True 0.0 None 0"] * 2 + ["False False 0.0 None 0"], done.stderr
+    assert done.stdout.splitlines() == ["True", *["True True 0.0 None 0"] * 2, "False False 0.0 None 0"], done.stderr
 
 
 def test_pkc_run_gives_a_script_its_arguments_and_its_exit_status(tmp_path):
@@ -94,11 +103,12 @@ def test_pkc_run_gives_a_script_its_arguments_and_its_exit_status(tmp_path):
     """
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.hidden = 'ran'")
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    program = script(tmp_path, text), "--backend", "a b", "--", "-m"
+    program = script(tmp_path, text), "--backend", "a b", "--", "-m", "--at-exit"
     done = run("-m", "pkc", "run", "--allow", "lgamma", *program, env=os.environ | {"PYTHONPATH": path})
-    assert (done.returncode, done.stdout) == (7, "__main__ ['--backend', 'a b', '--', '-m'] True 0.0 ran\n"), (
-        done.stderr
-    )
+    assert (done.returncode, done.stdout) == (
+        7,
+        "__main__ ['--backend', 'a b', '--', '-m', '--at-exit'] True 0.0 ran\nTrue\n",
+    ), done.stderr
 
 
 def test_pkc_run_reaches_the_workers_of_torchrun(tmp_path):
@@ -131,6 +141,11 @@ GRAPHS = {
     "pkc's function": lambda x: pt.linear_cross_entropy(x, x, torch.tensor([0, 1, 2])),
     "a replaced operator": lambda x: -F.conv1d(x[None], x[..., None]),
     "in place": lambda x: x.clone().exp_().view(-1),
+    "in a view": lambda x: (y := x.clone(), y[:2].tanh_())[0],
+    "an activation": lambda x: -x.tanh(),
+    "a checkpoint": lambda x: checkpoint(torch.tanh, x, use_reentrant=True),
+    "a bias": lambda x: x + x[0],
+    "another thread's": lambda x: ThreadPoolExecutor().submit(x.mean, -1).result(),
 }
 
 
@@ -144,7 +159,48 @@ def test_a_backward_pass_after_the_block_is_refused(graph):
     assert x.grad is None
     with pt.reproducible():
         again.sum().backward()
-    torch.testing.assert_close(x.grad, torch.autograd.grad(GRAPHS[graph](x).sum(), x)[0])
+    stock = x.detach().requires_grad_()
+    GRAPHS[graph](stock).sum().backward()
+    torch.testing.assert_close(x.grad, stock.grad)
+
+
+def test_a_thread_that_never_entered_may_finish_its_step():
+    x = torch.ones(3, requires_grad=True)
+    with ThreadPoolExecutor(1) as bystander:
+        bystander.submit(int).result()
+        with pt.reproducible():
+            y = bystander.submit(lambda: pt.silu(x * x).sum()).result()
+        bystander.submit(y.backward).result()
+    assert x.grad.all()
+
+
+def test_a_pull_back_after_the_block_is_refused():
+    with pt.reproducible():
+        y, pull_back = torch.func.vjp(torch.exp, X)
+        assert_same_bits(pull_back(X)[0], X * y)
+    with pytest.raises(pt.NotReproducibleError, match="move backward"):
+        pull_back(X)
+
+
+def test_a_decorator_refuses_what_would_run_after_it():
+    for late in (torch.nn.Linear, contextlib.contextmanager(lambda: (yield))):
+        with pytest.raises(TypeError, match="after the block"):
+            pt.reproducible()(late)
+
+
+def test_no_thread_sees_an_open_block_before_its_kernels_are_in_place():
+    found = []
+
+    def wait_and_compute():
+        while not pt.is_reproducible():
+            pass
+        found.append(X.exp())
+
+    thread = threading.Thread(target=wait_and_compute)
+    thread.start()
+    with pt.reproducible():
+        thread.join()
+    assert_same_bits(found[0], pkc.exp(X))
 
 
 def test_einsum_has_one_order_whatever_opt_einsum_is_set_to(monkeypatch):
@@ -166,7 +222,7 @@ def test_settings_that_the_program_changes_inside_hold():
     with pt.reproducible():
         torch.compiler.set_stance("default")
         torch.use_deterministic_algorithms(False)
-        torch.backends.mha.set_fastpath_enabled(True)
+        torch.backends.mha.set_fastpath_enabled(value=True)
         assert torch.set_flush_denormal(True) is False
         assert_same_bits(torch.compile(function, backend=lambda *_: pytest.fail("compiled"))(X), pkc.exp(X))
         assert torch.are_deterministic_algorithms_enabled()
@@ -229,5 +285,7 @@ def test_torchscript_that_was_fused_before_the_block_runs_unfused():
 
 def test_an_aotinductor_package_is_refused():
     loader = torch._C._aoti.AOTIModelPackageLoader
-    with pt.reproducible(), pytest.raises(pt.NotReproducibleError, match="AOTInductor"):
-        loader.boxed_run(None, [X])
+    with pt.reproducible():
+        for run in (loader.boxed_run, torch._C._aoti.AOTIModelContainerRunnerCpu.run):
+            with pytest.raises(pt.NotReproducibleError, match="AOTInductor"):
+                run(None, [X])

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from draws import TIMES
 from families import TYPES, assert_same_bits
 from torch.autograd import forward_ad
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import pkc
@@ -89,7 +90,7 @@ def norms(x, weight, bias):
     return [*results, statistics[0], *itertools.chain(*gradients)]
 
 
-@pytest.mark.parametrize(("dtype", "size"), itertools.product([torch.float32, torch.bfloat16], [1, 1e25, 1e-10]))
+@pytest.mark.parametrize(("dtype", "size"), [*itertools.product([torch.float32, torch.bfloat16], [1, 1e25, 1e-10])])
 def test_norms_of_values_of_any_size_are_right(dtype, size):
     inputs = [((torch.randn(3, 6, 5, 20) + 3) * size).to(dtype), torch.randn(6).to(dtype), torch.randn(6).to(dtype)]
     expected = norms(*[each.double().requires_grad_() for each in inputs])
@@ -99,6 +100,10 @@ def test_norms_of_values_of_any_size_are_right(dtype, size):
     for own, exact in zip(found, expected, strict=True):
         allowance = (30 if dtype == torch.float32 else 2) * torch.finfo(dtype).eps * exact.abs().max().item()
         assert_close(own.double(), exact, rtol=0, atol=allowance)
+
+
+class Subclass(torch.Tensor):
+    pass
 
 
 def ones(*shape, dtype=None):
@@ -127,6 +132,10 @@ ERRORS = {
     "a mask of another type": lambda n: F.scaled_dot_product_attention(*[ones(1, 2, n, 4)] * 3, ones(n, n).double()),
     "activating integers": lambda n: F.silu(zeros(n)),
     "a product into another type": lambda n: torch.mm(ones(n, n), ones(n, n), out=ones(n, n).double()),
+    "a subclass with a short bias": lambda n: F.conv1d(ones(1, 2, n).as_subclass(Subclass), ones(n, 2, 1), ones(1)),
+    "a subclass of another type": lambda n: torch.mm(ones(n, n).as_subclass(Subclass), ones(n, n).bfloat16()),
+    "a range that is upside down": lambda n: ones(n).histc(4, 100, 50.0),
+    "a factor beyond float16": lambda n: ones(n).half().add(ones(n).half(), alpha=100_000),
 }
 
 
@@ -140,7 +149,44 @@ def test_what_pytorch_refuses_is_an_error_of_its_kind(name):
         assert own.type is not pt.NotReproducibleError
 
 
-def test_attention_has_pytorchs_strides_in_every_mode():
+def test_a_rehearsal_is_much_smaller_than_its_call(monkeypatch):
+    from pkc.torch.aten import rehearsal
+
+    run, lengths = rehearsal._run, []
+    monkeypatch.setattr(rehearsal, "_run", lambda *call: lengths.extend(rehearsal._lengths_in(call[2])) or run(*call))
+    q, k = torch.randn(1, 18, 301, 40), torch.randn(1, 6, 301, 40)
+    with pt.reproducible():
+        F.scaled_dot_product_attention(q, k, k, dropout_p=0.1, enable_gqa=True)
+    assert 0 < max(lengths) < 30
+
+
+def test_large_numbers_and_whole_divisors_are_no_lengths():
+    whole = torch.tensor([7, 8, 9]), torch.tensor([2, 3, 4])
+    assert_close(*stock_and_own(lambda: [torch.arange(0, 1e15, 10**13), torch.remainder(*whole, out=torch.empty(3))]))
+
+
+def test_transformed_attention_has_pytorchs_values_and_strides():
+    def attended(q):
+        return F.scaled_dot_product_attention(q, q, q)
+
+    q = torch.randn(3, 2, 5, 3, 8).transpose(2, 3)
+    gradient = torch.func.grad(lambda q: attended(q).transpose(1, 2).view(-1).sum())
+    assert_close(*stock_and_own(lambda: [gradient(q[0]), torch.vmap(attended)(q)]))
+
+
+def test_class_weights_get_no_gradient_as_in_pytorch():
+    with pt.reproducible(), pytest.raises(RuntimeError, match="not differentiable"):
+        F.cross_entropy(ones(2, 3), zeros(2), ones(3).requires_grad_())
+
+
+def test_a_layers_result_is_no_view():
+    x = torch.randn(2, 5, 3, 8).transpose(1, 2).requires_grad_()
+    with pt.reproducible():
+        assert not F.scaled_dot_product_attention(x, x, x).detach_().requires_grad
+
+
+@pytest.mark.parametrize("kernels", [[SDPBackend.FLASH_ATTENTION, SDPBackend.MATH], [SDPBackend.MATH]], ids=len)
+def test_attention_has_pytorchs_strides_in_every_mode(kernels):
     def strides():
         found = []
         for mode, queries, values, mask in itertools.product(
@@ -148,7 +194,7 @@ def test_attention_has_pytorchs_strides_in_every_mode():
         ):
             q, k, v = (torch.ones(2, n, 4, width).transpose(1, 2) for n, width in ((queries, 8), (50, 8), (50, values)))
             mask = mask and torch.zeros(mask)[..., :queries, :]
-            with mode():
+            with mode(), sdpa_kernel(kernels):
                 found.append(F.scaled_dot_product_attention(q.requires_grad_(), k, v, mask).stride())
         return found
 
@@ -289,8 +335,13 @@ class TestInside:
         total = start[0].clone()
         assert torch.addmm(total, a[0], b[0], out_dtype=wide, out=total) is total
         assert_same_bits(total.cpu(), exact[0] + start[0].cpu())
-        with pytest.raises(RuntimeError, match="out_dtype"):
-            torch.mm(a[0], b[0], out_dtype=torch.float16)
+        for call in (
+            lambda: torch.mm(a[0], b[0], out_dtype=torch.float16),
+            lambda: torch.mm(a[0], b[0], out_dtype=wide, out=total.bfloat16()),
+            lambda: torch.addmm(total.double(), a[0], b[0], out_dtype=wide),
+        ):
+            with pytest.raises(RuntimeError, match="out_dtype"):
+                call()
 
     @pytest.mark.parametrize("dtype", TYPES.values(), ids=TYPES)
     def test_a_fused_head_takes_a_cpus_steps_on_a_gpu(self, dtype, device, monkeypatch):

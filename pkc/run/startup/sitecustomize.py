@@ -3,6 +3,8 @@
 Until then the program may still set PyTorch's environment, and a helper that never imports it pays nothing.
 """
 
+import atexit
+import contextlib
 import importlib.machinery
 import importlib.util
 import json
@@ -13,6 +15,7 @@ from typing import Any
 
 _FOLDER = os.path.dirname(__file__)
 _OPTIONS = json.loads(os.environ.get("PKC_RUN", "{}"))
+_AT_EXIT = contextlib.ExitStack()
 
 
 class _TorchFinder:
@@ -36,7 +39,7 @@ class _TorchFinder:
             execute(module)
             sys.meta_path.remove(self)
             try:
-                importlib.import_module("pkc.torch.children").enter_for_good(**_OPTIONS)
+                importlib.import_module("pkc.torch.children").enter_for_good(**_OPTIONS, at_exit=_AT_EXIT.callback)
             except Exception as error:
                 # A program could take any other exception for a missing PyTorch, and go on.
                 raise SystemExit(f"pkc run: cannot open the block: {error}") from error
@@ -55,5 +58,6 @@ def _run_hidden_sitecustomize() -> None:
 
 
 if _OPTIONS:
+    atexit.register(_AT_EXIT.close)  # first, so that it runs after the program's own handlers
     sys.meta_path.insert(0, _TorchFinder())
 _run_hidden_sitecustomize()

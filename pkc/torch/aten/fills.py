@@ -9,7 +9,7 @@ from torch import Tensor
 
 import pkc
 from pkc.torch.arguments import as_signed
-from pkc.torch.aten.replacements import converted, replaces, require
+from pkc.torch.aten.replacements import Unsupported, converted, guards, replaces, require
 from pkc.torch.registry import statistic_type
 
 _GOLDEN, _FIRST_MIXER, _SECOND_MIXER = (
@@ -132,3 +132,9 @@ def linspace(start: float, end: float, count: int, *, out: Tensor) -> Tensor:
     if count > 1:
         values[-1] = end
     return converted(values, out.dtype)
+
+
+@guards("logspace")
+def logspace(*arguments: Any, **keywords: Any) -> None:
+    """Even its integers come from the C library's `pow`."""
+    raise Unsupported("of its own")

@@ -10,7 +10,6 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from pkc._kernels import _BlockKernel
-from pkc.torch import late_backward
 from pkc.torch.aten import allowed, table
 from pkc.torch.aten.rehearsal import as_stock
 from pkc.torch.aten.replacements import (
@@ -18,7 +17,7 @@ from pkc.torch.aten.replacements import (
     GUARDED,
     LAYERS,
     PRECEDED,
-    REHEARSED_GUARDS,
+    REHEARSED,
     REPLACED,
     BadArgument,
     Unsupported,
@@ -67,7 +66,7 @@ def _refusing_device(stock: Stock, device: str) -> Function:
 def _guarding(stock: Stock) -> Function:
     guard = GUARDED[stem(stock.name)]
     function: Function = functools.partial(guard, stock)
-    if guard in REHEARSED_GUARDS:
+    if guard in REHEARSED:
         function = as_stock(stock, function, inexact_types)  # integers go straight to the stock kernel
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
@@ -120,11 +119,7 @@ def _replacing(stock: Stock) -> Function:
             else:
                 raise BadArgument(f"{stock.name}: {error}") from error
             return allowed.lifting(stock, *arguments, **keywords)
-        if result is NotImplemented:
-            return stock(*arguments, **keywords)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments):
-            late_backward.watch_soon(result)
-        return result
+        return stock(*arguments, **keywords) if result is NotImplemented else result
 
     return kernel
 
@@ -176,8 +171,12 @@ def _below_autograd(kernel: Function) -> Function:
 def _preceding(name: str, key: str) -> Registration:
     function, stock = PRECEDED[name][0], Stock.at(name, key)
 
+    # One that is rehearsed never calls PyTorch's kernel, and is given none.
+    rehearsed = as_stock(stock, functools.partial(function, None)) if function in REHEARSED else None
+
     def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
-        return function(functools.partial(stock.with_keys, keys), *arguments, **keywords)
+        steered = rehearsed or functools.partial(function, functools.partial(stock.with_keys, keys))
+        return steered(*arguments, **keywords)
 
     return Registration(name, key, _BlockKernel(kernel, stock.with_keys), True)
 
@@ -207,7 +206,7 @@ def _made_for(name: str, key: str, kind: Kind) -> Iterator[Registration]:
             kernel = _refusing(stock)
         else:
             kernel = with_shortcut(stock, (_guarding if kind is Kind.GUARDED else _replacing)(stock))
-        yield Registration(name, key, _BlockKernel(kernel, stock.undrawn))
+        yield Registration(name, key, _BlockKernel(kernel, stock.undrawn, is_below_autograd=True))
 
 
 @functools.cache

@@ -8,7 +8,17 @@ from torch import Tensor
 import pkc
 from pkc.torch import attention, dropouts, losses, norms, products
 from pkc.torch.aten.norms import deviation, inverse_deviation
-from pkc.torch.aten.replacements import FLOATS, converted, into, precedes, replaces, replaces_layer, require, widened
+from pkc.torch.aten.replacements import (
+    FLOATS,
+    converted,
+    into,
+    precedes,
+    rehearsed,
+    replaces,
+    replaces_layer,
+    require,
+    widened,
+)
 from pkc.torch.registry import Function
 
 TRANSFORMS = "FuncTorchDynamicLayerFrontMode"  # the key at which torch.func splits some layers in its own way
@@ -45,6 +55,8 @@ def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     return into(out, y)
 
 
+@precedes("scaled_dot_product_attention", key=TRANSFORMS)
+@rehearsed
 def _as_two_products(
     stock: Function, q: Tensor, k: Tensor, v: Tensor, mask: Any = None, *options: Any, **keywords: Any
 ) -> Any:
@@ -134,6 +146,8 @@ def cross_entropy(
 ) -> Any:
     if not logits.numel() or not logits.ndim or target.dtype not in (*FLOATS, torch.int64, torch.uint8):
         return NotImplemented
+    if weight is not None and weight.requires_grad and torch.is_grad_enabled() and target.dtype not in FLOATS:
+        return NotImplemented  # which PyTorch refuses
     how = ("none", "mean", "sum")[reduction]
     loss = losses.cross_entropy(logits, target, weight, ignore_index=ignored, reduction=how, label_smoothing=smoothing)
     return converted(loss, torch.promote_types(logits.dtype, target.dtype))

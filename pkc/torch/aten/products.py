@@ -23,12 +23,13 @@ def _scaled(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> T
     return converted(_update("product", product, start.expand(product.shape), None, beta, out=product), a.dtype)
 
 
-def _as_type(dtype: torch.dtype, a: Tensor, b: Tensor, axes: int) -> Tensor:
+def _as_type(dtype: torch.dtype, a: Tensor, b: Tensor, axes: int, out: Tensor | None) -> Tensor:
     """The first factor in a product's `out_dtype`. PyTorch has no such form on a CPU, to rehearse it with."""
     require(a.dtype == b.dtype, f"the factors must have the same dtype, got {a.dtype} and {b.dtype}")
     require(
         dtype in (a.dtype, widened(a[:0]).dtype), f"out_dtype must be {a.dtype}, or float32 for 16 bits, got {dtype}"
     )
+    require(out is None or out.dtype == dtype, f"out must have out_dtype, {dtype}")
     fits = a.ndim == b.ndim == axes and a.shape[:-2] == b.shape[:-2]
     require(fits, f"needs factors of {axes} axes and one batch, got {tuple(a.shape)} and {tuple(b.shape)}")
     return a.to(dtype)
@@ -36,12 +37,26 @@ def _as_type(dtype: torch.dtype, a: Tensor, b: Tensor, axes: int) -> Tensor:
 
 def _replace_product(name: str, adding_name: str | None, axes: int) -> None:
     def product(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None) -> Any:
-        a = a if out_dtype is None else _as_type(out_dtype, a, b, axes)
+        a = a if out_dtype is None else _as_type(out_dtype, a, b, axes, out)
         fits = out is not None and out.dtype == a.dtype and out.shape == (*a.shape[:-1], *b.shape[-1:])
         return pkc.matmul(a, b, out=out if fits and axes > 1 else None)
 
-    def adding(start: Tensor, a: Tensor, b: Tensor, out_dtype: Any = None, *, beta: float = 1, alpha: float = 1) -> Any:
-        a = a if out_dtype is None else _as_type(out_dtype, a, b, axes)
+    def adding(
+        start: Tensor,
+        a: Tensor,
+        b: Tensor,
+        out_dtype: Any = None,
+        *,
+        beta: float = 1,
+        alpha: float = 1,
+        out: Tensor | None = None,
+    ) -> Any:
+        if out_dtype is not None:
+            require(
+                start.dtype in (a.dtype, out_dtype),
+                f"self must have the factors' dtype or out_dtype, got {start.dtype}",
+            )
+            a = _as_type(out_dtype, a, b, axes, out)
         if axes == 2 and beta == alpha == 1 and start.shape == b.shape[1:]:
             return pkc.linear(a, b.T, start)
         return _scaled(start, a, b, beta, alpha)

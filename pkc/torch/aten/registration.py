@@ -101,15 +101,15 @@ def _install_again() -> None:
 
 
 def after_new_kernel(
-    impl: Function, library: Any, name: Any, kernel: Any, dispatch_key: str = "", **options: Any
+    impl: Function, library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any
 ) -> Any:
     """Stands for `Library.impl`, whose kernel would otherwise hide the block's."""
-    impl(library, name, kernel, dispatch_key, **options)
+    impl(library, op_name, fn, dispatch_key, **options)
     if library.ns in table.NAMESPACES and (dispatch_key or library.dispatch_key) in table.DEVICE_KEYS:
         _install_again()
 
 
 def after_new_device(register: Function, *arguments: Any, **keywords: Any) -> None:
-    """Stands for the function that an extension calls once it has registered a device's kernels."""
+    """Stands for a function that is called once a device's kernels are registered."""
     register(*arguments, **keywords)
     _install_again()

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._python_dispatch import _disable_current_modes
 
 from pkc import _kernels
-from pkc.torch.arguments import PLAIN_TYPES
 from pkc.torch.aten.stock_kernel import Stock
 from pkc.torch.registry import Function
 
@@ -36,6 +36,10 @@ class _Form(NamedTuple):
     offset: int | None  # 0 if it starts where the call writes, 1 if it overlaps that otherwise, else None
 
 
+class _Length:
+    """Marks an integer that may count elements. PyTorch takes any other number, such as a factor, as a `Scalar`."""
+
+
 class _NotPlain(Exception):
     """The call has a tensor that may have no memory, or no fixed shape."""
 
@@ -45,15 +49,17 @@ def _offset_from(written: Tensor, x: Tensor) -> int | None:
     return int(distance != 0) if -x.nbytes < distance < written.nbytes and x.dtype is written.dtype else None
 
 
-def _described(value: Any, written: Tensor | None) -> Any:
+def _described(value: Any, written: Tensor | None, may_be_length: bool) -> Any:
     """As a key for the caches. A number comes with its type, since 1, 1.0 and True are equal."""
     if isinstance(value, Tensor):
-        if type(value) not in PLAIN_TYPES:
+        if type(value).__torch_dispatch__ is not Tensor.__torch_dispatch__ or value.is_nested:
             raise _NotPlain
         offset = None if written is None else _offset_from(written, value)
         return _Form, (value.dtype, value.shape, value.stride(), value.requires_grad, offset)
     if type(value) is list:
-        return list, tuple([_described(each, written) for each in value])
+        return list, tuple([_described(each, written, may_be_length) for each in value])
+    if type(value) is int and may_be_length:
+        return _Length, value
     return (type(None), None) if isinstance(value, torch.Generator) else (type(value), value)
 
 
@@ -61,7 +67,7 @@ def _lengths_in(described: Any) -> Iterator[int]:
     kind, value = described
     if kind is _Form:
         yield from _Form(*value).shape
-    elif kind is int:
+    elif kind is _Length:
         yield value
     elif kind is list:
         for each in value:
@@ -92,7 +98,7 @@ def _shrunk(described: Any, lengths: dict[int, int]) -> Any:
         return kind, _shrunk_form(_Form(*value), lengths)
     if kind is list:
         return kind, tuple(_shrunk(each, lengths) for each in value)
-    return kind, lengths.get(value, value) if kind is int else value
+    return kind, lengths.get(value, value) if kind is _Length else value
 
 
 def _stand_in(described: Any, device: torch.device, overlapping: list[Tensor]) -> Any:
@@ -116,7 +122,13 @@ def _run(name: str, names: tuple[str, ...], call: Any, device: torch.device) -> 
     """`names` are those of the call's last values, which are keywords."""
     base, _, overload = name.removeprefix("aten::").partition(".")
     form = getattr(getattr(torch.ops.aten, base), overload or "default")
-    with _disable_current_modes(), torch._C.DisableTorchFunction(), torch._C._DisableAutocast(), torch.no_grad():
+    with (
+        _disable_current_modes(),
+        temporarily_clear_interpreter_stack(),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableAutocast(),
+        torch._C._AutoDispatchBelowAutograd(),  # an interrupt could leave `no_grad` on
+    ):
         values = _stand_in(call, device, [])
         count = len(values) - len(names)
         for place, parameter in enumerate(form._schema.arguments[:count]):
@@ -140,11 +152,15 @@ def _orders_of_stand_ins(name: str, names: tuple[str, ...], call: Any, settings:
 @functools.lru_cache(_REMEMBERED)
 def _orders(name: str, names: tuple[str, ...], call: Any, device: torch.device, settings: Any) -> Any:
     long = sorted({length for length in _lengths_in(call) if length > _LONGEST_KEPT})
-    lengths = {length: _LONGEST_KEPT + 1 + rank for rank, length in enumerate(long)}
-    # A backward kernel trusts its lengths to fit each other, and shrunk ones may not.
-    orders = "backward" not in name and _orders_of_stand_ins(name, names, _shrunk(call, lengths), settings)
-    # The error may come of the shrinking, which keeps no sum or product of lengths, or be a CPU's alone.
-    return orders or _kernels._rehearse(_run, (name, names, _shrunk(call, {}), device), {})
+    # Shrinking keeps no sum, product or divisor of lengths. So after an error, one more length is left as it is.
+    # A backward kernel trusts its lengths to fit each other, and never gets shrunk ones.
+    for kept in () if "backward" in name else range(max(len(long), 1)):
+        longest = long[kept - 1] if kept else _LONGEST_KEPT
+        lengths = {length: longest + 1 + rank for rank, length in enumerate(long[kept:])}
+        if orders := _orders_of_stand_ins(name, names, _shrunk(call, lengths), settings):
+            return orders
+    # This raises the call's own error, unless that is a CPU's alone.
+    return _kernels._rehearse(_run, (name, names, _shrunk(call, {}), device), {})
 
 
 @functools.lru_cache(_REMEMBERED)
@@ -156,17 +172,18 @@ def _laid_out(x: Any, order: Order | None) -> Any:
     """In steps that autograd can follow."""
     if order is None or x is None or x.ndim != len(order) or not x.numel():
         return x
-    if x.stride() == dense_strides(x.shape, order):
-        return x
-    ordered = x.permute(order)
-    flat = ordered.contiguous().view(-1)
-    return flat.view(ordered.shape).permute([order.index(axis) for axis in range(x.ndim)])
+    strides = dense_strides(x.shape, order)
+    return x if x.stride() == strides else x.new_empty_strided(x.shape, strides).copy_(x)
 
 
 def _rehearse(stock: Stock, arguments: tuple[Any, ...], keywords: dict[str, Any], written: Any) -> Any:
     values = [*arguments, *keywords.values()]
+    names = [*list(stock.integers)[: len(arguments)], *keywords]
     try:
-        call = _described(values, written)
+        call = (
+            list,
+            tuple([_described(each, written, stock.integers[name]) for name, each in zip(names, values, strict=True)]),
+        )
     except _NotPlain:
         return None
     device = next((each.device for each in values if isinstance(each, Tensor) and not each.is_cpu), _HOST)
@@ -182,7 +199,7 @@ def as_stock(stock: Stock, function: Function, takes: Function = lambda *values:
         if "backward" in stock.name and torch._C._current_graph_task_id() >= 0:
             return function(*arguments, **keywords), False
         written = None if place is None else arguments[0] if stock.is_in_place else keywords[stock.outs[0]]
-        orders = _rehearse(stock, arguments, keywords, written) if takes(*arguments, *keywords.values()) else None
+        orders = _rehearse(stock, arguments, keywords, written) if takes(*arguments) else None
         is_resized = written is not None and not written.numel()
         result = function(*arguments, **keywords)
         if orders is None or result is NotImplemented or result is arguments[0]:
@@ -200,6 +217,5 @@ def as_stock(stock: Stock, function: Function, takes: Function = lambda *values:
 def _resized(result: Any, orders: tuple[Order | None, ...]) -> Any:
     """An empty `out` is given the strides of a new result."""
     if isinstance(result, Tensor) and (ordered := _laid_out(result, orders[0])) is not result:
-        values = ordered.clone()
-        result.as_strided_(ordered.shape, ordered.stride()).copy_(values)
+        result.as_strided_(ordered.shape, ordered.stride()).copy_(ordered)
     return result

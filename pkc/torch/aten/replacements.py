@@ -36,7 +36,7 @@ class OutOfRange(IndexError, RuntimeError):
 
 REPLACED: dict[str, Replacement] = {}
 GUARDED: dict[str, Function] = {}
-REHEARSED_GUARDS: set[Function] = set()
+REHEARSED: set[Function] = set()
 LAYERS: dict[str, tuple[Function, Function | None]] = {}
 PRECEDED: dict[str, tuple[Function, str]] = {}
 
@@ -70,10 +70,10 @@ def guards(*names: str) -> Callable[[F], F]:
     return _recording(GUARDED, names)
 
 
-def rehearsed(guard: F) -> F:
-    """For a guard that does not always end in the stock kernel, and so needs its checks and its strides."""
-    REHEARSED_GUARDS.add(guard)
-    return guard
+def rehearsed(function: F) -> F:
+    """For one that guards or precedes the stock kernel but may not end in it, and so needs its checks and strides."""
+    REHEARSED.add(function)
+    return function
 
 
 def precedes(*forms: str, key: str = "Autograd") -> Callable[[F], F]:

@@ -67,6 +67,11 @@ class Stock:
         return torch._C._get_schema(base, overload)
 
     @functools.cached_property
+    def integers(self) -> dict[str, bool]:
+        """For each parameter in order, whether it takes only integers."""
+        return {each.name: "int" in str(each.type) for each in self.schema.arguments}
+
+    @functools.cached_property
     def draws(self) -> bool:
         return any(each.name == "generator" for each in self.schema.arguments)
 
