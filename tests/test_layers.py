@@ -1,7 +1,7 @@
-"""Imports point one way, and a backend knows no op."""
+"""Imports point one way, and a backend knows no op. import-linter checks the Python, by .importlinter."""
 
-import ast
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -31,8 +31,6 @@ def test_the_bindings_import_nothing_from_the_package():
         assert not re.findall(r"(?m)^\s*(?:from|import) (?:pkc\b|\.)", path.read_text()), path
 
 
-def test_the_contracts_import_neither_the_benchmark_nor_the_pytorch_layer():
-    for path in (ROOT / "pkc/contracts").glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                assert not re.search(r"\b(bench|torch)\b", ast.unparse(node)), path
+def test_no_folder_of_the_pytorch_layer_has_more_than_16_modules():
+    counts = Counter(path.parent for path in (ROOT / "pkc/torch").rglob("*.py"))
+    assert max(counts.values()) <= 16, counts.most_common(1)

@@ -5,11 +5,12 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 import pkc
 import pkc.torch
 from pkc.contracts import CONTRACTS, PRIVATE, function_of
-from pkc.torch import loss_options
+from pkc.torch.ops.losses.options import options_for
 
 ROOT = Path(__file__).parent.parent
 KERNELS = {f.__name__: f for name in {*pkc.__all__, *CONTRACTS} if inspect.isroutine(f := function_of(name))}
@@ -45,10 +46,17 @@ def test_the_manual_matches_the_module(op):
 def test_every_loss_has_the_same_defaults():
     layer = [getattr(pkc.torch, name) for name in pkc.torch.__all__]
     errors = (pkc.torch.StockCodeWarning, pkc.torch.NotReproducibleError)
-    functions = [each for each in (*KERNELS.values(), *layer, loss_options.options_for) if each not in errors]
+    functions = [each for each in (*KERNELS.values(), *layer, options_for) if each not in errors]
     losses = [each for each in functions if "ignore_index" in inspect.signature(each).parameters]
     assert len(losses) >= 9
     for function in losses:
         for name, _, default in described(function):
             if name in LOSS_DEFAULTS and default is not inspect.Parameter.empty:
                 assert default == LOSS_DEFAULTS[name], f"{name} of {function.__name__}"
+
+
+def test_the_modules_and_the_optimizer_show_pytorchs_parameters():
+    for name in pkc.torch.__all__:
+        stock = getattr(torch.nn, name, getattr(torch.optim, name, None))
+        if inspect.isclass(stock):
+            assert described(getattr(pkc.torch, name), without=("z_loss", "softcap")) == described(stock), name

@@ -2,14 +2,14 @@
 
 import torch as _torch  # noqa: F401 Under `pkc run` it opens the block, which needs the modules below whole.
 
-from pkc.torch.allreduce import ordered_allreduce
-from pkc.torch.arguments import refuse_scripting as _refuse_scripting
-from pkc.torch.attention import scaled_dot_product_attention
-from pkc.torch.block import reproducible
-from pkc.torch.distributed import vocab_parallel_cross_entropy
-from pkc.torch.distributions import kl_div, sample
-from pkc.torch.dropouts import bias_dropout_add, dropout, dropout_eval, dropout_train
-from pkc.torch.elementwise import (
+from pkc.torch.block.context import reproducible
+from pkc.torch.core.fallback import StockCodeWarning
+from pkc.torch.core.open_blocks import NotReproducibleError, is_reproducible
+from pkc.torch.core.public_names import publish as _publish
+from pkc.torch.distributed.allreduce import ordered_allreduce
+from pkc.torch.distributed.vocab_parallel import vocab_parallel_cross_entropy
+from pkc.torch.models.sampler import Sampler
+from pkc.torch.ops.activations import (
     bias_add,
     bias_add_inplace,
     bias_silu,
@@ -20,24 +20,37 @@ from pkc.torch.elementwise import (
     silu_mul,
     softcap,
 )
-from pkc.torch.embeddings import embedding, embedding_backward
-from pkc.torch.functions import cos, exp, log, rsqrt, sin, sqrt, tanh
-from pkc.torch.functions import pow as pow
-from pkc.torch.linear_logprobs import linear_token_logprobs
-from pkc.torch.linear_loss import linear_cross_entropy
-from pkc.torch.logprobs import entropy, token_logprobs
-from pkc.torch.losses import causal_lm_loss, cross_entropy, cross_entropy_with_grad
-from pkc.torch.modules import GELU, CrossEntropyLoss, Dropout, LayerNorm, LogSoftmax, RMSNorm, Sigmoid, SiLU, Softmax
-from pkc.torch.norms import layer_norm, rms_norm
-from pkc.torch.open_blocks import NotReproducibleError, is_reproducible
-from pkc.torch.optimizers import AdamW, adamw
-from pkc.torch.patching import PatchReport, patch, unpatch
-from pkc.torch.products import linear, matmul
-from pkc.torch.rows import log_softmax, logsumexp, softmax
-from pkc.torch.sampler import Sampler
-from pkc.torch.stock import StockCodeWarning
-from pkc.torch.sums import mean, norm
-from pkc.torch.sums import sum as sum
+from pkc.torch.ops.attention import scaled_dot_product_attention
+from pkc.torch.ops.dropout import bias_dropout_add, dropout, dropout_eval, dropout_train
+from pkc.torch.ops.embeddings import embedding, embedding_backward
+from pkc.torch.ops.functions import cos, exp, log, rsqrt, sin, sqrt, tanh
+from pkc.torch.ops.functions import pow as pow
+from pkc.torch.ops.losses.causal_lm import causal_lm_loss
+from pkc.torch.ops.losses.cross_entropy import cross_entropy, cross_entropy_with_grad
+from pkc.torch.ops.losses.kl_div import kl_div
+from pkc.torch.ops.losses.linear_logprobs import linear_token_logprobs
+from pkc.torch.ops.losses.linear_loss import linear_cross_entropy
+from pkc.torch.ops.losses.logprobs import entropy, token_logprobs
+from pkc.torch.ops.modules import (
+    GELU,
+    CrossEntropyLoss,
+    Dropout,
+    LayerNorm,
+    LogSoftmax,
+    RMSNorm,
+    Sigmoid,
+    SiLU,
+    Softmax,
+)
+from pkc.torch.ops.norms import layer_norm, rms_norm
+from pkc.torch.ops.optimizers import AdamW, adamw
+from pkc.torch.ops.products import linear, matmul
+from pkc.torch.ops.sampling import sample
+from pkc.torch.ops.softmax import log_softmax, logsumexp, softmax
+from pkc.torch.ops.sums import mean, norm
+from pkc.torch.ops.sums import sum as sum
+from pkc.torch.patching.migrations import serve_old_names as _serve_old_names
+from pkc.torch.patching.swaps import PatchReport, patch, unpatch
 
 # Without `sum` and `pow`, which `import *` must leave to Python.
 __all__ = [
@@ -105,4 +118,6 @@ __all__ = [
     "vocab_parallel_cross_entropy",
 ]
 
-_refuse_scripting(globals())
+_public = {name: globals()[name] for name in (*__all__, "pow", "sum")}
+_publish(_public)
+_serve_old_names(_public)

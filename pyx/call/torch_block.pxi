@@ -17,7 +17,7 @@ cdef object refuse_floating_point = None, check_helpers = None, watch_result = N
 # By thread: the last result that autograd records. It gets its node only after its kernel has returned.
 cdef dict unwatched = {}
 _unwatched = unwatched
-# By thread: kernels that were taken out while it might have been about to run one. See aten/registration.py.
+# By thread: kernels that were taken out while it might have been about to run one. See pkc/torch/block/registration.py.
 cdef dict claims = {}
 _claims = claims
 

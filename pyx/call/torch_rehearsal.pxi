@@ -1,4 +1,4 @@
-# The part of pkc/torch/aten/rehearsal.py that runs at every call: seeing that one like it was rehearsed before.
+# The part of pkc/torch/block/rehearsal.py that runs at every call: seeing that one like it was rehearsed before.
 
 cdef extern from *:
     """

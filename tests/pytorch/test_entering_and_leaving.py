@@ -46,7 +46,7 @@ def lines_run(stop_at=None):
 
     def trace(frame, event, argument):
         name = frame.f_code.co_filename
-        if not name.endswith(("block.py", "block_settings.py", "registration.py", "late_backward.py")):
+        if not name.endswith(("block/context.py", "block/settings.py", "registration.py", "late_backward.py")):
             return None
         place = name, frame.f_lineno, event
         visits[place] = visits.get(place, 0) + 1
@@ -69,7 +69,7 @@ def test_an_interrupt_anywhere_leaves_pytorch_as_it_was():
     lines_run()
     visits = lines_run()
     stops = [(place, (count + 1) // 2) for place, count in visits.items()]
-    in_block = [stop for stop in stops if stop[0][0].endswith("block.py") and stop[0][2] != "line"]
+    in_block = [stop for stop in stops if stop[0][0].endswith("context.py") and stop[0][2] != "line"]
     assert len(in_block) >= 6
     for stop in in_block + stops[::5]:
         with pytest.raises(KeyboardInterrupt):

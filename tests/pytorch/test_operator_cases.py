@@ -64,7 +64,7 @@ def test_bilinear_resizing_is_pytorchs_at_any_scale():
 
 @pytest.mark.parametrize(("shape", "scale"), [((40, 40), 2.02), ((5, 70), 1.01), ((9,), 2.1), ((5, 6, 50), 2.01)])
 def test_nearest_resizing_takes_the_same_elements_in_any_layout(shape, scale):
-    from pkc.torch.aten.resizing import gathered_as_on_host
+    from pkc.torch.block.operators.resizing import gathered_as_on_host
 
     x = torch.randn(2, 5, *shape)
     expected = F.interpolate(x, scale_factor=scale)
@@ -150,7 +150,7 @@ def test_what_pytorch_refuses_is_an_error_of_its_kind(name):
 
 
 def test_a_rehearsal_is_much_smaller_than_its_call(monkeypatch):
-    from pkc.torch.aten import rehearsal
+    from pkc.torch.block import rehearsal
 
     run, lengths = rehearsal._run, []
     monkeypatch.setattr(rehearsal, "_run", lambda *call: lengths.extend(rehearsal._lengths_in(call[2])) or run(*call))

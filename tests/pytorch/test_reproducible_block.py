@@ -13,9 +13,9 @@ from processes import python
 
 import pkc
 import pkc.torch as pt
-from pkc.torch.aten import table
-from pkc.torch.aten.replacements import GUARDED, LAYERS, REPLACED
-from pkc.torch.aten.table import Kind
+from pkc.torch.block import table
+from pkc.torch.block.replacements import GUARDED, LAYERS, REPLACED
+from pkc.torch.block.table import Kind
 
 C = torch._C
 X = torch.linspace(0.1, 9, 1003)

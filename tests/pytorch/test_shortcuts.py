@@ -10,7 +10,7 @@ from families import TYPES, assert_same_bits
 
 import pkc
 import pkc.torch as pt
-from pkc.torch.aten import kernels
+from pkc.torch.block import kernels
 
 
 def drawn(dtype, shape=(2, 3, 5, 8)):

@@ -1,14 +1,20 @@
-"""Patched models that were pickled by a release.
+"""What a release has pickled opens, and what is pickled now names nothing that may move.
 
-Each file in `stored` is `torch.save` of a `tiny_models.LanguageModel`, patched by the release of its format version.
+Each file in `stored` is `torch.save` by the release of its format version: of a patched `tiny_models.LanguageModel`,
+of a patched Llama and BERT with their reports and outputs, or of the other public objects with their next results.
 """
 
 import copy
+import io
 import pickle
+import pickletools
+import zipfile
 from pathlib import Path
 
 import pytest
 import torch
+from families import assert_same_bits
+from processes import python
 from tiny_models import LanguageModel, assert_trains_alike
 
 import pkc.torch as pt
@@ -16,9 +22,16 @@ import pkc.torch as pt
 TOKENS = torch.tensor([[1, 5, 2, 0, 6]])
 
 
-@pytest.fixture(params=["format_1.pt", "format_1_fused.pt"])
+FOLDER = Path(__file__).with_name("stored")
+
+
+def load(name):
+    return torch.load(FOLDER / f"{name}.pt", weights_only=False)
+
+
+@pytest.fixture(params=["format_1", "format_1_fused", "format_2", "format_2_fused"])
 def stored(request):
-    return torch.load(Path(__file__).with_name("stored") / request.param, weights_only=False), "fused" in request.param
+    return load(request.param), "fused" in request.param
 
 
 def stock_copy(model):
@@ -56,3 +69,51 @@ def test_each_function_is_where_the_first_releases_pickles_name_it():
     for module, names in places.items():
         for name in names.split():
             assert pickle.loads(f"cpkc.torch.{module}\n{name}\n.".encode()) is getattr(pt, name)
+
+
+def test_transformers_models_give_their_stored_outputs():
+    saved = load("format_2_transformers")
+    for models in (saved["models"], pickle.loads(pickle.dumps(saved["models"]))):
+        with pt.reproducible(), torch.no_grad():
+            for model, output in zip(models, saved["outputs"], strict=True):
+                assert_same_bits(model(TOKENS, labels=TOKENS).loss, output.loss)
+        assert [pt.patch(model) for model in models] == saved["reports"]
+    logits = torch.randn(1, 5, 7)
+    assert_same_bits(saved["losses"][0](logits, TOKENS, 7), pt.cross_entropy(logits[0], TOKENS[0]))
+
+
+def test_a_sampler_and_an_optimizer_go_on_where_they_were():
+    saved = load("format_2_objects")
+    assert torch.equal(saved["sampler"](saved["seen"], saved["scores"]).argmax(-1), saved["next_tokens"])
+    (weight,) = saved["optimizer"].param_groups[0]["params"]
+    weight.grad = torch.linspace(0.5, 2, 5)
+    saved["optimizer"].step()
+    assert_same_bits(weight.detach(), saved["next_weight"])
+    assert [name for name, each in saved["names"].items() if each is not getattr(pt, name)] == []
+    with saved["block"]:
+        assert torch.ones(1).lgamma() == 0
+
+
+def test_a_module_that_the_program_built_stays_pkcs():
+    built = [*load("format_2_objects")["modules"], pt.SiLU(), pt.Dropout(), pt.CrossEntropyLoss()]
+    model = pickle.loads(pickle.dumps(torch.nn.ModuleList(built)))
+    pt.unpatch(model)
+    assert [type(each) for each in model] == [getattr(pt, type(each).__name__) for each in built]
+
+
+def test_an_old_pickle_opens_before_pkc_is_imported():
+    code = f"import torch; print(torch.load({str(FOLDER / 'format_2_objects.pt')!r}, weights_only=False)['modules'][0])"
+    assert python(code) == "pkc.torch.SiLU()"
+
+
+def test_a_new_pickle_names_only_public_names_and_one_function():
+    file = io.BytesIO()
+    torch.save([load(f"format_2{name}") for name in ("", "_fused", "_objects", "_transformers")], file)
+    steps = pickletools.genops(zipfile.ZipFile(file).read("archive/data.pkl"))
+    named = {name for step, name, _ in steps if step.name == "GLOBAL" and name.startswith("pkc")}
+    assert {name for name in named if not name.startswith("pkc.torch ")} == {"pkc.torch.pickles restore"}
+
+
+def test_a_later_releases_key_is_named():
+    with pytest.raises(ValueError, match=r"'future'.*later release"):
+        pickle.loads(b"cpkc.torch.pickles\nrestore\n(Vfuture\ntR.")

@@ -39,7 +39,9 @@ class _TorchFinder:
             execute(module)
             sys.meta_path.remove(self)
             try:
-                importlib.import_module("pkc.torch.children").enter_for_good(**_OPTIONS, at_exit=_AT_EXIT.callback)
+                # Not from pkc.torch itself, which may be what is importing PyTorch.
+                block = importlib.import_module("pkc.torch.block.context").reproducible(**_OPTIONS)
+                _AT_EXIT.enter_context(block)
             except Exception as error:
                 # A program could take any other exception for a missing PyTorch, and go on.
                 raise SystemExit(f"pkc run: cannot open the block: {error}") from error

@@ -1,0 +1,1 @@
+"""`reproducible`, and how it puts kernels in PyTorch's dispatcher."""

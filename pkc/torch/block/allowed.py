@@ -1,0 +1,58 @@
+"""Refusals, and `allow`, which lifts them."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from pkc.torch.block.names import family
+from pkc.torch.core.open_blocks import NotReproducibleError, applying
+from pkc.torch.core.registry import Function
+
+_thread = threading.local()
+
+
+def families_of(allow: Any) -> frozenset[str]:
+    """From names such as "erf", "aten::erf" or "aten.erf.default", or from the objects of torch.ops."""
+    items = (
+        allow if isinstance(allow, Iterable) and not isinstance(allow, str | torch._ops.OpOverloadPacket) else [allow]
+    )
+    found = set()
+    for item in items:
+        if not isinstance(item, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            raise TypeError(f"allow must hold names of operators, got {type(item).__name__}")
+        found.add(family(str(item).lower().removeprefix("torch.").removeprefix("ops.").removeprefix("aten.")))
+    unknown = found and found - {
+        family(name) for name in torch._C._dispatch_get_all_op_names() if not name.startswith("pkc::")
+    }
+    if unknown:
+        raise ValueError(f"allow must hold names of PyTorch's operators, such as 'lgamma', got {min(unknown)!r}")
+    return frozenset(found)
+
+
+def covers(name: str) -> bool:
+    own = family(name)
+    return getattr(_thread, "is_inside", False) or all(own in entry.allow for entry in applying())
+
+
+def lifting(original: Function, *arguments: Any, **keywords: Any) -> Any:
+    """Runs an allowed operator. Nothing that it calls is refused, and what pkc has a kernel for is still pkc's."""
+    was_inside = getattr(_thread, "is_inside", False)
+    try:
+        _thread.is_inside = True
+        return original(*arguments, **keywords)
+    finally:
+        _thread.is_inside = was_inside
+
+
+def require(name: str, what: str = "of its own", advice: str = "Compute it from other operators") -> None:
+    """Refuses the operator, unless it is allowed."""
+    if covers(name):
+        return
+    error = NotReproducibleError(
+        f"{name} is not reproducible: its bits may change with the batch, the thread count or the machine, "
+        f"and pkc has none {what}. {advice}, or accept that with pkc.torch.reproducible(allow=[{family(name)!r}])."
+    )
+    error.operator = family(name)
+    raise error from None

@@ -1,0 +1,83 @@
+"""`reproducible`, the block inside which a PyTorch program's bits depend on its inputs alone."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch.utils._contextlib import _DecoratorContextManager
+
+from pkc import _kernels
+from pkc.torch.block import allowed, floating_point, registration, settings
+from pkc.torch.core import late_backward
+from pkc.torch.core.open_blocks import Entry, NotReproducibleError, entries, last_entered, own_entries
+
+
+def _follow_entries() -> None:
+    """Brings PyTorch in line with the open blocks. If it is interrupted, another call finishes its work."""
+    _kernels._set_auto_backend(entries[-1].backend if entries else "auto")
+    if not entries:
+        registration.remove()
+        settings.restore()
+        late_backward.watch_the_last()
+
+
+class reproducible(_DecoratorContextManager):
+    """Inside it, every float operator is pkc's, or exact, or raises `NotReproducibleError`.
+
+    So a model's bits depend on its input alone: not on the batch, the padding, the threads or the machine. It is a
+    context manager and a decorator, and holds for the whole process and the children that multiprocessing starts.
+    `backend` is what runs on tensors on the host. `allow` names refused operators to run as PyTorch has them.
+    """
+
+    def __init__(self, backend: str = "auto", allow: Iterable[Any] | str = ()) -> None:
+        _kernels.sigmoid([], backend=backend)  # raises if it cannot run
+        self.backend = backend
+        self.allow = allowed.families_of(allow)
+
+    def clone(self) -> "reproducible":
+        return self
+
+    def __call__(self, function: Any) -> Any:
+        inner = inspect.unwrap(function)
+        if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
+            raise TypeError("function must not be async, since it would run after the block: use `with` inside it")
+        hides_generator = inspect.isgeneratorfunction(inner) and not inspect.isgeneratorfunction(function)
+        if inspect.isclass(function) or hides_generator:
+            raise TypeError(
+                "function must not be a class or a wrapped generator, such as a context manager, since its work would "
+                "run after the block: use `with` where it is used"
+            )
+        return super().__call__(function)
+
+    # These two call the three below, in such a way that no interrupt leaves PyTorch half changed.
+    __enter__ = _kernels._enter_block
+    __exit__ = _kernels._exit_block
+
+    def _new_entry(self) -> Entry:
+        if torch.compiler.is_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback() not in (None, False):
+            raise NotReproducibleError("reproducible cannot start inside a compiled function: put it around the call")
+        floating_point.check_this_thread()
+        return Entry(self, self.backend, self.allow, next(iter(own_entries()), None))
+
+    def _open(self, entry: Entry) -> None:
+        with registration.lock:
+            last_entered.set(entry)
+            entries.append(entry)
+            late_backward.note_entering(is_first=len(entries) == 1)
+            if len(entries) == 1:
+                _kernels._start_checks(floating_point.refuse, floating_point.check_helpers, late_backward.watch)
+                settings.change()
+                registration.install()
+            registration.install_lifting(self.allow)
+            _follow_entries()
+            entry.is_in_force = True
+
+    def _close(self, chosen: list[Entry]) -> None:
+        """It may be called again after an interrupt, so it keeps in `chosen` which entry it is closing."""
+        with registration.lock:
+            if not chosen:
+                candidates = [*own_entries(), *reversed(entries)]
+                chosen += [entry for entry in candidates if entry.block is self][:1]
+            entries[:] = [entry for entry in entries if entry not in chosen]
+            _follow_entries()

@@ -1,0 +1,18 @@
+"""What `reproducible` puts in the place of PyTorch's own kernels. Importing a module here records its replacements."""
+
+from pkc.torch.block.operators import (  # noqa: F401
+    arithmetic,
+    conversions,
+    convolution,
+    decomposed,
+    fills,
+    functions,
+    gradients,
+    indexing,
+    layers,
+    norms,
+    optimizers,
+    products,
+    reductions,
+    resizing,
+)

@@ -1,0 +1,235 @@
+"""Arithmetic on elements. PyTorch's kernels do what takes one IEEE operation, and pkc's what may be fused."""
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pkc._kernels import _update
+from pkc.torch.block.names import stem
+from pkc.torch.block.original_kernel import OriginalKernel, constant
+from pkc.torch.block.replacements import (
+    FLOATS,
+    NARROW,
+    Unsupported,
+    converted,
+    guards,
+    if_it_fits,
+    rehearsed,
+    replaces,
+    widened,
+)
+
+
+def _result_type(a: Any, b: Any) -> torch.dtype:
+    dtype = torch.result_type(a, b)
+    if dtype.is_complex:
+        raise Unsupported("for complex numbers")
+    return dtype
+
+
+def _on_device_of(data: Tensor, value: Any, dtype: torch.dtype) -> Tensor:
+    """A number, or a 0-d tensor on the host, is filled in, since a copy to a GPU would wait for it."""
+    if isinstance(value, Tensor) and (value.device == data.device or value.ndim or not value.is_cpu):
+        return converted(value, dtype)
+    number = converted(value, dtype) if isinstance(value, Tensor) else constant(value, dtype)
+    return number if data.is_cpu else torch.full((), number.item(), dtype=dtype, device=data.device)
+
+
+def _data_among(*values: Any) -> Tensor:
+    return max((each for each in values if isinstance(each, Tensor)), key=lambda each: (not each.is_cpu, each.ndim))
+
+
+def _one_operation(
+    original: OriginalKernel, a: Any, b: Any, keywords: dict[str, Any], op: Any, is_scaling: bool
+) -> Any:
+    """PyTorch rounds operands of two types in ways that depend on the device and the shapes.
+
+    Here both are rounded to the result's type, but for a scalar factor or divisor, which keeps float32's digits.
+    """
+    dtype = _result_type(a, b)
+    if dtype not in FLOATS and (dtype.is_floating_point or op is not torch.div):
+        return original(a, b, **keywords)
+    dtype = dtype if dtype in FLOATS else torch.get_default_dtype()
+    data = _data_among(a, b)
+    keeps_digits = is_scaling and dtype in NARROW and not getattr(b, "ndim", 0)
+    left = _on_device_of(data, a, dtype)
+    right = _on_device_of(data, b, torch.float32 if keeps_digits else dtype)
+    if keeps_digits and not (data.is_cpu and left.ndim):
+        result = op(left.float(), right).to(dtype)  # what a CPU does by itself, for an array
+    elif original.is_in_place and left is not a:
+        result = op(left, right)
+    else:
+        return original.on_tensors(left, right, **keywords)
+    return original.deliver(result, original.destinations((a,), keywords))
+
+
+def _updated(form: str, x: Any, a: Any, b: Any, number: Any, out: Tensor | None, dtype: torch.dtype) -> Any:
+    if dtype.is_complex or isinstance(number, complex):
+        raise Unsupported("for complex numbers")
+    data = _data_among(x, a, b)
+    operands = torch.broadcast_tensors(*[_on_device_of(data, each, dtype) for each in (x, a, b) if each is not None])
+    x, a, *factor = operands
+    return _update(form, x, a, factor[0] if factor else None, number, out=if_it_fits(out, x))
+
+
+def _scaled_sum(original: OriginalKernel, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:
+    dtype = _result_type(a, b)
+    if dtype not in FLOATS:
+        return original(a, b, alpha=alpha, **keywords)
+    destinations = original.destinations((a,), keywords)
+    result = _updated("product", a, b, None, sign * alpha, destinations[0] if destinations else None, dtype)
+    return original.deliver(result, destinations)
+
+
+@guards("add")
+@rehearsed
+def add(original: OriginalKernel, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
+    return (
+        _one_operation(original, a, b, out, torch.add, False)
+        if alpha == 1
+        else _scaled_sum(original, a, b, alpha, 1, out)
+    )
+
+
+@guards("sub")
+@rehearsed
+def sub(original: OriginalKernel, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
+    return (
+        _one_operation(original, a, b, out, torch.sub, False)
+        if alpha == 1
+        else _scaled_sum(original, a, b, alpha, -1, out)
+    )
+
+
+@guards("rsub")
+def rsub(original: OriginalKernel, a: Any, b: Any, *, alpha: Any = 1) -> Any:
+    return torch.ops.aten.sub.Tensor(b, a, alpha=alpha)
+
+
+@guards("mul")
+@rehearsed
+def mul(original: OriginalKernel, a: Any, b: Any, **out: Tensor) -> Any:
+    if not isinstance(a, Tensor):  # as `mul_` passes a scalar
+        a, b = b, a
+    return _one_operation(original, a, b, out, torch.mul, True)
+
+
+@guards("div")
+@rehearsed
+def div(original: OriginalKernel, a: Any, b: Any, **keywords: Any) -> Any:
+    """A GPU would multiply by the reciprocal of a divisor that is on the host."""
+    if keywords.get("rounding_mode") is not None:
+        return whole_quotient(original, a, b, **keywords)
+    return _one_operation(original, a, b, keywords, torch.div, True)
+
+
+@guards("floor_divide", "remainder", "fmod")
+@rehearsed
+def whole_quotient(original: OriginalKernel, a: Any, b: Any, **keywords: Any) -> Any:
+    """PyTorch's kernels for these differ in their steps. NumPy has one, from the exact fmod."""
+    dtype = _result_type(a, b)
+    if dtype not in FLOATS:
+        return original(a, b, **keywords)
+    data = _data_among(a, b)
+    destinations = original.destinations((a,), keywords)
+    name = keywords.get("rounding_mode") or stem(original.name)
+    keeps_digits = name not in ("remainder", "fmod") and dtype in NARROW and not getattr(b, "ndim", 0)
+    x = _on_device_of(data, a, dtype)
+    y = _on_device_of(data, b, torch.float32 if keeps_digits else dtype)
+    if name == "trunc":
+        # The quotient is rounded first, so that 1 / 0.1 is 10.
+        return original.deliver((widened(x) / y if keeps_digits else x / y).trunc().to(dtype), destinations)
+    with np.errstate(all="ignore"):
+        result = _QUOTIENTS[name](*(each.detach().to("cpu", torch.float64).numpy() for each in (x, y)))
+    return original.deliver(converted(torch.from_numpy(np.asarray(result)), dtype).to(data.device), destinations)
+
+
+_QUOTIENTS: dict[str, Any] = {
+    "floor": np.floor_divide,
+    "floor_divide": np.floor_divide,
+    "remainder": np.remainder,
+    "fmod": np.fmod,
+}
+
+
+@guards("abs", "reciprocal", "sgn")
+def of_real_numbers(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
+    _result_type(x, x)
+    return original.on_tensors(x, **out)
+
+
+@guards("maximum", "minimum", "fmax", "fmin", "max", "min", "amax", "amin", "aminmax")
+@guards("clamp", "clamp_min", "clamp_max")
+def with_positive_zeros(original: OriginalKernel, *arguments: Any, **keywords: Any) -> Any:
+    """Which of -0 and +0 is the larger depends on the instruction, and on their order."""
+    result = original(*arguments, **keywords)
+    for each in result if isinstance(result, tuple) else [result]:
+        if each.dtype in FLOATS:
+            each.add_(0.0)
+    return result
+
+
+def _with_positive_nans(x: Any) -> Any:
+    """A NaN's sign depends on the processor that made it."""
+    return x.masked_fill(x.isnan(), 0) if isinstance(x, Tensor) and x.dtype in FLOATS else x
+
+
+@guards("signbit")
+@rehearsed
+def signbit(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
+    return original(_with_positive_nans(x), **out)
+
+
+@guards("copysign")
+@rehearsed
+def copysign(original: OriginalKernel, size: Tensor, sign: Any, **out: Tensor) -> Any:
+    return original(size, _with_positive_nans(sign), **out)
+
+
+@replaces("relu")
+def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
+    return torch.threshold_(x, 0, 0) if out is x else torch.threshold(x, 0, 0)
+
+
+@replaces("threshold", only_on_gpu=True)
+def threshold(x: Tensor, least: float, value: float) -> Any:
+    """A GPU would round the threshold to 16 bits."""
+    return torch.threshold(x.float(), least, value).to(x.dtype) if least and x.dtype in NARROW else NotImplemented
+
+
+@replaces("threshold_backward", only_on_gpu=True)
+def threshold_backward(dy: Tensor, x: Tensor, least: float) -> Any:
+    return torch.where(x.float() <= least, 0, dy) if least and x.dtype in NARROW else NotImplemented
+
+
+@replaces("round", only_on_gpu=True)
+def round_to_decimals(x: Tensor, *, decimals: int = 0) -> Any:
+    """A GPU would round the scaled value to 16 bits."""
+    return x.float().round(decimals=decimals).to(x.dtype) if decimals and x.dtype in NARROW else NotImplemented
+
+
+def _common_type(*tensors: Any) -> torch.dtype:
+    """A 0-d float widens no float that has axes."""
+    floats = [each for each in tensors if isinstance(each, Tensor) and each.dtype.is_floating_point]
+    others = [each for each in tensors if isinstance(each, Tensor) and each.is_complex()]
+    leading = others or [each for each in floats if each.ndim] or floats
+    return functools.reduce(torch.promote_types, [each.dtype for each in leading])
+
+
+@replaces("addcmul")
+def addcmul(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
+    return _updated("product", x, a, b, value, out, _common_type(x, a, b))
+
+
+@replaces("addcdiv")
+def addcdiv(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
+    return _updated("quotient", x, a, b, value, out, _common_type(x, a, b))
+
+
+@replaces("lerp")
+def lerp(x: Tensor, end: Tensor, weight: Tensor | float, *, out: Tensor | None = None) -> Any:
+    weights, number = (weight, 1) if isinstance(weight, Tensor) else (None, weight)
+    return _updated("lerp", x, end, weights, number, out, _common_type(x, end, weight))

@@ -1,0 +1,166 @@
+"""Functions of one element. Those that pkc has no kernel for are made from its others, in float64."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pkc
+from pkc._kernels import _update
+from pkc.torch.block.replacements import FLOATS, Unsupported, converted, if_it_fits, replaces, widened
+from pkc.torch.core.conversions import as_floats
+from pkc.torch.core.registry import Function
+from pkc.torch.ops import functions
+
+
+def _replace_with_kernel(name: str) -> None:
+    kernel = getattr(pkc, name)
+
+    @replaces(name, integers=True)
+    def function(x: Tensor, *, out: Tensor | None = None) -> Any:
+        x = x if x.dtype in FLOATS else as_floats(x, "input")
+        return kernel(x) if out is None else kernel(x, out=if_it_fits(out, x))
+
+
+for _name in ("exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "sigmoid", "silu"):
+    _replace_with_kernel(_name)
+
+
+@replaces("gelu")
+def gelu(x: Tensor, *, approximate: str = "none", out: Tensor | None = None) -> Any:
+    return pkc.gelu(x, approximate, out=if_it_fits(out, x))
+
+
+@replaces("gelu_backward")
+def gelu_backward(dy: Tensor, x: Tensor, *, approximate: str = "none") -> Any:
+    dy, x = torch.broadcast_tensors(dy, x)
+    return pkc.gelu_backward(dy, x, approximate)
+
+
+@replaces("silu_backward")
+def silu_backward(dy: Tensor, x: Tensor) -> Any:
+    return pkc.silu_backward(*torch.broadcast_tensors(dy, x))
+
+
+@replaces("tanh_backward")
+def tanh_backward(dy: Tensor, y: Tensor) -> Any:
+    dy, y = torch.broadcast_tensors(dy, widened(y))
+    squares = y * y
+    return _update("product", dy, dy, squares, -1, out=if_it_fits(squares, dy))
+
+
+def _cube(x: Tensor) -> Tensor:
+    wide = widened(x)
+    return converted((wide * wide).mul_(wide), x.dtype)
+
+
+# PyTorch treats these exponents apart too, and the general power takes many times as long.
+_POWERS: dict[float, Function] = {
+    2: lambda x: x * x,
+    3: _cube,
+    1: torch.clone,
+    -1: torch.reciprocal,
+    0.5: pkc.sqrt,
+    -0.5: pkc.rsqrt,
+}
+
+
+@replaces("pow", integers=True)
+def power(base: Any, exponent: Any) -> Any:
+    is_number = isinstance(exponent, int | float)
+    if is_number and base.dtype in FLOATS and exponent in _POWERS:
+        return _POWERS[exponent](base)
+    dtype = torch.result_type(base, exponent)
+    if dtype.is_complex:
+        raise Unsupported("for complex numbers")
+    if dtype not in FLOATS:
+        return NotImplemented
+    with torch.no_grad():
+        return functions.pow(base, exponent)
+
+
+def _in_float64(name: str) -> Function:
+    def record(function: Function) -> Function:
+        def rounded(x: Tensor) -> Any:
+            x = as_floats(x, "input")
+            return converted(function(x.double()), x.dtype)
+
+        replaces(name, integers=True)(rounded)
+        return function
+
+    return record
+
+
+@_in_float64("exp2")
+def exp2(x: Tensor) -> Any:
+    return pkc.pow(2.0, x)
+
+
+def _logarithm(x: Tensor, base: float, log_of_base: float) -> Tensor:
+    """A whole power of the base gives a whole number."""
+    y = x.log() / log_of_base
+    return torch.where(pkc.pow(base, y.round()) == x, y.round(), y)
+
+
+_in_float64("log2")(lambda x: _logarithm(x, 2.0, 0.6931471805599453))
+_in_float64("log10")(lambda x: _logarithm(x, 10.0, 2.302585092994046))
+
+
+@_in_float64("log1p")
+def log1p(x: Tensor) -> Tensor:
+    """Kahan's correction: the rounding of 1 + x cancels between the logarithm and the divisor."""
+    u = x + 1.0
+    return torch.where((u == 1) | (u == math.inf), x, u.log() * (x / (u - 1.0)))
+
+
+@_in_float64("expm1")
+def expm1(x: Tensor) -> Tensor:
+    u = x.exp()
+    near_zero = torch.where(u == 1, x, (u - 1.0) * (x / u.log()))
+    return torch.where(x.abs() < 1, near_zero, u - 1.0)
+
+
+@_in_float64("cosh")
+def cosh(x: Tensor) -> Tensor:
+    """PyTorch's second derivative of GELU's tanh form has it. Two halves keep the largest results from overflowing."""
+    half = (x.abs() / 2.0).exp()
+    return torch.where(x.abs() < 20, (x.exp() + (-x).exp()) / 2.0, half / 2.0 * half)
+
+
+@_in_float64("sinh")
+def sinh(x: Tensor) -> Tensor:
+    return torch.where(x.abs() < 20, (expm1(x) - expm1(-x)) / 2.0, cosh(x)).copysign(x)
+
+
+_SLOPE_OF_ERF = 2 / math.sqrt(math.pi)
+
+
+@_in_float64("erfc")
+def erfc(x: Tensor) -> Any:
+    """From gelu(z) = z erfc(-z / sqrt(2)) / 2, which is accurate in the tail."""
+    z = x.clamp(-40, 40) * -math.sqrt(2)
+    return torch.where(x.abs() < 1e-100, 1.0, pkc.gelu(z) / z * 2.0)
+
+
+@_in_float64("erf")
+def erf(x: Tensor) -> Any:
+    """Near 0, 1 - erfc would cancel, so there it is the Taylor series."""
+    series = torch.zeros_like(x)
+    for n in reversed(range(13)):
+        series = series * -(x * x) + 1 / (math.factorial(n) * (2 * n + 1))
+    return torch.where(x.abs() < 0.5, series * x * _SLOPE_OF_ERF, (1.0 - erfc(x.abs())).copysign(x))
+
+
+@_in_float64("erfinv")
+def erfinv(y: Tensor) -> Tensor:
+    """Winitzki's approximation, and then Halley's method. Older PyTorch draws truncated normals with it."""
+    size = y.abs()
+    log_gap = log1p(-size * size)
+    middle = 2 / (math.pi * 0.147) + log_gap / 2.0
+    x = ((middle * middle - log_gap / 0.147).sqrt() - middle).clamp_min(0).sqrt()
+    for _ in range(3):
+        excess = torch.where(size < 0.5, erf(x) - size, (1.0 - size) - erfc(x))
+        step = excess / ((-x * x).exp() * _SLOPE_OF_ERF)
+        x = x - step / (1.0 + x * step)
+    return torch.where(size == 1, math.inf, x).copysign(y)

@@ -1,0 +1,161 @@
+"""What `reproducible` changes besides the kernels. Each setting holds to the block's end, whatever the program sets."""
+
+import contextlib
+import ctypes
+import functools
+import importlib
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+import torch.optim.swa_utils
+
+from pkc import _kernels
+from pkc.torch.block import children, registration
+from pkc.torch.core import late_backward
+from pkc.torch.core.open_blocks import NotReproducibleError, entries
+from pkc.torch.core.registry import Function
+
+C: Any = torch._C
+
+
+class Change(NamedTuple):
+    put: Function
+    inside: Any
+    outside: Any
+
+
+_made: list[Change] = []
+
+
+def _attribute(owner: Any, name: str, value: Any) -> Change:
+    # getattr would unwrap a method of one of PyTorch's compiled classes.
+    outside = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
+    return Change(functools.partial(setattr, owner, name), value, outside)
+
+
+def _override(kind: type, name: str, method: Any) -> Change:
+    """Of a method that the class only inherits."""
+
+    def put(is_inside: bool) -> None:
+        setattr(kind, name, method)
+        if not is_inside:
+            delattr(kind, name)
+
+    return Change(put, True, False)
+
+
+def _wrapped(owner: Any, name: str, replacement: Function) -> Change:
+    """`replacement` gets the original function first. The program may keep the wrapper beyond the block."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        return replacement(original, *arguments, **keywords) if entries else original(*arguments, **keywords)
+
+    return _attribute(owner, name, wrapper)
+
+
+def _held_off(get: Function, owner: Any, setter: str) -> Iterator[Change]:
+    yield Change(getattr(owner, setter), False, get())
+    yield _wrapped(owner, setter, lambda put, *wish, **named_wish: put(False))
+
+
+def _refuse_package(run: Function, *arguments: Any, **keywords: Any) -> None:
+    raise NotReproducibleError("an AOTInductor package runs kernels of its own: call the model that it was made from")
+
+
+def _without_fused_code() -> Iterator[Change]:
+    """Compilers and fused kernels run code of their own, which the dispatcher never sees."""
+    frames: Any = importlib.import_module("torch._dynamo.eval_frame")
+    stance = frames._stance
+    yield _attribute(frames, "_stance", frames.DynamoStance("force_eager"))
+    yield _wrapped(torch._dynamo.decorators, "_set_stance", lambda put, wish: stance)
+    for runner in [runner for name, runner in vars(C._aoti).items() if name.startswith("AOTIModel")]:
+        yield _wrapped(runner, "run", _refuse_package)
+    yield _wrapped(C._aoti.AOTIModelPackageLoader, "boxed_run", _refuse_package)
+
+    yield from _held_off(torch.backends.mha.get_fastpath_enabled, torch.backends.mha, "set_fastpath_enabled")
+    yield Change(C._set_cudnn_enabled, False, C._get_cudnn_enabled())  # if it is turned on again, it is refused
+    yield from _held_off(C._jit_texpr_fuser_enabled, C, "_jit_set_texpr_fuser_enabled")
+    yield from _held_off(C._jit_llga_enabled, C, "_jit_set_llga_enabled")
+    unfused: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def call_unfused(call: Function, script: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """TorchScript keeps what it fused before the block."""
+        if script not in unfused:
+            unfused.add(script)
+            with contextlib.suppress(RuntimeError):  # a method of a C++ class has no graph
+                script._debug_flush_compilation_cache()
+        return call(script, *arguments, **keywords)
+
+    yield _wrapped(C.ScriptFunction, "__call__", call_unfused)
+    yield _wrapped(C.ScriptMethod, "__call__", call_unfused)
+
+
+def _interpolate(unused: Function, x: torch.Tensor, *options: Any) -> Any:
+    return (C._nn.upsample_bilinear2d if x.ndim == 4 else C._nn.upsample_trilinear3d)(x, *options)
+
+
+def _with_one_formula() -> Iterator[Change]:
+    """Where PyTorch's Python picks a formula by the sizes, the device or an option, it gets a CPU's default."""
+    # It would order an einsum's products by their sizes.
+    yield _wrapped(torch.backends.opt_einsum, "is_available", lambda original: False)
+    yield _wrapped(torch._decomp.decompositions, "_upsample_linear_vec", _interpolate)
+    yield _wrapped(torch.optim.swa_utils, "_get_foreach_kernels_supported_devices", lambda original: [])
+    for module in [module for name, module in sys.modules.copy().items() if name.startswith("torch.optim.")]:
+        for name in [name for name in vars(module) if name.startswith("_multi_tensor_")]:
+            yield _attribute(module, name, getattr(module, name.replace("_multi_", "_single_")))
+
+
+def _with_ordered_writes() -> Iterator[Change]:
+    """Where an index names a place twice, the last write wins. PyTorch would also fill each new tensor, slowly."""
+    put = C._set_deterministic_algorithms
+    was_on = torch.are_deterministic_algorithms_enabled()
+    warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    fills = C._get_deterministic_fill_uninitialized_memory()
+    yield Change(C._set_deterministic_fill_uninitialized_memory, was_on and fills, fills)
+    yield Change(lambda modes: put(modes[0], warn_only=modes[1]), (True, warned or not was_on), (was_on, warned))
+
+    def keep_on(put: Function, mode: bool, *, warn_only: bool = False) -> None:
+        put(True, warn_only=warn_only or not mode)
+
+    yield _wrapped(C, "_set_deterministic_algorithms", keep_on)
+
+
+@functools.cache
+def _pytorchs_threads() -> Change:
+    library = ctypes.CDLL(C.__file__)
+    functions = library.torch_parallel_for, library.torch_get_num_threads
+    addresses = [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions]
+    return Change(lambda pair: _kernels._borrow_threads(*pair), addresses, (0, 0))
+
+
+def _changes() -> Iterator[Change]:
+    yield from _without_fused_code()
+    yield from _with_one_formula()
+    yield from _with_ordered_writes()
+    yield _pytorchs_threads()
+    # False is how it says that it cannot flush.
+    yield _wrapped(torch, "set_flush_denormal", lambda put, mode: not mode and put(False))
+    yield _override(torch.autograd.function._SingleLevelFunction, "apply", classmethod(late_backward.watched_apply))
+    yield _wrapped(torch._functorch.eager_transforms, "_vjp_with_argnums", late_backward.watched_vjp)
+    for module in children.spawning_modules():
+        yield _wrapped(module, "get_preparation_data", children.with_block)
+    yield _wrapped(torch.library.Library, "impl", registration.after_new_kernel)
+    yield _wrapped(torch, "_register_device_module", registration.after_new_device)
+    yield _wrapped(C._lazy_ts_backend, "_init", registration.after_new_device)
+
+
+def change() -> None:
+    for each in _changes():
+        _made.append(each)  # first, so that an interrupt cannot lose it
+        each.put(each.inside)
+
+
+def restore() -> None:
+    while _made:
+        _made[-1].put(_made[-1].outside)
+        _made.pop()

@@ -1,0 +1,87 @@
+"""When a patched model must run PyTorch's own code, because the kernels would compute something else, or fail."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.nn.modules import module as every_module
+
+import pkc
+from pkc.torch.core.modes import is_exporting, is_tracing
+from pkc.torch.core.sharding import is_dtensor
+
+_FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+# The last two are what PyTorch's compilers put in a plain tensor's place.
+_PLAIN = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
+
+
+class StockCodeWarning(UserWarning):
+    """A part of a patched model ran PyTorch's code in place of pkc's. The message says why."""
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _runs_on_gpu(device: int) -> bool:
+    return pkc._kernels._runs_on_gpu(device)
+
+
+def _intercepts_ops(kind: Any) -> bool:
+    own_function = getattr(kind.__torch_function__, "__func__", None) is not Tensor.__torch_function__.__func__  # type: ignore[attr-defined]
+    return own_function or kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def is_distributed(tensor: Any) -> bool:
+    """A DTensor, or the result of a collective that may still be on its way, which waits at any operator."""
+    return is_dtensor(tensor) or type(tensor).__name__ == "AsyncCollectiveTensor"
+
+
+def tensor_obstacle(tensor: Any) -> str | None:
+    """Why the kernels cannot take this tensor, whatever its type."""
+    is_known = type(tensor) in _PLAIN or is_distributed(tensor)
+    if not is_known and (not isinstance(tensor, Tensor) or _intercepts_ops(type(tensor))):
+        return f"it got a {type(tensor).__name__}"
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return "it got a sparse, nested or opaque tensor"
+    if not (tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and _runs_on_gpu(tensor.device.index))):
+        return f"pkc has no backend for {tensor.device.type} here"
+    return None
+
+
+def obstacle(data: Any, *others: Any) -> str | None:
+    """Why a call with these tensors is PyTorch's to make. Any but the first may be None."""
+    if is_tracing():
+        return "it is being traced, and the trace should run without pkc"
+    if is_exporting():
+        return "it is being exported, and the graph should run without pkc"
+    for tensor in (data, *[other for other in others if other is not None]):
+        if why := tensor_obstacle(tensor):
+            return why
+    if any(map(is_distributed, others)) and not is_distributed(data):
+        return "it got a distributed tensor beside a plain input"
+    return None if data.dtype in _FLOATS else f"it got a tensor of {data.dtype}"
+
+
+def call_obstacle(module: nn.Module, name: str, own_hooks: bool = False) -> str | None:
+    """Why a fused op cannot stand in for a call of this module. With `own_hooks`, its forward hooks will be run."""
+    if "forward" in module.__dict__:
+        return f"another library has replaced the forward of {name}"
+    has_forward_hooks = not own_hooks and (module._forward_hooks or module._forward_pre_hooks)
+    if has_forward_hooks or module._backward_hooks or module._backward_pre_hooks:
+        return f"{name} has a hook"
+    if (
+        every_module._global_forward_hooks
+        or every_module._global_forward_pre_hooks
+        or every_module._global_backward_hooks
+        or every_module._global_backward_pre_hooks
+    ):
+        return "a hook is registered for every module"
+    return None
+
+
+def runs_stock(what: str, why: str | None) -> bool:
+    """Whether there is an obstacle. If so, it warns, except where that would break a compiled graph."""
+    if why is not None and not torch.compiler.is_compiling():
+        warnings.warn(f"pkc's {what} ran as stock PyTorch, because {why}", StockCodeWarning, stacklevel=2)
+    return why is not None

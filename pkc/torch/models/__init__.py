@@ -1,0 +1,1 @@
+"""What pkc knows of transformers' generation."""

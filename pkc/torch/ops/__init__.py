@@ -1,0 +1,1 @@
+"""The differentiable functions, their modules and the optimizer."""

@@ -1,0 +1,193 @@
+"""Dropout that saves its seed and no mask."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pkc
+from pkc.torch.core.batching import elementwise
+from pkc.torch.core.checks import broadcasts, require_constants, require_floats, require_tensor
+from pkc.torch.core.conversions import as_signed, number_as_tensor, promotes
+from pkc.torch.core.modes import is_exporting, may_overwrite
+from pkc.torch.core.registry import Function, Operator, define, like, saving, statistic
+from pkc.torch.core.sharding import is_dtensor
+from pkc.torch.ops.activations import bias_add, summed_over_rows
+from pkc.torch.ops.sums import summed_to
+
+_STREAM = "Tensor seed, float p, SymInt offset, SymInt? row_stride"
+_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+
+
+def _seeded(kernel: Function) -> Function:
+    def call(*arguments: Any, out: Tensor | None = None) -> Any:
+        *arrays, seed, p, offset, row_stride = arguments
+        return kernel(*arrays, p, seed, offset=offset % 2**64, row_stride=row_stride and row_stride % 2**64, out=out)
+
+    return call
+
+
+def _stream(x: Tensor, p: float, seed: int | Tensor | None, offset: int, row_stride: int | None) -> tuple[Any, ...]:
+    """A seed from PyTorch's generator on x's device follows manual_seed, checkpointing and CUDA graph replays."""
+    if seed is None:
+        seed = torch.randint(2**63 - 1, (), device=x.device)
+    elif isinstance(seed, Tensor):
+        seed = seed.clone()  # the caller may advance theirs before the backward pass
+    else:
+        seed = number_as_tensor(as_signed(seed, "seed"), torch.int64, x.device)
+    return (
+        seed,
+        p,
+        as_signed(offset, "offset"),
+        row_stride if row_stride is None else as_signed(row_stride, "row_stride"),
+    )
+
+
+def _xor_shifted(z: Tensor, bits: int) -> Tensor:
+    """int64 wraps as the stream's integers do, but shifts its sign in."""
+    return z.bitwise_xor((z >> bits) & (2 ** (64 - bits) - 1))
+
+
+def dropout_formula(x: Tensor, seed: Tensor, p: float, offset: int = 0, row_stride: int | None = None) -> Tensor:
+    """The stream of docs/api.md, in PyTorch's own ops."""
+    width = x.shape[-1] if x.ndim else 1
+    rows = torch.arange(math.prod(x.shape[:-1]), device=x.device)[:, None] * (
+        width if row_stride is None else row_stride
+    )
+    index = (rows + torch.arange(width, device=x.device) + offset).reshape(x.shape)
+    z = (seed.long().reshape(()) ^ (index * _GOLDEN)) + _GOLDEN
+    z = _xor_shifted(z, 30) * (0xBF58476D1CE4E5B9 - 2**64)
+    z = _xor_shifted(z, 27) * (0x94D049BB133111EB - 2**64)
+    draw = (_xor_shifted(z, 31) >> 40) & (2**24 - 1)
+    return _masked_formula(x, draw.float() * 2.0**-24 >= p, p)
+
+
+def _masked_formula(x: Tensor, mask: Tensor, p: float) -> Tensor:
+    scaled: Tensor = torch.where((mask == 0) & ~x.isfinite(), 0, x) * mask * (1 / (1 - p))
+    return scaled.to(x.dtype)
+
+
+def _fusion_gradients(dy: Tensor, *stream: Any) -> tuple[Tensor, Tensor]:
+    dx = dropout_formula(dy, *stream)
+    return dx, summed_over_rows(dx)
+
+
+def _check_probability(p: float) -> None:
+    require_constants(p=p)
+    if not 0 <= p <= 1:
+        raise ValueError(f"p must be in [0, 1], got {p}")
+
+
+_dropout_kernel: Operator = _seeded(pkc.dropout)
+_dropout: Operator = define(
+    f"dropout(Tensor x, {_STREAM}) -> Tensor",
+    _dropout_kernel,
+    like(0),
+    saving(1, first=1),
+    lambda ctx, dy: (_dropout(dy, *ctx.saved_tensors, *ctx.options),),
+    formula=dropout_formula,
+)
+_fusion_backward = define(
+    f"bias_dropout_add_backward(Tensor dy, {_STREAM}) -> (Tensor, Tensor)",
+    _seeded(pkc.bias_dropout_add_backward),
+    lambda dy, *stream: (torch.empty_like(dy), statistic(dy, dy.shape[-1:])),
+    formula=_fusion_gradients,
+)
+_fusion: Operator = define(
+    f"bias_dropout_add(Tensor x, Tensor bias, Tensor residual, {_STREAM}) -> Tensor",
+    _seeded(pkc.bias_dropout_add),
+    like(0),
+    saving(1, first=3),
+    lambda ctx, dy: (*_fusion_backward(dy, *ctx.saved_tensors, *ctx.options), dy),
+    formula=lambda x, bias, residual, *stream: (residual + dropout_formula(x + bias, *stream)).to(x.dtype),
+)
+
+
+def _save_mask(ctx: Any, inputs: tuple[Tensor, Tensor, float], output: Tensor) -> None:
+    x, mask, ctx.p = inputs
+    ctx.save_for_backward(mask, x if mask.requires_grad else None)
+
+
+def _masked_backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor | None]:
+    mask, x = ctx.saved_tensors
+    return _masked(dy, mask, ctx.p), None if x is None else summed_to(_masked(dy, x, ctx.p), mask.shape)
+
+
+_masked: Operator = define(
+    "dropout_train(Tensor x, Tensor mask, float p) -> Tensor",
+    pkc.dropout_train,
+    like(0),
+    _save_mask,
+    _masked_backward,
+    formula=_masked_formula,
+    rows=elementwise("x", "mask"),
+)
+
+
+def dropout(
+    input: Tensor,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    seed: int | Tensor | None = None,
+    offset: int = 0,
+    row_stride: int | None = None,
+) -> Tensor:
+    """As torch.nn.functional.dropout. Ranks that pass one seed, and their own offset and row_stride, share one mask."""
+    _check_probability(p)
+    if not training or p == 0:
+        return input
+    require_floats(input, "input")
+    if seed is None and is_exporting():
+        return torch.nn.functional.dropout(input, p, True, inplace)
+    if p == 1:
+        result = _masked(input, input.new_zeros((), dtype=torch.bool).expand(input.shape), 0.0)
+    elif inplace and may_overwrite(input):
+        return _dropout_kernel(input, *_stream(input, p, seed, offset, row_stride), out=input)
+    else:
+        result = _dropout(input, *_stream(input, p, seed, offset, row_stride))
+    return input.copy_(result) if inplace else result
+
+
+def dropout_train(x: Tensor, mask: Tensor, p: float) -> Tensor:
+    """(mask * x) / (1 - p), and +0 wherever mask is 0."""
+    require_floats(x, "x")
+    require_tensor(mask, "mask")
+    require_constants(p=p)
+    return _masked(x, mask, p)
+
+
+def dropout_eval(x: Tensor) -> Tensor:
+    """A copy of x."""
+    require_floats(x, "x")
+    return x.clone()
+
+
+def bias_dropout_add(
+    x: Tensor,
+    bias: Tensor,
+    residual: Tensor,
+    p: float,
+    seed: int | Tensor | None = None,
+    *,
+    training: bool = True,
+    offset: int = 0,
+    row_stride: int | None = None,
+) -> Tensor:
+    """residual + dropout(x + bias) in one pass, in x's type. Under autocast, a wider residual widens the result."""
+    _check_probability(p)
+    require_floats(x, "x")
+    require_tensor(bias, "bias")
+    require_tensor(residual, "residual")
+    if promotes(x, residual):
+        biased = bias_add(x.to(torch.promote_types(x.dtype, bias.dtype)), bias)
+        return residual + dropout(biased, p, training, seed=seed, offset=offset, row_stride=row_stride)
+    is_fused = bias.shape == x.shape[-1:] and (residual.shape == x.shape or not broadcasts(residual.shape, x.shape))
+    if (training and p == 1) or not is_fused or is_dtensor(x) or is_exporting():
+        dropped = dropout(bias_add(x, bias), p, training, seed=seed, offset=offset, row_stride=row_stride)
+        return bias_add(dropped, residual)
+    # With nothing to drop, no seed is drawn, which leaves the generator as PyTorch would.
+    stream = _stream(x, p, seed, offset, row_stride) if training and p else _stream(x, 0.0, 0, 0, None)
+    return _fusion(x, bias, residual, *stream)

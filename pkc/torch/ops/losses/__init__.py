@@ -1,0 +1,1 @@
+"""The losses and log-probabilities, alone and fused with a linear layer."""

@@ -1,0 +1,242 @@
+"""Swaps pkc's ops into a model that already exists, and back out."""
+
+import dis
+import functools
+import inspect
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+
+from pkc.torch.ops import modules
+from pkc.torch.ops.losses.causal_lm import causal_lm_loss
+from pkc.torch.patching import activations, fused_head, gated_mlp, head_losses, migrations, rms_norms, rotary
+from pkc.torch.patching.subclasses import has_subclass, stock_class, subclass, without_subclass
+
+_INSIDE_ATTENTION = "attention dropout runs inside the attention kernel"
+_REPLACED = "another library has replaced its forward"
+# Each of pkc's modules, with the stock class that it replaces and the op that it runs.
+_MODULES: dict[Any, tuple[type, str]] = {
+    modules.SiLU: (nn.SiLU, "silu"),
+    modules.GELU: (nn.GELU, "gelu"),
+    modules.LayerNorm: (nn.LayerNorm, "layer_norm"),
+    modules.RMSNorm: (nn.RMSNorm, "rms_norm"),
+    modules.Sigmoid: (nn.Sigmoid, "sigmoid"),
+    modules.Softmax: (nn.Softmax, "softmax"),
+    modules.LogSoftmax: (nn.LogSoftmax, "log_softmax"),
+    modules.Dropout: (nn.Dropout, "dropout"),
+    modules.CrossEntropyLoss: (nn.CrossEntropyLoss, "cross_entropy"),
+}
+
+_LOSSES = {
+    "ForCausalLMLoss": causal_lm_loss,
+    "ForMaskedLMLoss": head_losses.masked_lm_loss,
+    "ForTokenClassification": head_losses.token_classification_loss,
+}
+
+
+@dataclass
+class PatchReport:
+    """By dotted name: what now runs there, and why something was left as it was."""
+
+    swapped: dict[str, str] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        lines = []
+        for title, entries in (("swapped", self.swapped), ("skipped", self.skipped)):
+            for what in dict.fromkeys(entries.values()):
+                first, *others = (name for name in entries if entries[name] == what)
+                lines.append(f"{title} {first}{f' and {len(others)} more' * bool(others)}: {what}")
+        return "\n".join(lines) or "nothing to swap"
+
+
+def _instructions(module: nn.Module) -> list[dis.Instruction]:
+    """None for a forward that is not written in Python."""
+    forward = inspect.unwrap(inspect.getattr_static(type(module), "forward"))
+    return list(dis.get_instructions(forward)) if inspect.isfunction(forward) else []
+
+
+def _attributes_used(module: nn.Module) -> set[str]:
+    return {step.argval for step in _instructions(module) if step.opname in ("LOAD_ATTR", "LOAD_METHOD")}
+
+
+def _only_lends_its_rate(parent: nn.Module, name: str) -> bool:
+    """Whether the parent reads this dropout's `p`, and never calls it."""
+    uses = [
+        after.argval
+        for step, after in itertools.pairwise(_instructions(parent))
+        if step.opname.startswith("LOAD_") and step.argval == name
+    ]
+    return set(uses) == {"p"}
+
+
+def _patch_leaf(module: nn.Module, name: str, report: PatchReport) -> None:
+    """In place, which keeps the module's settings, hooks and any sharing."""
+    form = activations.form_of_gelu(module)
+    kind = nn.SiLU if activations.is_silu(module) else nn.GELU if form else type(module)
+    ours = next((ours for ours, (theirs, _) in _MODULES.items() if kind in (ours, theirs)), None)
+    if ours is None:
+        return
+    if "forward" in vars(module):
+        report.skipped[name] = _REPLACED
+        return
+    if type(module) is not ours:
+        vars(module)["_pkc_was"] = type(module)
+        module.__class__ = ours
+    if ours is modules.SiLU:
+        vars(module).setdefault("inplace", False)
+    if ours is modules.GELU:
+        vars(module)["approximate"] = form
+    report.swapped[name] = _MODULES[ours][1]
+
+
+def _patch_rms_norm(module: Any, name: str, report: PatchReport) -> None:
+    if not rms_norms.is_candidate(module):
+        return
+    if not has_subclass(module):
+        formula = rms_norms.formula_of(module)
+        if "forward" in vars(module) or formula is None:
+            report.skipped[name] = _REPLACED if "forward" in vars(module) else "it is not an RMS norm of the last axis"
+            return
+        vars(module)["_pkc_formula"] = tuple(formula)
+        module.__class__ = subclass(rms_norms.methods, module.__class__)
+    report.swapped[name] = "rms_norm"
+
+
+def _patch_attention(module: Any, name: str, report: PatchReport) -> None:
+    if "forward" not in vars(module) and rotary.is_fusable(stock_class(type(module))):
+        if not has_subclass(module):
+            module.__class__ = subclass(rotary.methods, module.__class__)
+        report.swapped[name] = "rotary embedding, in inference"
+
+
+def _patch_mlp(module: Any, name: str, report: PatchReport) -> str | None:
+    """Returns the name of its activation, if that is no longer called."""
+    migrations.drop_stored_forward(module)
+    form = gated_mlp.form_of(module)
+    op = form and gated_mlp.fused_op(getattr(module, form.activation, None))
+    if form is None or not (op or has_subclass(module)) or not getattr(module, "has_gate", True):
+        return None
+    # A library that wraps the forward after `patch` still calls pkc's.
+    is_replaced = form.method in vars(module) and not has_subclass(module)
+    why = _REPLACED if is_replaced else gated_mlp.obstacle(module, form)
+    if why:
+        report.skipped[name] = why
+        return None
+    if not has_subclass(module):
+        module.__class__ = subclass(gated_mlp.methods, module.__class__)
+    report.swapped[name] = str(op)
+    # Experts that run one by one, as `eager` ones do, call it themselves.
+    return form.activation if form.method == "forward" else None
+
+
+def _patch_own_loss(model: Any, name: str, report: PatchReport) -> None:
+    if not head_losses.makes_its_loss(stock_class(type(model))):
+        return
+    if "forward" in vars(model) and not has_subclass(model):
+        report.skipped[name] = _REPLACED
+        return
+    if not has_subclass(model):
+        model.__class__ = subclass(head_losses.methods, model.__class__)
+    report.swapped[name] = "cross_entropy"
+
+
+def _patch_loss(model: Any, name: str, fused: bool, report: PatchReport) -> None:
+    loss = model.loss_function
+    if getattr(loss, "__module__", None) == "transformers.loss.loss_utils" and loss.__name__ in _LOSSES:
+        if vars(model).keys() & {"loss_function", "_loss_function"}:
+            vars(model)["_pkc_loss_was"] = loss
+        model.loss_function = loss = _LOSSES[loss.__name__]
+    if loss not in _LOSSES.values():
+        report.skipped[name] = "it is not transformers' loss of a language model or a token classifier"
+        return
+    if loss is not causal_lm_loss:
+        report.swapped[name] = "cross_entropy"
+        return
+    why = None
+    if has_subclass(model):
+        why = fused_head.obstacle(model)
+    elif fused and not (why := fused_head.obstacle(model) or fused_head.lasting_obstacle(model)):
+        model.__class__ = subclass(fused_head.methods, model.__class__)
+    if why:
+        report.skipped[f"{name} (fused_loss)"] = why
+    report.swapped[name] = "linear_cross_entropy" if has_subclass(model) and not why else "causal_lm_loss"
+    if type(model).extra_repr is nn.Module.extra_repr:
+        vars(model)["extra_repr"] = functools.partial(str, f"pkc.torch.{report.swapped[name]}")
+
+
+def _patch(module: nn.Module, name: str, fused_loss: bool, report: PatchReport) -> None:
+    def inside(child: str) -> str:
+        return f"{name}.{child}" if name else child
+
+    if isinstance(module, torch.jit.ScriptModule):
+        report.skipped[name] = "it is compiled TorchScript"
+        return
+    _patch_leaf(module, name, report)
+    _patch_rms_norm(module, name, report)
+    _patch_attention(module, name, report)
+    children = dict(module.named_children())
+    children.pop(_patch_mlp(module, name, report) or "", None)
+    if hasattr(module, "get_output_embeddings") and _calls_its_loss_function(module):
+        _patch_loss(module, inside("loss_function"), fused_loss, report)
+    else:
+        _patch_own_loss(module, inside("loss"), report)
+    for rate in ("attention_dropout", "dropout"):
+        if "Attention" in type(module).__name__ and isinstance(getattr(module, rate, None), float):
+            report.skipped[inside(rate)] = _INSIDE_ATTENTION
+    for child_name, child in children.items():
+        if isinstance(child, nn.Dropout) and _only_lends_its_rate(module, child_name):
+            report.skipped[inside(child_name)] = _INSIDE_ATTENTION
+        else:
+            _patch(child, inside(child_name), fused_loss, report)
+
+
+def _calls_its_loss_function(module: nn.Module) -> bool:
+    return "loss_function" in _attributes_used(module) and hasattr(module, "loss_function")
+
+
+def _require_module(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+
+
+def patch(model: nn.Module, *, fused_loss: bool = False) -> PatchReport:
+    """Swaps the model's dropout, activations, norms, softmaxes, gated MLPs and loss for pkc's, in place.
+
+    Its state_dict stays as it was. With `fused_loss`, a causal language model trains through `linear_cross_entropy`,
+    and then returns no logits. Calling it again reports on the model as it is then.
+    """
+    _require_module(model)
+    report = PatchReport()
+    _patch(model, "", fused_loss, report)
+    if fused_loss and not {"causal_lm_loss", "linear_cross_entropy"} & {*report.swapped.values()}:
+        report.skipped["fused_loss"] = "the model has no causal language-model loss"
+    return report
+
+
+def _unpatch_loss(model: Any) -> None:
+    state = vars(model)
+    was = state.pop("_pkc_loss_was", None)
+    if getattr(state.get("extra_repr"), "func", None) is str:
+        del state["extra_repr"]
+    if was is not None and model.loss_function in _LOSSES.values():
+        model.loss_function = was
+    elif state.get("_loss_function") in _LOSSES.values():
+        del state["_loss_function"]
+
+
+def unpatch(model: nn.Module) -> None:
+    """Undoes `patch`, in place. pkc's modules that were built into the model stay."""
+    _require_module(model)
+    for module in model.modules():
+        state = vars(module)
+        migrations.drop_stored_forward(module)
+        _unpatch_loss(module)
+        state.pop("_pkc_formula", None)
+        if type(module) in _MODULES and module._pkc_was is not None:
+            module.__class__ = state.pop("_pkc_was")
+        elif has_subclass(module):
+            module.__class__ = without_subclass(type(module))
