@@ -1,340 +1,422 @@
+# Written by tools/write_stubs.py.
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+ArrayLike: TypeAlias = Any
+Axes: TypeAlias = int | Sequence[int] | None
 
-# A NumPy, PyTorch, CuPy or JAX array, another DLPack producer, or what NumPy can read. Results take the data's kind.
-Array: TypeAlias = Any
-_Axes: TypeAlias = int | Sequence[int] | None
-
-__version__: str
-_FAMILIES: list[str]
+class BFloat16Bits:
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+    bits: Any
 
 class BackendUnavailableError(RuntimeError): ...
 
-@final
-class BFloat16Bits:
-    def __new__(cls, bits: NDArray[np.uint16]) -> BFloat16Bits: ...
-    @property
-    def bits(self) -> NDArray[np.uint16]: ...
-
-@final
-class _Buffer:
-    number: int
-
-class _Program:
-    layouts: list[tuple[str, tuple[int, ...]]]
-    def __init__(self, for_gpu: bool) -> None: ...
-    def buffer(self, element: str, shape: tuple[int, ...], name: str = "out") -> _Buffer: ...
-    def code(self) -> Array: ...
-
-def _xla_handlers() -> dict[str, object]: ...
-
 class Shard:
-    @property
-    def needs_peaks(self) -> bool: ...
-
-def _describe() -> dict[str, Any]: ...
-def _set_auto_backend(backend: str) -> None: ...
-def _borrow_threads(parallel_for: int, count: int) -> None: ...
-def _update(
-    form: str, x: Array, a: Array, b: Array | None, number: float, *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
-def _matmul_in_one_chain(a: Array, b: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def _is_below_autograd() -> bool: ...
-def _refuse_jax_tracer(source: object, name: str) -> int: ...
-def _rotate(x: Array, cos: Array, sin: Array) -> Array: ...
-def _rotate_on(x: Array, cos: Array, sin: Array, *, backend: str = "auto") -> Array: ...
-
-_claims: dict[int, Any]
-_unwatched: dict[int, Any]
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+    needs_peaks: Any
 
 class _BlockKernel:
-    def __init__(self, kernel: Any, stock: Any, is_below_autograd: bool = False) -> None: ...
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+
+class _Buffer:
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+    number: Any
+    ndim: Any
+
+_FAMILIES: Any
+
+class _FastPath:
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
+    recorded: Any
+
+class _Program:
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+    def buffer(self: Any, element: Any, shape: Any, name: Any = "out") -> Any: ...
+    def code(self: Any) -> Any: ...
+    layouts: Any
+
+_RUN: int
 
 class _Rehearsed:
-    def __init__(self, function: Any, with_rehearsal: Any, written: int | str | None, settings: Any) -> None: ...
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
     def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...
 
-def _start_checks(refuse: Any, check: Any, watch: Any) -> None: ...
-def _is_default_floating_point() -> bool: ...
-def _rehearse(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any: ...
-def _enter_block(block: Any) -> None: ...
-def _exit_block(block: Any, *exception: object) -> None: ...
-def _copy_shortcut(*arguments: Any) -> Array: ...
-def _in_plain_inference(function: Any, tensors: tuple[Array, ...], **keywords: Any) -> Array | None: ...
-def _arithmetic_shortcut(*arguments: Any, **keywords: Any) -> Array: ...
-def _square_shortcut(*arguments: Any) -> Array: ...
-def _function_shortcut(*arguments: Any) -> Array: ...
-def _mean_shortcut(*arguments: Any, **keywords: Any) -> Array: ...
-def _linear_shortcut(*arguments: Any) -> Array: ...
-def _attention_shortcut(*arguments: Any, **keywords: Any) -> Array: ...
-def _load_cuda(path: str) -> None: ...
-def _force_teams(threads: int = 0, blocks: int = 1, stay: bool = True, most_teams: int = 0) -> None: ...
-def _multiply_adds(count: int) -> None: ...
-def _runs_on_gpu(device: int) -> bool: ...
-def _to_numpy(source: Array, name: str) -> tuple[str, NDArray[Any]]: ...
+class _Statistics:
+    def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
+
+__version__: str
+
+def _are_plain(*arguments: Any) -> Any: ...
+def _attention_in_order_of_q(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any = None,
+    p: Any = 0.0,
+    is_causal: Any = False,
+    *,
+    scale: Any = None,
+    enable_gqa: Any = False,
+) -> Any: ...
+def _attention_with_dropout(
+    q: Any, k: Any, v: Any, mask: Any, seed: Any, p: Any, aligned: Any, scale: Any, backend: Any = "auto"
+) -> Any: ...
+def _attention_with_dropout_backward(
+    dy: Any,
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any,
+    seed: Any,
+    p: Any,
+    aligned: Any,
+    scale: Any,
+    with_dmask: Any,
+    backend: Any = "auto",
+) -> Any: ...
+def _borrow_threads(parallel_for: Any, count: Any) -> Any: ...
+
+_claims: Any
+
+def _cores_in_quota(root: Any) -> Any: ...
+def _describe() -> Any: ...
+def _enter_block(block: Any) -> Any: ...
+def _exit_block(block: Any, *exception: Any) -> Any: ...
+def _fast_copy(out: Any, x: Any, streams: Any, past_cache: Any) -> Any: ...
+def _fast_read(x: Any, streams: Any) -> Any: ...
+def _force_teams(threads: Any = 0, blocks: Any = 1, stay: Any = True, most_teams: Any = 0) -> Any: ...
+def _is_below_autograd() -> Any: ...
+def _is_default_floating_point() -> Any: ...
+def _load_cuda(path: Any) -> Any: ...
+def _loss_terms(
+    logits: Any,
+    targets: Any,
+    out: Any,
+    axis: Any,
+    reduction: Any,
+    ignore_index: Any,
+    weight: Any,
+    label_smoothing: Any,
+    z_loss: Any,
+    softcap: Any,
+    denominator: Any,
+) -> Any: ...
+def _loss_total(terms: Any, denominator: Any) -> Any: ...
+def _matmul_in_one_chain(a: Any, b: Any, *, out: Any = None, backend: Any = "auto") -> Any: ...
+def _multiply_adds(count: Any) -> Any: ...
+def _refuse_jax_tracer(source: Any, name: Any) -> Any: ...
+def _rehearse(function: Any, arguments: Any, keywords: Any) -> Any: ...
+def _rotate(x: Any, cos: Any, sin: Any, *, backend: Any = "auto") -> Any: ...
+def _runs_on_gpu(device: Any) -> Any: ...
+def _set_auto_backend(backend: Any) -> Any: ...
+def _start_checks(refuse: Any, check: Any, watch: Any) -> Any: ...
+def _to_numpy(source: Any, name: Any) -> Any: ...
+
+_unwatched: Any
+
+def _update(form: Any, x: Any, a: Any, b: Any, number: Any, *, out: Any = None, backend: Any = "auto") -> Any: ...
+def _xla_handlers() -> Any: ...
+def adamw(
+    param: ArrayLike,
+    grad: ArrayLike,
+    m: ArrayLike,
+    v: ArrayLike,
+    step: int,
+    *,
+    lr: float,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-08,
+    weight_decay: float = 0.01,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]: ...
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike: ...
+def attention_backward(
+    dy: ArrayLike,
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]: ...
 def backends() -> tuple[str, ...]: ...
-def bias_add(x: Array, bias: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def bias_add_backward(dy: Array, *, backend: str = "auto") -> Array: ...
-def bias_add_inplace(x: Array, bias: Array, *, backend: str = "auto") -> Array: ...
+def bias_add(x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def bias_add_backward(dy: ArrayLike, *, backend: str = "auto") -> ArrayLike: ...
+def bias_add_inplace(x: ArrayLike, bias: ArrayLike, *, backend: str = "auto") -> ArrayLike: ...
 def bias_dropout_add(
-    x: Array,
-    bias: Array,
-    residual: Array,
+    x: ArrayLike,
+    bias: ArrayLike,
+    residual: ArrayLike,
     p: float,
-    seed: int | Array,
+    seed: int | ArrayLike,
     *,
     offset: int = 0,
     row_stride: int | None = None,
-    out: Array | None = None,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> Array: ...
+) -> ArrayLike: ...
 def bias_dropout_add_backward(
-    dy: Array,
+    dy: ArrayLike,
     p: float,
-    seed: int | Array,
+    seed: int | ArrayLike,
     *,
     offset: int = 0,
     row_stride: int | None = None,
-    out: Array | None = None,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> tuple[Array, Array]: ...
-def bias_silu(x: Array, bias: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+) -> tuple[ArrayLike, ArrayLike]: ...
+def bias_silu(x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def bias_silu_backward(
-    dy: Array, x: Array, bias: Array, *, out: Array | None = None, backend: str = "auto"
-) -> tuple[Array, Array]: ...
+    dy: ArrayLike, x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> tuple[ArrayLike, ArrayLike]: ...
+def cos(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def cross_entropy(
-    logits: Array,
-    targets: Array,
+    logits: ArrayLike,
+    targets: ArrayLike,
     *,
-    axis: _Axes = -1,
+    axis: Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
-    weight: Array | None = None,
+    weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     z_loss: float = 0.0,
     softcap: float | None = None,
-    denominator: float | Array | None = None,
+    denominator: float | ArrayLike | None = None,
     backend: str = "auto",
-) -> Array: ...
+    _statistics: object = None,
+) -> ArrayLike: ...
 def cross_entropy_backward(
-    dloss: float | Array,
-    logits: Array,
-    targets: Array,
+    dloss: float | ArrayLike,
+    logits: ArrayLike,
+    targets: ArrayLike,
     *,
-    axis: _Axes = -1,
+    axis: Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
-    weight: Array | None = None,
+    weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     z_loss: float = 0.0,
     softcap: float | None = None,
-    denominator: float | Array | None = None,
-    out: Array | None = None,
+    denominator: float | ArrayLike | None = None,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> Array: ...
+    _statistics: object = None,
+) -> ArrayLike: ...
 def cross_entropy_with_grad(
-    logits: Array,
-    targets: Array,
+    logits: ArrayLike,
+    targets: ArrayLike,
     *,
-    axis: _Axes = -1,
+    axis: Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
-    weight: Array | None = None,
+    weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     z_loss: float = 0.0,
     softcap: float | None = None,
-    denominator: float | Array | None = None,
-    out: Array | None = None,
+    denominator: float | ArrayLike | None = None,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> tuple[Array, Array]: ...
+) -> tuple[ArrayLike, ArrayLike]: ...
 def dropout(
-    x: Array,
+    x: ArrayLike,
     p: float,
-    seed: int | Array,
+    seed: int | ArrayLike,
     *,
     offset: int = 0,
     row_stride: int | None = None,
     return_mask: bool = False,
-    out: Array | None = None,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> Array: ...
+) -> ArrayLike: ...
 def dropout_backward(
-    dy: Array,
+    dy: ArrayLike,
     p: float,
-    seed: int | Array,
+    seed: int | ArrayLike,
     *,
     offset: int = 0,
     row_stride: int | None = None,
-    out: Array | None = None,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> Array: ...
-def dropout_eval(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def dropout_train(x: Array, mask: Array, p: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+) -> ArrayLike: ...
+def dropout_eval(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def dropout_train(
+    x: ArrayLike, mask: ArrayLike, p: float, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike: ...
+def embedding_backward(
+    dy: ArrayLike, index: ArrayLike, rows: int, *, padding_index: int | None = None, backend: str = "auto"
+) -> ArrayLike: ...
+def entropy(logits: ArrayLike, axis: Axes = -1, *, backend: str = "auto") -> ArrayLike: ...
+def entropy_backward(
+    dy: ArrayLike, logits: ArrayLike, axis: Axes = -1, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike: ...
+def exp(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def gelu(
+    x: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike: ...
+def gelu_backward(
+    dy: ArrayLike, x: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike: ...
+def gelu_mul(
+    gate: ArrayLike, up: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike: ...
+def gelu_mul_backward(
+    dy: ArrayLike,
+    gate: ArrayLike,
+    up: ArrayLike,
+    approximate: str = "none",
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike]: ...
 def get_num_threads() -> int: ...
+def kl_div(
+    logits: ArrayLike,
+    target_logits: ArrayLike,
+    *,
+    temperature: float = 1.0,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
+def kl_div_backward(
+    dloss: ArrayLike,
+    logits: ArrayLike,
+    target_logits: ArrayLike,
+    *,
+    temperature: float = 1.0,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
+def layer_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-05,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike: ...
+def layer_norm_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    eps: float = 1e-05,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]: ...
+def linear(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike: ...
+def linear_backward(
+    dy: ArrayLike, x: ArrayLike, weight: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> tuple[ArrayLike, ArrayLike]: ...
+def log(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def log_softmax(
-    x: Array, axis: _Axes = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    dtype: object = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
 def log_softmax_backward(
-    dy: Array, x: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
+    dy: ArrayLike,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
 def logprob_shard(
-    logits: Array,
-    index: Array,
+    logits: ArrayLike,
+    index: ArrayLike,
     start: int,
     classes: int,
     *,
-    temperature: Array = 1.0,
+    temperature: ArrayLike = 1.0,
     return_entropy: bool = False,
     softcap: float | None = None,
     ignore_index: int = -100,
     backend: str = "auto",
 ) -> Shard: ...
-def logsumexp(x: Array, axis: _Axes = -1, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
+def logsumexp(
+    x: ArrayLike, axis: Axes = -1, *, keepdims: bool = False, backend: str = "auto", _statistics: object = None
+) -> ArrayLike: ...
 def logsumexp_backward(
-    dy: Array, x: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
+    dy: ArrayLike,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
 def loss_shard(
-    logits: Array,
-    targets: Array,
+    logits: ArrayLike,
+    targets: ArrayLike,
     start: int,
     classes: int,
     *,
-    axis: _Axes = -1,
+    axis: Axes = -1,
     reduction: str = "mean",
     ignore_index: int = -100,
-    weight: Array | None = None,
+    weight: ArrayLike | None = None,
     label_smoothing: float = 0.0,
     z_loss: float = 0.0,
     softcap: float | None = None,
-    denominator: float | Array | None = None,
+    denominator: float | ArrayLike | None = None,
     backend: str = "auto",
 ) -> Shard: ...
-def merge_leaders(parts: Iterable[Array], *, backend: str = "auto") -> Array: ...
+def matmul(a: ArrayLike, b: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike: ...
+def merge_leaders(parts: Iterable[ArrayLike], *, backend: str = "auto") -> ArrayLike: ...
+def norm(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike: ...
+def pow(x: ArrayLike, y: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def ptx(op: str) -> str: ...
-def matmul(a: Array, b: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def linear(
-    x: Array, weight: Array, bias: Array | None = None, *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
-def linear_backward(
-    dy: Array, x: Array, weight: Array, *, out: Array | None = None, backend: str = "auto"
-) -> tuple[Array, Array]: ...
-def attention(
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array | None = None,
+def rms_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
-    causal: bool = False,
-    scale: float | None = None,
-    out: Array | None = None,
+    eps: float = 1e-06,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> Array: ...
-def attention_backward(
-    dy: Array,
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array | None = None,
+) -> ArrayLike: ...
+def rms_norm_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
     *,
-    causal: bool = False,
-    scale: float | None = None,
-    out: Array | None = None,
+    eps: float = 1e-06,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> tuple[Array, Array, Array]: ...
-def _attention_with_dropout(
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array | None,
-    seed: int | Array,
-    p: float,
-    aligned: str,
-    scale: float | None,
-    backend: str = "auto",
-) -> Array: ...
-def _attention_with_dropout_backward(
-    dy: Array,
-    q: Array,
-    k: Array,
-    v: Array,
-    mask: Array | None,
-    seed: int | Array,
-    p: float,
-    aligned: str,
-    scale: float | None,
-    with_dmask: bool,
-    backend: str = "auto",
-) -> tuple[Array, ...]: ...
-def layer_norm(
-    x: Array,
-    weight: Array | None = None,
-    bias: Array | None = None,
-    *,
-    eps: float = 1e-5,
-    out: Array | None = None,
-    backend: str = "auto",
-) -> Array: ...
-def layer_norm_backward(
-    dy: Array,
-    x: Array,
-    weight: Array | None = None,
-    *,
-    eps: float = 1e-5,
-    out: Array | None = None,
-    backend: str = "auto",
-) -> tuple[Array, Array, Array]: ...
-def gelu(x: Array, approximate: str = "none", *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def gelu_backward(
-    dy: Array, x: Array, approximate: str = "none", *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
-def gelu_mul(
-    gate: Array, up: Array, approximate: str = "none", *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
-def gelu_mul_backward(
-    dy: Array, gate: Array, up: Array, approximate: str = "none", *, out: Array | None = None, backend: str = "auto"
-) -> tuple[Array, Array]: ...
-def exp(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def log(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def tanh(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def sin(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def cos(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def sqrt(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def rsqrt(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def pow(x: Array, y: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def sum(x: Array, axis: _Axes = None, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
-def mean(x: Array, axis: _Axes = None, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
-def norm(x: Array, axis: _Axes = None, *, keepdims: bool = False, backend: str = "auto") -> Array: ...
-def embedding_backward(
-    dy: Array, index: Array, rows: int, *, padding_index: int | None = None, backend: str = "auto"
-) -> Array: ...
-def kl_div(logits: Array, target_logits: Array, *, temperature: float = 1.0, backend: str = "auto") -> Array: ...
-def _kl_div_saving(
-    statistics: _Statistics | None, logits: Array, target_logits: Array, temperature: float, backend: str = "auto"
-) -> Array: ...
-def _kl_div_recalling(
-    statistics: _Statistics | None,
-    dloss: Array,
-    logits: Array,
-    target_logits: Array,
-    temperature: float,
-    backend: str = "auto",
-) -> Array: ...
-def kl_div_backward(
-    dloss: Array,
-    logits: Array,
-    target_logits: Array,
-    *,
-    temperature: float = 1.0,
-    out: Array | None = None,
-    backend: str = "auto",
-) -> Array: ...
+) -> tuple[ArrayLike, ArrayLike]: ...
+def rsqrt(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def sample(
-    logits: Array,
-    seed: Array,
+    logits: ArrayLike,
+    seed: ArrayLike,
     *,
     offset: int = 0,
     temperature: float = 1.0,
@@ -342,99 +424,76 @@ def sample(
     top_p: float = 1.0,
     min_p: float = 0.0,
     backend: str = "auto",
-) -> Array: ...
-def adamw(
-    param: Array,
-    grad: Array,
-    m: Array,
-    v: Array,
-    step: int,
-    *,
-    lr: float,
-    betas: tuple[float, float] = (0.9, 0.999),
-    eps: float = 1e-8,
-    weight_decay: float = 0.01,
-    backend: str = "auto",
-) -> tuple[Array, Array, Array]: ...
-def rms_norm(
-    x: Array, weight: Array | None = None, *, eps: float = 1e-6, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
-def rms_norm_backward(
-    dy: Array,
-    x: Array,
-    weight: Array | None = None,
-    *,
-    eps: float = 1e-6,
-    out: Array | None = None,
-    backend: str = "auto",
-) -> tuple[Array, Array]: ...
+) -> ArrayLike: ...
 def set_num_threads(n: int) -> None: ...
 def shard_backward(
-    dloss: float | Array,
+    dloss: float | ArrayLike,
     shard: Shard,
-    leaders: Array,
-    sums: Array,
-    peaks: Array | None = None,
+    leaders: ArrayLike,
+    sums: ArrayLike,
+    peaks: ArrayLike | None = None,
     *,
-    out: Array | None = None,
-) -> Array: ...
-def shard_finish(shard: Shard, leaders: Array, sums: Array, peaks: Array | None = None) -> Array: ...
-def shard_leaders(shard: Shard) -> Array: ...
-def shard_peaks(shard: Shard, leaders: Array) -> Array: ...
-def shard_sums(shard: Shard, leaders: Array, peaks: Array | None = None) -> Array: ...
-def sigmoid(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def sigmoid_backward(dy: Array, x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def silu(x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def silu_backward(dy: Array, x: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def silu_mul(gate: Array, up: Array, *, out: Array | None = None, backend: str = "auto") -> Array: ...
+    out: ArrayLike | None = None,
+) -> ArrayLike: ...
+def shard_finish(shard: Shard, leaders: ArrayLike, sums: ArrayLike, peaks: ArrayLike | None = None) -> ArrayLike: ...
+def shard_leaders(shard: Shard) -> ArrayLike: ...
+def shard_peaks(shard: Shard, leaders: ArrayLike) -> ArrayLike: ...
+def shard_sums(shard: Shard, leaders: ArrayLike, peaks: ArrayLike | None = None) -> ArrayLike: ...
+def sigmoid(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def sigmoid_backward(
+    dy: ArrayLike, x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike: ...
+def silu(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def silu_backward(dy: ArrayLike, x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def silu_mul(gate: ArrayLike, up: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def silu_mul_backward(
-    dy: Array, gate: Array, up: Array, *, out: Array | None = None, backend: str = "auto"
-) -> tuple[Array, Array]: ...
-def softcap(x: Array, cap: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def softcap_backward(dy: Array, x: Array, cap: float, *, out: Array | None = None, backend: str = "auto") -> Array: ...
-def entropy(logits: Array, axis: _Axes = -1, *, backend: str = "auto") -> Array: ...
-def entropy_backward(
-    dy: Array, logits: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
+    dy: ArrayLike, gate: ArrayLike, up: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> tuple[ArrayLike, ArrayLike]: ...
+def sin(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def softcap(x: ArrayLike, cap: float, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def softcap_backward(
+    dy: ArrayLike, x: ArrayLike, cap: float, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike: ...
 def softmax(
-    x: Array, axis: _Axes = -1, *, dtype: object = None, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
-def softmax_backward(
-    dy: Array, x: Array, axis: _Axes = -1, *, out: Array | None = None, backend: str = "auto"
-) -> Array: ...
-def token_logprobs(
-    logits: Array,
-    index: Array,
+    x: ArrayLike,
+    axis: Axes = -1,
     *,
-    temperature: Array = 1.0,
+    dtype: object = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
+def softmax_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
+def sqrt(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def sum(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike: ...
+def tanh(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def token_logprobs(
+    logits: ArrayLike,
+    index: ArrayLike,
+    *,
+    temperature: ArrayLike = 1.0,
     return_entropy: bool = False,
     softcap: float | None = None,
     ignore_index: int = -100,
     backend: str = "auto",
-) -> Array: ...
+) -> ArrayLike: ...
 def token_logprobs_backward(
-    dlogprobs: Array,
-    logits: Array,
-    index: Array,
+    dlogprobs: ArrayLike,
+    logits: ArrayLike,
+    index: ArrayLike,
     *,
-    temperature: Array = 1.0,
-    dentropy: Array | None = None,
+    temperature: ArrayLike = 1.0,
+    dentropy: ArrayLike | None = None,
     softcap: float | None = None,
     ignore_index: int = -100,
-    out: Array | None = None,
+    out: ArrayLike | None = None,
     backend: str = "auto",
-) -> Array: ...
-def _cores_in_quota(root: object) -> int: ...
-def _loss_terms(logits: Array, targets: Array, out: Array | None, **options: object) -> Array: ...
-def _loss_total(terms: Array, denominator: object) -> Array: ...
-def _fast_copy(out: Array, x: Array, streams: int, past_cache: bool) -> None: ...
-def _fast_read(x: Array, streams: int) -> None: ...
-
-class _Statistics: ...
-
-def _logsumexp_saving(statistics: _Statistics, x: Array, axis: int) -> Array: ...
-def _logsumexp_recalling(statistics: _Statistics, dy: Array, x: Array, axis: int) -> Array: ...
-def _cross_entropy_saving(statistics: _Statistics, logits: Array, targets: Array, *options: object) -> Array: ...
-def _cross_entropy_recalling(
-    statistics: _Statistics, dloss: Array, logits: Array, targets: Array, *options_and_out: object
-) -> Array: ...
+) -> ArrayLike: ...

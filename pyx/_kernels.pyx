@@ -1,5 +1,5 @@
 # cython: language_level=3, auto_pickle=False, cdivision=True, boundscheck=False
-# cython: wraparound=False, infer_types=False, freethreading_compatible=True
+# cython: wraparound=False, infer_types=False, annotation_typing=False, freethreading_compatible=True
 """The public functions. They are one extension module, so that a call crosses no module and no Python frame."""
 
 cimport cython
@@ -26,10 +26,16 @@ import os
 import re
 import sys
 import threading
+import typing
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 cnp.import_array()
+
+# For the annotations. An array is NumPy's, PyTorch's, CuPy's or JAX's, any other with DLPack, or what NumPy can read.
+ArrayLike = typing.Any
+Axes = int | Sequence[int] | None
 
 # Held while a library is looked up or loaded. With no GIL, two threads must not set one global at once.
 cdef object first_use = threading.RLock()
@@ -37,8 +43,9 @@ cdef object first_use = threading.RLock()
 include "op_list.pxi"  # like families.pxi, made from src/core/op_list.txt
 include "call/native.pxi"
 include "call/arguments.pxi"
-include "call/missing_arguments.pxi"
 include "call/backends.pxi"
+include "call/threads.pxi"
+include "call/ceilings.pxi"
 include "call/cuda_library.pxi"
 include "call/interrupts.pxi"
 
@@ -60,11 +67,9 @@ include "ops/common/elementwise.pxi"
 include "ops/common/labelled.pxi"
 include "ops/common/norm.pxi"
 include "families.pxi"
-include "call/torch_shortcuts.pxi"
+include "call/torch_fast_path.pxi"
 include "call/torch_rehearsal.pxi"
 include "call/torch_block.pxi"
-
-name_missing_arguments(sigmoid)
 
 _FAMILIES = list(dict.fromkeys([family for family, _ in STRUCTS.values()]))
 __version__ = PKC_VERSION.decode()

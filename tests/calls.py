@@ -21,7 +21,8 @@ UPDATED = {"bias_add_inplace": ["x"], "adamw": ["param", "m", "v"]}  # the argum
 
 @functools.cache
 def parameters(op):
-    return inspect.signature(function_of(op)).parameters
+    every = inspect.signature(function_of(op)).parameters
+    return {name: each for name, each in every.items() if name != "_statistics"}
 
 
 @functools.cache

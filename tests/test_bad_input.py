@@ -100,8 +100,6 @@ REFUSED = [
         for d in ([1, 2], np.nan, -np.inf, np.float32([np.nan]))
     ),
     (ValueError, "denominator", lambda out: pkc.loss_shard(X, LABELS, 0, 3, denominator=np.nan)),
-    (TypeError, "seed must be given", lambda out: pkc.dropout(X, 0.1, out=out)),
-    (TypeError, "p and seed must be given", lambda out: pkc.dropout(x=X, out=out)),
     (TypeError, "index must hold integers", lambda out: pkc.token_logprobs(X, None)),
     (TypeError, "index must hold integers", lambda out: pkc.token_logprobs(X, "ab")),
     *((ValueError, "label_smoothing", lambda out, s=s: loss(label_smoothing=s, out=out)) for s in (-0.1, 1.1, np.nan)),
@@ -242,9 +240,6 @@ def test_any_argument_made_odd(op):
             assert re.split(r"\W", str(error))[0] in parameters(op), str(error)
             assert [array.tobytes() for array in arrays] == before
         else:
-            if op == "_rotate" and results[0] is None:  # it leaves what does not fit to the model's own code
-                assert [array.tobytes() for array in arrays] == before
-                continue
             accepted += 1
             assert fingerprint(results) == fingerprint(as_list(function(**copies))), name
     assert draws / 40 < accepted < draws * 11 / 12
@@ -279,14 +274,6 @@ def test_any_argument_of_the_other_functions_made_odd():
                 if re.search(rf"\b{names[position]}\b", str(error)):
                     refused.add(names[position])
         assert refused == set(names[: len(arguments)])
-
-
-@pytest.mark.parametrize("op", CONTRACTS)
-def test_a_missing_argument_is_named(op):
-    arguments = arguments_for(op, (3, 4), FORMATS["float32"], np.random.default_rng(0), options=False)
-    for name in arguments.keys() - {"axis"}:
-        with pytest.raises(TypeError, match=rf"^{name} must be given"):
-            function_of(op)(**{key: value for key, value in arguments.items() if key != name})
 
 
 def test_a_million_calls_leak_nothing():

@@ -4,7 +4,6 @@ PKC_TEST_SEED gives other draws.
 """
 
 import collections
-import inspect
 import os
 
 import numpy as np
@@ -59,11 +58,8 @@ def test_any_call_has_the_bits_of_scalar_on_a_dense_copy(op, threads):
 
 
 def through_statistics(op, statistics, arguments, backend):
-    """Calls the form of an op that saves statistics, or that of its backward op that recalls them."""
-    private = f"_{op.removesuffix('_backward')}_{'recalling' if op.endswith('_backward') else 'saving'}"
-    function = getattr(_kernels, private)
-    given = {name: each.default for name, each in parameters(op).items()} | arguments | {"backend": backend}
-    return function(statistics, *[given[name] for name in list(inspect.signature(function).parameters)[1:]])
+    taken = {name: value for name, value in arguments.items() if name in parameters(op)}
+    return getattr(_kernels, op)(**taken | {"backend": backend}, _statistics=statistics)
 
 
 @pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp", "cross_entropy", "kl_div"])

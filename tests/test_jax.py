@@ -51,7 +51,11 @@ def assert_same_bits(found, expected):
 def test_every_forward_op_is_there_with_its_signature():
     assert {op for op in CONTRACTS if not op.endswith(("_backward", "_inplace"))} <= {*OPS, *PRIVATE}
     for op in OPS:
-        names = [name for name in inspect.signature(getattr(pkc, op)).parameters if name not in ("out", "backend")]
+        names = [
+            name
+            for name in inspect.signature(getattr(pkc, op)).parameters
+            if name not in ("out", "backend", "_statistics")
+        ]
         assert list(inspect.signature(getattr(pj, op)).parameters) == names
 
 

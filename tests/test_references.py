@@ -45,12 +45,6 @@ def test_every_op_in_the_list_of_ops_has_a_contract():
     assert set(listed) == set(CONTRACTS)
 
 
-def test_the_rotation_that_models_call_has_the_bits_of_its_contract():
-    for number in range(len(contracts.cases("_rotate", "float32"))):
-        arguments = contracts.arguments("_rotate", "float32", number)
-        assert pkc._kernels._rotate(**arguments).tobytes() == contracts.function_of("_rotate")(**arguments).tobytes()
-
-
 @pytest.mark.parametrize("op", CONTRACTS)
 def test_float32_on_other_seeds(op):
     assert not failures(

@@ -1,11 +1,13 @@
 """A signature is written in the function, its stub and the manual, and the loss's options in several functions."""
 
+import ast
 import inspect
 import re
 from pathlib import Path
 
 import pytest
 import torch
+import write_stubs
 
 import pkc
 import pkc.torch
@@ -17,7 +19,7 @@ KERNELS = {f.__name__: f for name in {*pkc.__all__, *CONTRACTS} if inspect.isrou
 LOSS_DEFAULTS = {
     name: parameter.default
     for name, parameter in inspect.signature(pkc.cross_entropy).parameters.items()
-    if parameter.kind is parameter.KEYWORD_ONLY and name != "backend"
+    if parameter.kind is parameter.KEYWORD_ONLY and name not in ("backend", "_statistics")
 }
 
 
@@ -26,11 +28,14 @@ def described(function, without=()):
     return [(each.name, each.kind, each.default) for each in parameters if each.name not in without]
 
 
-def test_the_stubs_match_the_module():
-    stubs = {}
-    exec("from __future__ import annotations\n" + (ROOT / "pkc/_kernels.pyi").read_text(), stubs)
+def test_the_stub_file_is_what_its_script_writes():
+    assert ast.dump(ast.parse(write_stubs.PATH.read_text())) == ast.dump(ast.parse(write_stubs.stubs()))
+
+
+def test_every_public_function_has_its_types():
     for name, function in KERNELS.items():
-        assert described(stubs[name]) == described(function), name
+        wanted = {*inspect.signature(function).parameters, "return"}
+        assert name.startswith("_") or function.__annotations__.keys() == wanted, name
 
 
 @pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in PRIVATE])
@@ -40,7 +45,7 @@ def test_the_manual_matches_the_module(op):
     written = re.search(rf"(?m)(?:^|^\| |`, )`{op}\(([a-z_]+(?:,[^`]*)?)\)`", manual)[1]
     options = ", ".join(re.search(rf"\| `({name}=[^`]*)` \|", manual)[1] for name in LOSS_DEFAULTS)
     function = eval(f"lambda {written.replace('**options', f'*, {options}')}: None")
-    assert described(function) == described(KERNELS[op], without=("out", "backend"))
+    assert described(function) == described(KERNELS[op], without=("out", "backend", "_statistics"))
 
 
 def test_every_loss_has_the_same_defaults():

@@ -11,13 +11,12 @@ import pkc
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, Format, decode
 
-# Ops that only pkc's own layers call. `_rotate` takes no backend, so it is checked through its twin that does.
-PRIVATE = {"_rotate": "_kernels._rotate_on", "_update": "_kernels._update"}
+PRIVATE = ("_rotate", "_update")  # ops that only pkc's own layers call
 
 
 def path_of(op: str) -> str:
     """Of its function, within pkc."""
-    return PRIVATE.get(op, op)
+    return f"_kernels.{op}" if op in PRIVATE else op
 
 
 def function_of(op: str) -> Any:

@@ -1,25 +1,21 @@
 """pkc for JAX: each forward op under its own name, for jit, grad and vmap."""
 
+import typing as _typing
+
+from pkc.jax.elementwise import OF_ONE_ARRAY as _OF_ONE_ARRAY
 from pkc.jax.elementwise import (
     bias_add,
     bias_dropout_add,
     bias_silu,
-    cos,
     dropout,
     dropout_eval,
     dropout_train,
-    exp,
     gelu,
     gelu_mul,
-    log,
-    rsqrt,
     sigmoid,
     silu,
     silu_mul,
-    sin,
     softcap,
-    sqrt,
-    tanh,
 )
 from pkc.jax.elementwise import pow as pow
 from pkc.jax.layers import adamw, attention, embedding_backward, layer_norm, linear, matmul, mean, norm, rms_norm
@@ -43,7 +39,6 @@ __all__ = [
     "bias_add",
     "bias_dropout_add",
     "bias_silu",
-    "cos",
     "cross_entropy",
     "cross_entropy_with_grad",
     "dropout",
@@ -51,28 +46,29 @@ __all__ = [
     "dropout_train",
     "embedding_backward",
     "entropy",
-    "exp",
     "gelu",
     "gelu_mul",
     "kl_div",
     "layer_norm",
     "linear",
-    "log",
     "log_softmax",
     "logsumexp",
     "matmul",
     "mean",
     "norm",
     "rms_norm",
-    "rsqrt",
     "sample",
     "sigmoid",
     "silu",
     "silu_mul",
-    "sin",
     "softcap",
     "softmax",
-    "sqrt",
-    "tanh",
     "token_logprobs",
 ]
+
+# Such as `exp`. pkc/records/functions.py lists them.
+globals().update(_OF_ONE_ARRAY)
+__all__ += list(_OF_ONE_ARRAY)
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.Callable[[_typing.Any], _typing.Any]: ...

@@ -1,78 +1,46 @@
 """Sums, norms, products, attention, and the two ops of a training step."""
 
-import math
-from collections.abc import Callable
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
 
 import pkc
 from pkc import _kernels
-from pkc.jax.arithmetic import over, times
-from pkc.jax.elementwise import column_sums
+from pkc.jax.arithmetic import OPS
 from pkc.jax.ffi import Arrays, Function, launch
-from pkc.jax.registry import Call, as_array, as_floats, define, lined_up
+from pkc.jax.registry import Call, as_array, as_floats, define, recorded_gradient
+from pkc.records import RECORDS
+from pkc.records.rows import named_axes
 
 
-def _sum(kernel: Function, scaled: Callable[[Any, Any, Any], Any]) -> Function:
-    """`scaled` gives the gradient from dy, x and the result, where those two have kept their axes."""
-
+def _sum(name: str) -> Function:
     def gradient(call: Call, dy: Any) -> Arrays:
-        x, axis, y = call["x"], call["axis"], call.result
-        if x.ndim and not call["keepdims"]:
-            dy, y = (jnp.expand_dims(each, tuple(range(x.ndim)) if axis is None else axis) for each in (dy, y))
-        return {"x": jnp.broadcast_to(scaled(dy, x, y), x.shape)}
+        """The record's is for a call that keeps its axes."""
+        x, y = call["x"], call.result
+        axes = tuple(named_axes(x, call["axis"])) if x.ndim else ()
+        if not call["keepdims"]:
+            dy, y = (jnp.expand_dims(each, axes) for each in (dy, y))
+        return recorded_gradient(RECORDS[name], dataclasses.replace(call, options={"axes": axes}, result=y), dy)
 
-    return define(kernel, "x", gradient, rows=lined_up("x"))
-
-
-sum = _sum(pkc.sum, lambda dy, x, y: dy)
-mean = _sum(pkc.mean, lambda dy, x, y: over(dy, float(x.size // max(y.size, 1))))
-norm = _sum(pkc.norm, lambda dy, x, y: times(over(x.astype(y.dtype), jnp.where(y == 0, 1, y)), dy))
-
-
-def _norm(name: str, arrays: str) -> Function:
-    def gradient(call: Call, dy: Any) -> Arrays:
-        found = call.backward(getattr(pkc, f"{name}_backward"), dy=dy, sums_rows=True)
-        return dict(zip(arrays.split(), found, strict=True))
-
-    return define(getattr(pkc, name), arrays, gradient, rows=lined_up("x"))
-
-
-layer_norm = _norm("layer_norm", "x weight bias")
-rms_norm = _norm("rms_norm", "x weight")
+    return define(name, gradient)
 
 
 def _linear_gradient(call: Call, dy: Any) -> Arrays:
+    """One kernel gives both products, since XLA would copy a transposed factor."""
     if "weight" not in call.wanted:
-        return {"x": matmul(dy, call["weight"]), "bias": column_sums(dy)}
+        return {"x": matmul(dy, call["weight"]), "bias": OPS.bias_add_backward(dy)}
     dx, dweight = call.backward(pkc.linear_backward, dy=dy, sums_rows=True)
-    return {"x": dx, "weight": dweight, "bias": column_sums(dy)}
+    return {"x": dx, "weight": dweight, "bias": OPS.bias_add_backward(dy)}
 
 
-linear = define(pkc.linear, "x weight bias", _linear_gradient, rows=lined_up("x"))
-
-
-def _summed_over_batch(left: Any, right: Any, shape: tuple[int, ...]) -> Any:
-    """left @ right, summed over the axes that `shape` lacks or broadcasts. They become part of k, in C order."""
-    whole = jnp.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    kept = (1,) * (len(whole) + 2 - len(shape)) + shape[:-2]
-    summed = [axis for axis, length in enumerate(whole) if kept[axis] != length]
-    if summed:
-        others = [length for axis, length in enumerate(whole) if axis not in summed]
-        depth = math.prod(whole[axis] for axis in summed) * left.shape[-1]
-        left, right = (jnp.broadcast_to(each, whole + each.shape[-2:]) for each in (left, right))
-        left = jnp.moveaxis(left, summed, range(-len(summed) - 1, -1)).reshape(*others, shape[-2], depth)
-        right = jnp.moveaxis(right, summed, range(-len(summed) - 2, -2)).reshape(*others, depth, shape[-1])
-    return matmul(left, right).reshape(shape)
-
-
-def _matmul_gradient(call: Call, dy: Any) -> Arrays:
-    a, b = call["a"], call["b"]
-    return {"a": _summed_over_batch(dy, b.mT, a.shape), "b": _summed_over_batch(a.mT, dy, b.shape)}
-
-
-_matmul = define(pkc.matmul, "a b", _matmul_gradient, rows=lined_up("a b"))
+sum = _sum("sum")
+mean = _sum("mean")
+norm = _sum("norm")
+layer_norm = define("layer_norm")
+rms_norm = define("rms_norm")
+linear = define("linear", _linear_gradient)
+_matmul = define("matmul")
 
 
 def matmul(a: Any, b: Any) -> Any:
@@ -94,8 +62,8 @@ def _attention_gradient(call: Call, dy: Any) -> Arrays:
     return dict(zip(("q", "k", "v", "mask"), found, strict=True))
 
 
-attention = define(pkc.attention, "q k v mask", _attention_gradient)
-embedding_backward = define(pkc.embedding_backward, "dy index")
+attention = define("attention", _attention_gradient)
+embedding_backward = define("embedding_backward")
 
 
 def _read_step(step: Any, param: Any) -> Any:
@@ -103,5 +71,5 @@ def _read_step(step: Any, param: Any) -> Any:
     return jnp.asarray(step) if type(step) is int and 1 <= step < 2**31 else step
 
 
-adamw = define(pkc.adamw, "param grad m v", numbers="step lr", readers={"step": _read_step})
+adamw = define("adamw", numbers="step lr", readers={"step": _read_step})
 adamw.__doc__ = "As pkc.adamw, but it returns a new param, m and v."

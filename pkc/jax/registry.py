@@ -1,4 +1,4 @@
-"""Makes a function of pkc into one of JAX, from its gradient."""
+"""Makes a function of pkc into one of JAX, from its record."""
 
 import functools
 import inspect
@@ -11,8 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import pkc
+from pkc.jax.arithmetic import OPS, lined_up
 from pkc.jax.ffi import Arrays, Function, Unsigned64, launch
 from pkc.jax.meshes import on_any_mesh
+from pkc.records import RECORDS, Record
 
 Options = dict[str, Any]
 
@@ -43,11 +45,16 @@ class Call:
 Gradient = Callable[[Call, Any], Arrays]
 
 
-def summed_to(gradient: Any, shape: tuple[int, ...]) -> Any:
-    """The gradient of an array of this shape that was broadcast."""
-    kept = (1,) * (gradient.ndim - len(shape)) + shape
-    axes = tuple(axis for axis, length in enumerate(gradient.shape) if length != kept[axis])
-    return (launch(pkc.sum, {"x": gradient}, {"axis": axes}, ("x",)) if axes else gradient).reshape(shape)
+def recorded_gradient(record: Record, call: Call, dy: Any) -> Arrays:
+    def read(name: str) -> Any:
+        if name in call.arrays or name in call.options:
+            return call[name]
+        others = {"result": call.result, "statistics": None, "wanted": [each in call.wanted for each in record.arrays]}
+        array, _, attribute = name.rpartition("_")
+        return others[name] if name in others else getattr(call[array], attribute)
+
+    assert record.gradient is not None
+    return dict(zip(record.arrays, record.gradient(OPS, dy, *map(read, record.reads)), strict=True))
 
 
 def as_array(value: Any, name: str) -> Any:
@@ -111,7 +118,7 @@ def _differentiable(
             return (None,) * len(names)
         found = gradient(Call(given, options, rows, result, frozenset(wanted), saved), upstream)
         return tuple(
-            summed_to(found[name], given[name].shape).astype(given[name].dtype) if name in wanted else None
+            OPS.summed_to(found[name], given[name].shape).astype(given[name].dtype) if name in wanted else None
             for name in names
         )
 
@@ -125,28 +132,29 @@ def _is_wanted(primal: Any) -> bool:
 
 def _signature_of(kernel: Function) -> inspect.Signature:
     parameters = inspect.signature(kernel).parameters.values()
-    return inspect.Signature([each for each in parameters if each.name not in ("out", "backend")])
+    return inspect.Signature([each for each in parameters if each.name not in ("out", "backend", "_statistics")])
 
 
 def define(
-    kernel: Function,
-    arrays: str,
+    op: str,
     gradient: Gradient | None = None,
     *,
-    rows: Callable[[Arrays, Options], tuple[str, ...]] = lambda arrays, options: (),
     numbers: str = "",
     readers: dict[str, Callable[[Any, Any], Any]] | None = None,
     saving: Function | None = None,
 ) -> Function:
-    """A function with the kernel's signature, but for `out` and `backend`.
+    """A function with the signature of the op's in pkc, but for `out` and `backend`.
 
-    `arrays` names the arguments that are arrays, with the data first, and `numbers` those that may be a number or an
-    array. The others are constants. `rows` gives those of `launch`. A reader converts an argument, given the data.
+    `gradient` is for an op whose record has none. `numbers` names the arguments that may be a number or an array.
+    Those that are neither these nor the record's arrays are constants. A reader converts an argument, given the data.
     Under a gradient, `saving` may give the result and a value to save, from the arrays, options and wanted names.
     """
+    record, kernel = RECORDS[op], getattr(pkc, op)
     signature = _signature_of(kernel)
-    data_name, *array_names = arrays.split()
     number_names = numbers.split()
+    data_name, *array_names = [name for name in record.arrays if name not in number_names]
+    if gradient is None and record.gradient is not None:
+        gradient = functools.partial(recorded_gradient, record)
 
     def traced(given: Arrays, constants: tuple[Any, ...]) -> Any:
         options = {name: value for name, value, _ in constants}
@@ -155,7 +163,9 @@ def define(
             if gradient
             else functools.partial(launch, kernel)
         )
-        return on_any_mesh(lambda whole: run(whole, options, rows(whole, options)), given, given[data_name])
+        return on_any_mesh(
+            lambda whole: run(whole, options, lined_up(record.rows, whole, options)), given, given[data_name]
+        )
 
     traced.__name__ = kernel.__name__
     compiled = jax.jit(traced, static_argnums=1)
@@ -180,11 +190,3 @@ def define(
     function.__doc__ = f"As pkc.{kernel.__name__}, for JAX's transformations."
     vars(function)["__signature__"] = signature
     return function
-
-
-def lined_up(names: str, lacking: int = 0) -> Callable[[Arrays, Options], tuple[str, ...]]:
-    """The `rows` of these arrays, but for any that has too few axes, and so is broadcast over the data's first."""
-    data, *_ = listed = names.split()
-    return lambda arrays, options: tuple(
-        name for name in listed if name in arrays and arrays[name].ndim >= arrays[data].ndim - lacking
-    )

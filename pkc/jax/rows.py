@@ -8,22 +8,14 @@ import jax.numpy as jnp
 
 import pkc
 from pkc.jax import formulas
-from pkc.jax.ffi import Arrays, Function, launch
-from pkc.jax.registry import Call, Options, as_array, define, lined_up
+from pkc.jax.ffi import Arrays, launch
+from pkc.jax.registry import Call, Options, as_array, define
 from pkc.jax.seeds import integers, seeds
 
-
-def _along_an_axis(name: str, data: str = "x") -> Function:
-    backward = getattr(pkc, f"{name}_backward")
-    return define(
-        getattr(pkc, name), data, lambda call, dy: {data: call.backward(backward, dy=dy)}, rows=lined_up(data)
-    )
-
-
-softmax = _along_an_axis("softmax")
-log_softmax = _along_an_axis("log_softmax")
-logsumexp = _along_an_axis("logsumexp")
-entropy = _along_an_axis("entropy", "logits")
+softmax = define("softmax")
+log_softmax = define("log_softmax")
+logsumexp = define("logsumexp")
+entropy = define("entropy")
 
 
 def _loss_gradient(call: Call, dloss: Any) -> Arrays:
@@ -47,13 +39,8 @@ def _first_gradient(call: Call, upstream: Any) -> Arrays:
     return _loss_gradient(call, upstream[0])
 
 
-def _unless_reduced(arrays: Arrays, options: Options) -> tuple[str, ...]:
-    return ("logits", "targets") if options["reduction"] == "none" else ()
-
-
-_LOSS: Any = {"arrays": "logits targets weight", "numbers": "denominator", "rows": _unless_reduced}
-cross_entropy = define(pkc.cross_entropy, gradient=_loss_gradient, saving=_with_gradient, **_LOSS)
-cross_entropy_with_grad = define(pkc.cross_entropy_with_grad, gradient=_first_gradient, **_LOSS)
+cross_entropy = define("cross_entropy", _loss_gradient, numbers="denominator", saving=_with_gradient)
+cross_entropy_with_grad = define("cross_entropy_with_grad", _first_gradient, numbers="denominator")
 
 
 def _logprobs_gradient(call: Call, upstream: Any) -> Arrays:
@@ -85,12 +72,7 @@ def _read_temperature(temperature: Any, logits: Any) -> Any:
 
 
 token_logprobs = define(
-    pkc.token_logprobs,
-    "logits index",
-    _logprobs_gradient,
-    rows=lined_up("logits index temperature", lacking=1),
-    numbers="temperature",
-    readers={"temperature": _read_temperature},
+    "token_logprobs", _logprobs_gradient, numbers="temperature", readers={"temperature": _read_temperature}
 )
 
 
@@ -99,19 +81,11 @@ def _divergence_gradient(call: Call, dloss: Any) -> Arrays:
     return others | {"logits": call.backward(pkc.kl_div_backward, dloss=dloss)}
 
 
-kl_div = define(pkc.kl_div, "logits target_logits", _divergence_gradient, rows=lined_up("logits target_logits"))
-
-
-def _with_own_seeds(arrays: Arrays, options: Options) -> tuple[str, ...]:
-    """Rows that share a seed draw by their place."""
-    return ("logits", "seed") if arrays["seed"].ndim == arrays["logits"].ndim - 1 else ()
-
-
+kl_div = define("kl_div", _divergence_gradient)
 sample = define(
-    pkc.sample,
-    "logits seed offset",
+    "sample",
     lambda call, dy: {},  # a token has no cotangent
-    rows=_with_own_seeds,
+    numbers="offset",
     readers={
         "seed": lambda seed, logits: seeds(seed, logits.shape[:-1]),
         "offset": lambda offset, logits: integers(offset, "offset"),

@@ -1,14 +1,16 @@
 """pkc for PyTorch: `reproducible` and `patch` for whole models, differentiable functions, modules and losses."""
 
+import typing as _typing
+
 import torch as _torch  # noqa: F401 Under `pkc run` it opens the block, which needs the modules below whole.
 
 from pkc.torch.block.context import reproducible
 from pkc.torch.core.fallback import StockCodeWarning
 from pkc.torch.core.open_blocks import NotReproducibleError, is_reproducible
-from pkc.torch.core.public_names import publish as _publish
 from pkc.torch.distributed.allreduce import ordered_allreduce
 from pkc.torch.distributed.vocab_parallel import vocab_parallel_cross_entropy
 from pkc.torch.models.sampler import Sampler
+from pkc.torch.ops import functions as _functions
 from pkc.torch.ops.activations import (
     bias_add,
     bias_add_inplace,
@@ -23,7 +25,6 @@ from pkc.torch.ops.activations import (
 from pkc.torch.ops.attention import scaled_dot_product_attention
 from pkc.torch.ops.dropout import bias_dropout_add, dropout, dropout_eval, dropout_train
 from pkc.torch.ops.embeddings import embedding, embedding_backward
-from pkc.torch.ops.functions import cos, exp, log, rsqrt, sin, sqrt, tanh
 from pkc.torch.ops.functions import pow as pow
 from pkc.torch.ops.losses.causal_lm import causal_lm_loss
 from pkc.torch.ops.losses.cross_entropy import cross_entropy, cross_entropy_with_grad
@@ -51,6 +52,7 @@ from pkc.torch.ops.sums import mean, norm
 from pkc.torch.ops.sums import sum as sum
 from pkc.torch.patching.migrations import serve_old_names as _serve_old_names
 from pkc.torch.patching.swaps import PatchReport, patch, unpatch
+from pkc.torch.public_names import publish as _publish
 
 # Without `sum` and `pow`, which `import *` must leave to Python.
 __all__ = [
@@ -74,7 +76,6 @@ __all__ = [
     "bias_dropout_add",
     "bias_silu",
     "causal_lm_loss",
-    "cos",
     "cross_entropy",
     "cross_entropy_with_grad",
     "dropout",
@@ -83,7 +84,6 @@ __all__ = [
     "embedding",
     "embedding_backward",
     "entropy",
-    "exp",
     "gelu",
     "gelu_mul",
     "is_reproducible",
@@ -92,7 +92,6 @@ __all__ = [
     "linear",
     "linear_cross_entropy",
     "linear_token_logprobs",
-    "log",
     "log_softmax",
     "logsumexp",
     "matmul",
@@ -102,21 +101,25 @@ __all__ = [
     "patch",
     "reproducible",
     "rms_norm",
-    "rsqrt",
     "sample",
     "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "silu_mul",
-    "sin",
     "softcap",
     "softmax",
-    "sqrt",
-    "tanh",
     "token_logprobs",
     "unpatch",
     "vocab_parallel_cross_entropy",
 ]
+
+# Such as `exp`. pkc/records/functions.py lists them.
+globals().update(_functions.OF_ONE_TENSOR)
+__all__ += list(_functions.OF_ONE_TENSOR)
+if _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _functions.Unary: ...
+
 
 _public = {name: globals()[name] for name in (*__all__, "pow", "sum")}
 _publish(_public)

@@ -1,7 +1,7 @@
 # Reading any kind of array, making new ones of the same kind, and handing them back.
 
 cdef View view_of(source, str name, Job job):
-    if type(source) is View:  # from a shortcut
+    if type(source) is View:  # from a fast path
         return <View>source
     if cnp.PyArray_Check(source):
         if not cnp.PyArray_CheckExact(source):

@@ -17,7 +17,7 @@ cdef class View:
     cdef Kind kind
     cdef int device
     cdef bint writable, fresh
-    cdef object source  # the caller's object, or the new array
+    cdef readonly object source  # the caller's object, or the new array
     cdef object owner  # what else keeps the memory alive
     cdef View stands_for  # an output that kernels cannot write, which gets a copy of this one at the end
     cdef int64_t inline_axes[2 * INLINE_AXES]

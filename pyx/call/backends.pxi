@@ -1,4 +1,4 @@
-# Which backends can run here, and the thread count.
+# Which backends can run here.
 
 class BackendUnavailableError(RuntimeError):
     """A backend was asked for that cannot run here. The message says why."""
@@ -30,7 +30,7 @@ cdef int require_backend(int backend, int device=HOST) except -1:
     return 0
 
 
-def backends():
+def backends() -> tuple[str, ...]:
     """The names of the backends that can run here.
 
     >>> pkc.backends()[0]
@@ -60,57 +60,3 @@ def _describe():
         "cuda_architectures": PKC_CUDA_ARCHITECTURES.decode() or None,
         "compiler": PKC_COMPILER.decode(),
     }
-
-
-def _cores_in_quota(root):
-    """The cgroups' quota as the files under this folder give it, or 0 for none."""
-    return cores_in_quota(os.fsencode(root))
-
-
-def get_num_threads():
-    """The most threads that a CPU call uses.
-
-    It starts as PKC_NUM_THREADS, else OMP_NUM_THREADS, else the cores that this process may use.
-
-    >>> pkc.get_num_threads() >= 1
-    True
-    """
-    return most_threads()
-
-
-def set_num_threads(n):
-    """Sets the most threads that a CPU call uses. No result depends on it.
-
-    >>> pkc.set_num_threads(pkc.get_num_threads())
-    """
-    cdef int64_t count = integer(n, "n")
-    if not 1 <= count <= kMostThreads:
-        raise ValueError(f"n must be from 1 to {kMostThreads}, got {count}")
-    set_thread_count(count)
-
-
-def _borrow_threads(uintptr_t parallel_for, uintptr_t count):
-    """Takes the addresses of two C functions of another library's pool, or zeros to go back to pkc's own."""
-    borrow_threads(<LentFor>parallel_for, <LentCount>count)
-
-
-def _fast_copy(cnp.ndarray out not None, cnp.ndarray x not None, int streams, bint past_cache):
-    """The benchmark's ceiling."""
-    cdef int64_t size = cnp.PyArray_NBYTES(x)
-    if not (cnp.PyArray_ISCARRAY(out) and cnp.PyArray_ISCARRAY_RO(x) and cnp.PyArray_NBYTES(out) == size):
-        raise ValueError("out and x must be contiguous and of one size")
-    if (<uintptr_t>cnp.PyArray_BYTES(out) | <uintptr_t>cnp.PyArray_BYTES(x)) % 64:
-        raise ValueError("out and x must start on a cache line")
-    fast_copy(cnp.PyArray_BYTES(out), cnp.PyArray_BYTES(x), size, max(streams, 1), past_cache)
-
-
-def _fast_read(cnp.ndarray x not None, int streams):
-    """The ceiling of an op that only reads. It leaves out the last few cache lines."""
-    if not cnp.PyArray_ISCARRAY_RO(x):
-        raise ValueError("x must be contiguous")
-    fast_read(cnp.PyArray_BYTES(x), cnp.PyArray_NBYTES(x), max(streams, 1))
-
-
-def _multiply_adds(int64_t count):
-    """The ceiling of a product."""
-    multiply_adds(count)

@@ -4,7 +4,7 @@
 cdef str PTX_ENTRY = r"(?ms)^(?:\.visible |\.weak )?\.entry (\w+).*?^\}\n(?=\s*(?:// \.\w|^\.\w|\Z))"
 
 
-def ptx(op):
+def ptx(op: str) -> str:
     """One PTX module with the kernels of an op, for every type. It needs a CUDA build of pkc, but no GPU.
 
     >>> ".entry" in pkc.ptx("sigmoid")  # doctest: +SKIP

@@ -11,7 +11,10 @@ cdef enum:
 @cython.final
 @cython.no_gc
 cdef class _Statistics:
-    """Takes each row's statistics from a forward pass, and spares the backward pass on the same data finding them."""
+    """What a forward pass finds of each row, so that the backward pass on the same data need not find it again.
+
+    Autograd gives one to both, as the keyword `_statistics`. It changes no bit.
+    """
 
     cdef View rows
     cdef bint in_double

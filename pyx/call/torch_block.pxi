@@ -28,6 +28,8 @@ def _start_checks(refuse, check, watch):
     `watch` gets each result that autograd has recorded.
     """
     global outermost_blocks, refuse_floating_point, check_helpers, watch_result
+    with first_use:
+        look_up_torch()
     outermost_blocks += 1
     refuse_floating_point, check_helpers, watch_result = refuse, check, watch
 
@@ -40,19 +42,12 @@ cdef int check_helpers_if_needed(source) except -1:
     """Not before a call that starts them anyway, since a child of fork would wait for them for ever."""
     global checked_block
     cdef DLTensor tensor
-    if not borrows_floats(source, &tensor) or tensor.device_type != DL_CPU:
+    if not is_plain_tensor(source, &tensor) or not is_float(dlpack_type(&tensor)) or tensor.device_type != DL_CPU:
         return 0
     if bytes_of(&tensor) > PARALLEL_ELEMENTS * (tensor.bits // 8):
         _rehearse(check_helpers, (), {})
         checked_block = outermost_blocks
     return 0
-
-
-cdef bint is_recorded(tuple arguments) except -1:
-    for each in arguments:
-        if is_torch(each) and each.requires_grad:
-            return torch_is_grad_enabled()
-    return False
 
 
 @cython.final

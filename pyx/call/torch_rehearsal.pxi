@@ -22,17 +22,10 @@ def _rehearse(function, tuple arguments, dict keywords):
         is_rehearsing = was_rehearsing
 
 
-cdef int64_t bytes_of(const DLTensor* tensor) noexcept:
-    cdef int64_t count = tensor.bits // 8
-    for axis in range(tensor.ndim):
-        count *= tensor.shape[axis]
-    return count
-
-
 cdef bint add_tensor(vector[int64_t]& numbers, source, const DLTensor* written) except -1:
     """All but its values. False if it is not a plain one."""
     cdef DLTensor tensor
-    if type(source) not in torch_plain_classes or not borrows(source, &tensor):
+    if not is_plain_tensor(source, &tensor):
         return False
     numbers.push_back(tensor.code << 16 | tensor.bits << 8 | tensor.device_type)
     numbers.push_back(tensor.ndim << 1 | <bint>source.requires_grad)
@@ -84,7 +77,7 @@ cdef class _Rehearsed:
         cdef DLTensor destination
         cdef const DLTensor* written = NULL
         if self.written is not None:
-            if not borrows(arguments[0] if self.written == 0 else keywords[self.written], &destination):
+            if not is_plain_tensor(arguments[0] if self.written == 0 else keywords[self.written], &destination):
                 return None
             written = &destination
         cdef list others = [self.settings and self.settings(), *keywords]

@@ -1,6 +1,6 @@
 # Sigmoid, SiLU and their relatives.
 
-def sigmoid(x, *, out=None, backend="auto"):
+def sigmoid(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """1 / (1 + exp(-x)), within 2.5 ULP and never decreasing.
 
     >>> pkc.sigmoid(np.float32([0, -18]))
@@ -9,7 +9,7 @@ def sigmoid(x, *, out=None, backend="auto"):
     return unary(Op.Sigmoid, x, out, backend)
 
 
-def sigmoid_backward(dy, x, *, out=None, backend="auto"):
+def sigmoid_backward(dy: ArrayLike, x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The gradient of `sigmoid` at its input x, within 8 ULP.
 
     >>> pkc.sigmoid_backward([2.0], [0.0])
@@ -18,7 +18,7 @@ def sigmoid_backward(dy, x, *, out=None, backend="auto"):
     return binary(Op.SigmoidBackward, x, "x", dy, "dy", out, backend)
 
 
-def silu(x, *, out=None, backend="auto"):
+def silu(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """x * sigmoid(x), within 3.5 ULP.
 
     >>> pkc.silu([-np.inf, 0, 100])
@@ -27,7 +27,7 @@ def silu(x, *, out=None, backend="auto"):
     return unary(Op.Silu, x, out, backend)
 
 
-def silu_backward(dy, x, *, out=None, backend="auto"):
+def silu_backward(dy: ArrayLike, x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The gradient of `silu` at its input x, within 8 ULP away from the derivative's zero.
 
     >>> pkc.silu_backward([1, 1, 1], [-np.inf, 0, np.inf])
@@ -36,7 +36,7 @@ def silu_backward(dy, x, *, out=None, backend="auto"):
     return binary(Op.SiluBackward, x, "x", dy, "dy", out, backend)
 
 
-def silu_mul(gate, up, *, out=None, backend="auto"):
+def silu_mul(gate: ArrayLike, up: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """silu(gate) * up in one pass, with the bits of the separate steps. The two may be halves of one array.
 
     >>> both = np.float32([[100, 0, 2, 3]])
@@ -46,7 +46,9 @@ def silu_mul(gate, up, *, out=None, backend="auto"):
     return binary(Op.SiluMul, gate, "gate", up, "up", out, backend)
 
 
-def silu_mul_backward(dy, gate, up, *, out=None, backend="auto"):
+def silu_mul_backward(
+    dy: ArrayLike, gate: ArrayLike, up: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> tuple[ArrayLike, ArrayLike]:
     """The gradients of `silu_mul`, as (dgate, dup). `out` takes dgate.
 
     >>> pkc.silu_mul_backward([1.0], [0.0], [4.0])
@@ -55,7 +57,7 @@ def silu_mul_backward(dy, gate, up, *, out=None, backend="auto"):
     return gated_backward(Op.SiluMulBackward, dy, gate, up, out, backend)
 
 
-def softcap(x, cap, *, out=None, backend="auto"):
+def softcap(x: ArrayLike, cap: float, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """cap * tanh(x / cap), within 0.6 ULP, with -inf left masked: the logits that a loss with `softcap` sees.
 
     >>> pkc.softcap([-np.inf, 0, 1e6], 30)
@@ -67,7 +69,9 @@ def softcap(x, cap, *, out=None, backend="auto"):
     return job.map(Op.Softcap, (job.data, job.out), &limit)
 
 
-def softcap_backward(dy, x, cap, *, out=None, backend="auto"):
+def softcap_backward(
+    dy: ArrayLike, x: ArrayLike, cap: float, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike:
     """The gradient of `softcap` at its input x, within 8 ULP.
 
     >>> pkc.softcap_backward([3, 3], [0, -np.inf], 30)
@@ -80,13 +84,14 @@ def softcap_backward(dy, x, cap, *, out=None, backend="auto"):
     return job.map(Op.SoftcapBackward, (job.data, dy_view, job.out), &limit)
 
 
-cdef View for_each_head(View table, View x):
-    """(batch or 1, rows, width) as x's shape, or None if it does not fit."""
+cdef View for_each_head(Job job, source, str name):
+    """A table of (batch or 1, rows, width), in the data's shape."""
+    cdef View x = job.data, table = job.input(source, name)
     cdef int64_t* shape = table.array.shape
-    if table.array.ndim != 3 or table.array.type != x.array.type or shape[0] not in (1, x.array.shape[0]):
-        return None
-    if memcmp(shape + 1, x.array.shape + 2, 2 * sizeof(int64_t)):
-        return None
+    if table.array.type != x.array.type:
+        raise TypeError(f"{name} must have the type of x, {name_of(x.array.type)}, got {name_of(table.array.type)}")
+    if table.array.ndim != 3 or shape[0] not in (1, x.array.shape[0]) or memcmp(shape + 1, x.array.shape + 2, 2 * sizeof(int64_t)):
+        raise ValueError(f"{name} must be (batch or 1, rows, width) of x, {x.shape()}, got {table.shape()}")
     cdef View view = with_new_axis(table, 1)
     if shape[0] == 1:
         view.array.strides[0] = 0
@@ -94,24 +99,15 @@ cdef View for_each_head(View table, View x):
     return view
 
 
-def _rotate(x, cos, sin):
-    """The rotary embedding that pairs the halves of x, (batch, heads, rows, width). None for other shapes or types."""
-    return rotated(x, cos, sin, "auto")
-
-
-def _rotate_on(x, cos, sin, *, backend="auto"):
-    """`_rotate` on a chosen backend, which its contract needs."""
-    return rotated(x, cos, sin, backend)
-
-
-cdef object rotated(x, cos, sin, backend):
+def _rotate(x, cos, sin, *, backend="auto"):
+    """The rotary embedding that pairs the halves of each row."""
     cdef Job job = begin(x, "x", backend)
-    if job.data.array.ndim != 4 or job.width() % 2 or not is_float(job.data.array.type):
-        return None
-    cdef View cosines = for_each_head(job.input(cos, "cos"), job.data)
-    cdef View sines = for_each_head(job.input(sin, "sin"), job.data)
-    if cosines is None or sines is None:
-        return None
+    if not is_float(job.data.array.type):
+        raise TypeError(f"x must hold floats, got {name_of(job.data.array.type)}")
+    if job.data.array.ndim != 4 or job.width() % 2:
+        raise ValueError(f"x must be (batch, heads, rows, an even width), got shape {job.data.shape()}")
+    cdef View cosines = for_each_head(job, cos, "cos")
+    cdef View sines = for_each_head(job, sin, "sin")
     job.output(None)
     cdef int64_t half = job.width() // 2, first
     cdef double sign

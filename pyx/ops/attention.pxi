@@ -105,7 +105,17 @@ cdef tuple attention_gradients(dy, q, k, v, mask, aligned, scale, p, seed, bint 
     return tuple([job.result(view) for view in (job.out, dk, dv, dmask) if view is not None])
 
 
-def attention(q, k, v, mask=None, *, causal=False, scale=None, out=None, backend="auto"):
+def attention(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """softmax(scale * q @ k.mT + mask) @ v, for arrays of (batch, heads, rows, width). A masked key changes no bit.
 
     >>> q = k = np.zeros((1, 1, 3, 1))
@@ -115,7 +125,18 @@ def attention(q, k, v, mask=None, *, causal=False, scale=None, out=None, backend
     return attention_of(q, k, v, mask, alignment(causal), scale, 0.0, 0, out, backend)
 
 
-def attention_backward(dy, q, k, v, mask=None, *, causal=False, scale=None, out=None, backend="auto"):
+def attention_backward(
+    dy: ArrayLike,
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    mask: ArrayLike | None = None,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
     """The gradients of `attention`, as (dq, dk, dv).
 
     >>> q = k = v = np.zeros((1, 1, 2, 1))
@@ -132,3 +153,31 @@ def _attention_with_dropout(q, k, v, mask, seed, p, aligned, scale, backend="aut
 
 def _attention_with_dropout_backward(dy, q, k, v, mask, seed, p, aligned, scale, bint with_dmask, backend="auto"):
     return attention_gradients(dy, q, k, v, mask, aligned, scale, p, seed, with_dmask, None, backend)
+
+
+cdef bint suits_fused_attention(View q, View k, View v, View mask, bint shares_heads) noexcept:
+    """Whether stock PyTorch would take these in its fused kernel, whose result is in q's order."""
+    cdef const Array* arrays[3]
+    cdef const Array* each
+    arrays[:] = [&q.array, &k.array, &v.array]
+    for each in arrays:
+        if each.type != q.array.type or each.ndim != 4 or each.strides[3] != size_of(each.type) or each.size() == 0:
+            return False
+        if each.shape[0] != q.array.shape[0] or each.shape[3] != q.array.shape[3]:
+            return False
+        if each.shape[1] != q.array.shape[1] and not shares_heads:
+            return False
+    if mask is not None and not (mask.array.ndim in (2, 4) and mask.array.type in (Type.Bool, q.array.type)):
+        return False
+    return is_float(q.array.type)
+
+
+def _attention_in_order_of_q(View q, View k, View v, View mask=None, p=0.0, is_causal=False, *, scale=None, enable_gqa=False):
+    """PyTorch's operator, for a fast path. NotImplemented where that would give other strides, or drop weights."""
+    if p != 0 or not suits_fused_attention(q, k, v, mask, enable_gqa) or (mask is not None and mask.source.requires_grad):
+        return NotImplemented
+    if not torch.backends.cuda.flash_sdp_enabled():
+        return NotImplemented
+    cdef View out = new_torch(q, q.array.type, 4, q.array.shape, True)
+    out.fresh = True
+    return attention_of(q, k, v, mask, "first" if is_causal else "none", scale, 0.0, 0, out, "auto")

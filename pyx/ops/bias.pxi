@@ -9,7 +9,7 @@ cdef object with_bias(Op op, x, bias, out, backend):
     return job.map(op, (job.data, bias_view, job.out))
 
 
-def bias_add(x, bias, *, out=None, backend="auto"):
+def bias_add(x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """x + bias, where bias runs along x's last axis, or otherwise broadcasts to x.
 
     >>> pkc.bias_add(np.float32([[1, 2], [3, 4]]), [10, 20])
@@ -19,7 +19,7 @@ def bias_add(x, bias, *, out=None, backend="auto"):
     return with_bias(Op.BiasAdd, x, bias, out, backend)
 
 
-def bias_add_inplace(x, bias, *, backend="auto"):
+def bias_add_inplace(x: ArrayLike, bias: ArrayLike, *, backend: str = "auto") -> ArrayLike:
     """Adds bias to x itself, and returns x.
 
     >>> x = np.float32([1, 2])
@@ -32,7 +32,7 @@ def bias_add_inplace(x, bias, *, backend="auto"):
     return job.map(Op.BiasAdd, (job.data, bias_view, job.out))
 
 
-def bias_add_backward(dy, *, backend="auto"):
+def bias_add_backward(dy: ArrayLike, *, backend: str = "auto") -> ArrayLike:
     """The bias's gradient: dy summed over all axes but the last, in float32 or wider. x's gradient is dy itself.
 
     >>> pkc.bias_add_backward(np.ones((3000, 2), np.float16))
@@ -45,7 +45,7 @@ def bias_add_backward(dy, *, backend="auto"):
     return job.result(dbias)
 
 
-def bias_silu(x, bias, *, out=None, backend="auto"):
+def bias_silu(x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """silu(bias_add(x, bias)) in one pass, with the same bits.
 
     >>> pkc.bias_silu([[-1, 99]], [1, 1])
@@ -54,7 +54,9 @@ def bias_silu(x, bias, *, out=None, backend="auto"):
     return with_bias(Op.BiasSilu, x, bias, out, backend)
 
 
-def bias_silu_backward(dy, x, bias, *, out=None, backend="auto"):
+def bias_silu_backward(
+    dy: ArrayLike, x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> tuple[ArrayLike, ArrayLike]:
     """The gradients of `bias_silu`, as (dx, dbias).
 
     >>> pkc.bias_silu_backward([[1], [3]], [[-1], [-1]], [1])[1]

@@ -131,9 +131,20 @@ cdef LossJob begin_loss(
 
 
 def cross_entropy(
-    logits, targets, *, axis=-1, reduction="mean", ignore_index=-100,
-    weight=None, label_smoothing=0.0, z_loss=0.0, softcap=None, denominator=None, backend="auto",
-):
+    logits: ArrayLike,
+    targets: ArrayLike,
+    *,
+    axis: Axes = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike:
     """The cross-entropy of logits against class indices or a distribution, in float32 or wider.
 
     `targets` is integers of the logits' shape without `axis`, or floats of the logits' shape.
@@ -145,29 +156,57 @@ def cross_entropy(
     >>> pkc.cross_entropy(np.float32([[20, 0], [0, 0]]), [0, 1], reduction="none")
     array([2.0611537e-09, 6.9314718e-01], dtype=float32)
     """
-    return begin_loss(
+    cdef LossJob job = begin_loss(
         logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, backend
-    ).loss()
+    )
+    job.saved = job.saving(_statistics)
+    return job.loss()
 
 
 def cross_entropy_backward(
-    dloss, logits, targets, *, axis=-1, reduction="mean", ignore_index=-100,
-    weight=None, label_smoothing=0.0, z_loss=0.0, softcap=None, denominator=None, out=None, backend="auto",
-):
+    dloss: float | ArrayLike,
+    logits: ArrayLike,
+    targets: ArrayLike,
+    *,
+    axis: Axes = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | ArrayLike | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike:
     """The gradient of `cross_entropy` in the logits. dloss is a scalar, or one value a row.
 
     >>> pkc.cross_entropy_backward([0, 3], np.zeros((2, 2)), [0, 0], reduction="none")[1]
     array([-1.5,  1.5])
     """
-    return begin_loss(
+    cdef LossJob job = begin_loss(
         logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, backend
-    ).gradient(dloss, out)
+    )
+    job.recalled = job.recalling(_statistics)
+    return job.gradient(dloss, out)
 
 
 def cross_entropy_with_grad(
-    logits, targets, *, axis=-1, reduction="mean", ignore_index=-100,
-    weight=None, label_smoothing=0.0, z_loss=0.0, softcap=None, denominator=None, out=None, backend="auto",
-):
+    logits: ArrayLike,
+    targets: ArrayLike,
+    *,
+    axis: Axes = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | ArrayLike | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike]:
     """(loss, dlogits) from one trip through memory. With out=logits, the gradient replaces the logits.
 
     >>> loss, dlogits = pkc.cross_entropy_with_grad(np.zeros((1, 2)), [0])
@@ -179,30 +218,6 @@ def cross_entropy_with_grad(
     )
     job.output(out)
     return job.loss(), job.result(job.out)
-
-
-# ---- For autograd: the forward pass saves its statistics, so that the backward pass is one map. No bit changes.
-
-def _cross_entropy_saving(
-    _Statistics statistics, logits, targets,
-    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap, backend="auto",
-):
-    cdef LossJob job = begin_loss(
-        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, backend
-    )
-    job.saved = job.saving(statistics)
-    return job.loss()
-
-
-def _cross_entropy_recalling(
-    _Statistics statistics, dloss, logits, targets,
-    weight, denominator, axis, reduction, ignore_index, label_smoothing, z_loss, softcap, out=None, backend="auto",
-):
-    cdef LossJob job = begin_loss(
-        logits, targets, axis, reduction, ignore_index, weight, label_smoothing, z_loss, softcap, denominator, backend
-    )
-    job.recalled = job.recalling(statistics)
-    return job.gradient(dloss, out)
 
 
 # ---- For a caller that has its logits a chunk of rows at a time. Their terms add up to the bits of one whole call.

@@ -32,7 +32,9 @@ cdef View read_stream(Job job, p, seed, offset, DropoutParams* params):
     return None
 
 
-def dropout_train(x, mask, p, *, out=None, backend="auto"):
+def dropout_train(
+    x: ArrayLike, mask: ArrayLike, p: float, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike:
     """(mask * x) / (1 - p), and +0 wherever mask is 0. On dy, it is its own backward pass.
 
     >>> pkc.dropout_train(np.float32([1, 2, np.inf]), [True, True, False], 0.5)
@@ -47,7 +49,7 @@ def dropout_train(x, mask, p, *, out=None, backend="auto"):
     return job.map(Op.DropoutTrain, (job.data, mask_view, job.out), &rate)
 
 
-def dropout_eval(x, *, out=None, backend="auto"):
+def dropout_eval(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """A copy of x, bit for bit.
 
     >>> pkc.dropout_eval(np.float32([1, -0.0]))
@@ -76,7 +78,17 @@ cdef object seeded(data, str name, p, seed, offset, row_stride, bint return_mask
     return (y, job.result(mask)) if return_mask else y
 
 
-def dropout(x, p, seed, *, offset=0, row_stride=None, return_mask=False, out=None, backend="auto"):
+def dropout(
+    x: ArrayLike,
+    p: float,
+    seed: int | ArrayLike,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    return_mask: bool = False,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """Drops each element with probability p, and scales the others by 1 / (1 - p).
 
     The mask depends only on the seed and on offset + row * row_stride + column, so a shard of a larger array
@@ -91,7 +103,16 @@ def dropout(x, p, seed, *, offset=0, row_stride=None, return_mask=False, out=Non
     return seeded(x, "x", p, seed, offset, row_stride, flag(return_mask, "return_mask"), out, backend)
 
 
-def dropout_backward(dy, p, seed, *, offset=0, row_stride=None, out=None, backend="auto"):
+def dropout_backward(
+    dy: ArrayLike,
+    p: float,
+    seed: int | ArrayLike,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """The gradient of `dropout`, whose mask it draws again.
 
     >>> np.array_equal(pkc.dropout_backward(np.ones(9), 0.5, 7), pkc.dropout(np.ones(9), 0.5, 7))
@@ -100,7 +121,18 @@ def dropout_backward(dy, p, seed, *, offset=0, row_stride=None, out=None, backen
     return seeded(dy, "dy", p, seed, offset, row_stride, False, out, backend)
 
 
-def bias_dropout_add(x, bias, residual, p, seed, *, offset=0, row_stride=None, out=None, backend="auto"):
+def bias_dropout_add(
+    x: ArrayLike,
+    bias: ArrayLike,
+    residual: ArrayLike,
+    p: float,
+    seed: int | ArrayLike,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """residual + dropout(bias_add(x, bias)) in one pass, with the same bits.
 
     >>> pkc.bias_dropout_add([[1, 2]], [10, 20], [[100, 200]], 0.0, seed=7)
@@ -115,7 +147,16 @@ def bias_dropout_add(x, bias, residual, p, seed, *, offset=0, row_stride=None, o
     return job.map(Op.BiasDropoutAdd, (job.data, bias_view, residual_view, job.out, row_stride, seed_view), &params)
 
 
-def bias_dropout_add_backward(dy, p, seed, *, offset=0, row_stride=None, out=None, backend="auto"):
+def bias_dropout_add_backward(
+    dy: ArrayLike,
+    p: float,
+    seed: int | ArrayLike,
+    *,
+    offset: int = 0,
+    row_stride: int | None = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike]:
     """The gradients of `bias_dropout_add`, as (dx, dbias). The residual's is dy itself.
 
     >>> pkc.bias_dropout_add_backward(np.ones((3, 2)), 0.0, seed=7)[1]

@@ -19,7 +19,9 @@ cdef EmbeddingParams read_table(rows, padding_index) except *:
     return EmbeddingParams(count, padding + count if padding < 0 else padding)
 
 
-def embedding_backward(dy, index, rows, *, padding_index=None, backend="auto"):
+def embedding_backward(
+    dy: ArrayLike, index: ArrayLike, rows: int, *, padding_index: int | None = None, backend: str = "auto"
+) -> ArrayLike:
     """The gradient of `table[index]`, for a table of so many rows. Each is summed in order of position.
 
     >>> pkc.embedding_backward([[1, 2], [3, 4], [5, 6]], [2, 0, 2], 3, padding_index=0)

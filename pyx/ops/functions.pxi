@@ -6,7 +6,7 @@ cdef extern from "ops/functions.h" namespace "pkc::baseline":
         cbool data_is_exponent
 
 
-def exp(x, *, out=None, backend="auto"):
+def exp(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """e**x, within 1 ULP.
 
     >>> pkc.exp(np.float32([0, -np.inf, 89]))
@@ -15,7 +15,7 @@ def exp(x, *, out=None, backend="auto"):
     return unary(Op.Exp, x, out, backend)
 
 
-def log(x, *, out=None, backend="auto"):
+def log(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The natural logarithm, within 1 ULP.
 
     >>> pkc.log([1, 0, -1])
@@ -24,7 +24,7 @@ def log(x, *, out=None, backend="auto"):
     return unary(Op.Log, x, out, backend)
 
 
-def tanh(x, *, out=None, backend="auto"):
+def tanh(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The hyperbolic tangent, within 2 ULP.
 
     >>> pkc.tanh([-np.inf, 0, 30])
@@ -33,7 +33,7 @@ def tanh(x, *, out=None, backend="auto"):
     return unary(Op.Tanh, x, out, backend)
 
 
-def sin(x, *, out=None, backend="auto"):
+def sin(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The sine, within 1 ULP however large x is.
 
     >>> pkc.sin(1e22)
@@ -42,7 +42,7 @@ def sin(x, *, out=None, backend="auto"):
     return unary(Op.Sin, x, out, backend)
 
 
-def cos(x, *, out=None, backend="auto"):
+def cos(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The cosine, within 1 ULP however large x is.
 
     >>> pkc.cos([0, np.pi])
@@ -51,7 +51,7 @@ def cos(x, *, out=None, backend="auto"):
     return unary(Op.Cos, x, out, backend)
 
 
-def sqrt(x, *, out=None, backend="auto"):
+def sqrt(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The square root, correctly rounded.
 
     >>> pkc.sqrt([4, -0.0, -1])
@@ -60,7 +60,7 @@ def sqrt(x, *, out=None, backend="auto"):
     return unary(Op.Sqrt, x, out, backend)
 
 
-def rsqrt(x, *, out=None, backend="auto"):
+def rsqrt(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """1 / sqrt(x), within 0.51 ULP.
 
     >>> pkc.rsqrt([4, 0, np.inf])
@@ -75,7 +75,7 @@ cdef bint is_scalar(value, str name) except -1:
     return (value.ndim if hasattr(value, "ndim") else view_of(value, name, None).array.ndim) == 0
 
 
-def pow(x, y, *, out=None, backend="auto"):
+def pow(x: ArrayLike, y: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """x**y, within 1 ULP. y broadcasts to x, unless x is a number or a 0-d array, and y is the data.
 
     >>> pkc.pow(np.float32([-2, 10]), 3), pkc.pow(4, [0.5, -1])

@@ -4,7 +4,7 @@ cdef cbool is_tanh_form(approximate) except *:
     return choice(approximate, "approximate", ("none", "tanh")) == 1
 
 
-def gelu(x, approximate="none", *, out=None, backend="auto"):
+def gelu(x: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """x * Phi(x), within 8 ULP in the negative tail too. With approximate="tanh", GPT-2's form of it.
 
     >>> pkc.gelu([-np.inf, 0, 100])
@@ -13,7 +13,9 @@ def gelu(x, approximate="none", *, out=None, backend="auto"):
     return unary(Op.GeluTanh if is_tanh_form(approximate) else Op.Gelu, x, out, backend)
 
 
-def gelu_backward(dy, x, approximate="none", *, out=None, backend="auto"):
+def gelu_backward(
+    dy: ArrayLike, x: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike:
     """The gradient of `gelu` at its input x.
 
     >>> pkc.gelu_backward([1, 1, 1], [-np.inf, 0, np.inf])
@@ -23,7 +25,9 @@ def gelu_backward(dy, x, approximate="none", *, out=None, backend="auto"):
     return binary(Op.GeluBackward, x, "x", dy, "dy", out, backend, &is_tanh)
 
 
-def gelu_mul(gate, up, approximate="none", *, out=None, backend="auto"):
+def gelu_mul(
+    gate: ArrayLike, up: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike:
     """gelu(gate) * up in one pass, with the bits of the separate steps.
 
     >>> pkc.gelu_mul([100, 0], [2, 3], "tanh")
@@ -33,7 +37,15 @@ def gelu_mul(gate, up, approximate="none", *, out=None, backend="auto"):
     return binary(Op.GeluMul, gate, "gate", up, "up", out, backend, &is_tanh)
 
 
-def gelu_mul_backward(dy, gate, up, approximate="none", *, out=None, backend="auto"):
+def gelu_mul_backward(
+    dy: ArrayLike,
+    gate: ArrayLike,
+    up: ArrayLike,
+    approximate: str = "none",
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike]:
     """The gradients of `gelu_mul`, as (dgate, dup). `out` takes dgate.
 
     >>> pkc.gelu_mul_backward([1.0], [0.0], [4.0])

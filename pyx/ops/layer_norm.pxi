@@ -1,6 +1,14 @@
 # Layer normalisation along the last axis.
 
-def layer_norm(x, weight=None, bias=None, *, eps=1e-5, out=None, backend="auto"):
+def layer_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """(x - mean) / sqrt(variance + eps) * weight + bias along the last axis. A mean far from 0 costs no digits.
 
     >>> pkc.layer_norm(np.float32([65536, 65537, 65538]))
@@ -14,7 +22,15 @@ def layer_norm(x, weight=None, bias=None, *, eps=1e-5, out=None, backend="auto")
     return job.map(Op.LayerNorm, (job.data, weight_view, bias_view, job.out), &params)
 
 
-def layer_norm_backward(dy, x, weight=None, *, eps=1e-5, out=None, backend="auto"):
+def layer_norm_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    eps: float = 1e-5,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
     """The gradients of `layer_norm`, as (dx, dweight, dbias). With no weight, dweight is that of a weight of ones.
 
     >>> pkc.layer_norm_backward([[1, 0]], [[3, 1]], eps=0)

@@ -1,6 +1,13 @@
 # RMS normalisation along the last axis.
 
-def rms_norm(x, weight=None, *, eps=1e-6, out=None, backend="auto"):
+def rms_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    eps: float = 1e-6,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """x / sqrt(mean(x**2) + eps) * weight along the last axis. The squares neither overflow nor vanish.
 
     >>> pkc.rms_norm(np.float32([3e20, 4e20]))
@@ -13,7 +20,15 @@ def rms_norm(x, weight=None, *, eps=1e-6, out=None, backend="auto"):
     return job.map(Op.RmsNorm, (job.data, weight_view, job.out), &params)
 
 
-def rms_norm_backward(dy, x, weight=None, *, eps=1e-6, out=None, backend="auto"):
+def rms_norm_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    eps: float = 1e-6,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike]:
     """The gradients of `rms_norm`, as (dx, dweight). With no weight, dweight is that of a weight of ones.
 
     >>> pkc.rms_norm_backward([[1, 0]], [[2, 2]], eps=0)

@@ -36,7 +36,19 @@ cdef inline View destination_of(View output):
     return output if output.stands_for is None else output.stands_for
 
 
-def adamw(param, grad, m, v, step, *, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0.01, backend="auto"):
+def adamw(
+    param: ArrayLike,
+    grad: ArrayLike,
+    m: ArrayLike,
+    v: ArrayLike,
+    step: int,
+    *,
+    lr: float,
+    betas: tuple[float, float] = (0.9, 0.999),
+    eps: float = 1e-8,
+    weight_decay: float = 0.01,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
     """One step of AdamW on param, m and v themselves, which it returns. `step` counts from 1.
 
     >>> param, m, v = np.ones(2), np.zeros(2), np.zeros(2)

@@ -4,6 +4,10 @@ cdef extern from "shapes/product.h" namespace "pkc::baseline":
     cdef enum class Order:
         Runs, OneChain
 
+    const int kRun
+
+_RUN = kRun  # the terms that one chain of a product takes
+
 
 cdef View with_new_axis(View base, int place):
     """With an axis of one element there."""
@@ -16,7 +20,7 @@ cdef View with_new_axis(View base, int place):
     return view
 
 
-cdef View turned(View matrix):
+cdef View transposed(View matrix):
     cdef View view = reshaped(matrix, 2)
     view.array.shape[0], view.array.shape[1] = matrix.array.shape[1], matrix.array.shape[0]
     view.array.strides[0], view.array.strides[1] = matrix.array.strides[1], matrix.array.strides[0]
@@ -103,7 +107,7 @@ cdef object product_of(a, b, Order order, out, backend):
     return job.result(job.out)
 
 
-def matmul(a, b, *, out=None, backend="auto"):
+def matmul(a: ArrayLike, b: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The matrix product, with NumPy's rules for vectors and batches. A row's bits do not depend on the other rows.
 
     >>> pkc.matmul(np.float32([[1, 2], [3, 4]]), [10, 1])
@@ -117,7 +121,14 @@ def _matmul_in_one_chain(a, b, *, out=None, backend="auto"):
     return product_of(a, b, Order.OneChain, out, backend)
 
 
-def linear(x, weight, bias=None, *, out=None, backend="auto"):
+def linear(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """x @ weight.T + bias, where weight has shape (outputs, inputs). The bias is added before the result is rounded.
 
     >>> pkc.linear(np.float32([[1, 2]]), [[1, 1], [10, 0], [0, 10]], [0, 0, 5])
@@ -139,11 +150,13 @@ def linear(x, weight, bias=None, *, out=None, backend="auto"):
     cdef View rows = job.apart(job.data), y = job.out
     if ndim == 1:
         rows, y = with_new_axis(rows, 0), with_new_axis(y, 0)
-    multiply(job, rows, turned(job.apart(weight_view)), None if bias is None else job.apart(bias_view), y)
+    multiply(job, rows, transposed(job.apart(weight_view)), None if bias is None else job.apart(bias_view), y)
     return job.result(job.out)
 
 
-def linear_backward(dy, x, weight, *, out=None, backend="auto"):
+def linear_backward(
+    dy: ArrayLike, x: ArrayLike, weight: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> tuple[ArrayLike, ArrayLike]:
     """The gradients of `linear`, as (dx, dweight). The bias's is `bias_add_backward(dy)`.
 
     >>> pkc.linear_backward([[1, 10]], [[2, 3, 4]], np.eye(2, 3))
@@ -164,7 +177,7 @@ def linear_backward(dy, x, weight, *, out=None, backend="auto"):
 
     # x is read first, so it may be `out` with no copy.
     dy_view, weight_view = job.apart(dy_view), job.apart(weight_view)
-    multiply(job, turned(as_matrix(job, dy_view)), as_matrix(job, job.data), None, dweight)
+    multiply(job, transposed(as_matrix(job, dy_view)), as_matrix(job, job.data), None, dweight)
     cdef View dx = job.out
     if dx.array.ndim == 1:
         dy_view, dx = with_new_axis(dy_view, 0), with_new_axis(dx, 0)

@@ -43,7 +43,17 @@ cdef View read_seeds(RowJob job, seed, SampleParams* params):
     return view
 
 
-def sample(logits, seed, *, offset=0, temperature=1.0, top_k=None, top_p=1.0, min_p=0.0, backend="auto"):
+def sample(
+    logits: ArrayLike,
+    seed: ArrayLike,
+    *,
+    offset: int = 0,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+    min_p: float = 0.0,
+    backend: str = "auto",
+) -> ArrayLike:
     """Draws a class from softmax(logits / temperature) along the last axis, after top_k, top_p and min_p in turn.
 
     `seed` is one integer, or an array with one for each row. A row with its own seed draws the same class in any batch.

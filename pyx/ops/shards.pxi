@@ -76,9 +76,21 @@ cdef object share_pass(LabelledJob job, Type element, int64_t fields):
 
 
 def loss_shard(
-    logits, targets, start, classes, *, axis=-1, reduction="mean", ignore_index=-100,
-    weight=None, label_smoothing=0.0, z_loss=0.0, softcap=None, denominator=None, backend="auto",
-):
+    logits: ArrayLike,
+    targets: ArrayLike,
+    start: int,
+    classes: int,
+    *,
+    axis: Axes = -1,
+    reduction: str = "mean",
+    ignore_index: int = -100,
+    weight: ArrayLike | None = None,
+    label_smoothing: float = 0.0,
+    z_loss: float = 0.0,
+    softcap: float | None = None,
+    denominator: float | ArrayLike | None = None,
+    backend: str = "auto",
+) -> Shard:
     """A shard of `cross_entropy`: the columns from `start` on, of rows with `classes` in all.
 
     Class indices and `weight` are those of the whole row. A distribution is split like the logits.
@@ -98,8 +110,17 @@ def loss_shard(
 
 
 def logprob_shard(
-    logits, index, start, classes, *, temperature=1.0, return_entropy=False, softcap=None, ignore_index=-100, backend="auto"
-):
+    logits: ArrayLike,
+    index: ArrayLike,
+    start: int,
+    classes: int,
+    *,
+    temperature: ArrayLike = 1.0,
+    return_entropy: bool = False,
+    softcap: float | None = None,
+    ignore_index: int = -100,
+    backend: str = "auto",
+) -> Shard:
     """A shard of `token_logprobs`: the columns from `start` on, of rows with `classes` in all.
 
     >>> pkc.logprob_shard(np.zeros((4, 100)), [7, 150, 3, 9], start=100, classes=200).needs_peaks
@@ -111,7 +132,7 @@ def logprob_shard(
     ))
 
 
-def shard_leaders(shard):
+def shard_leaders(shard: Shard) -> ArrayLike:
     """Step 1. For each row: the two largest logits, a scale, and the picked logits (-inf if in another shard).
 
     >>> pkc.shard_leaders(pkc.loss_shard([[1, 5, 3]], [0], 0, 9))
@@ -121,7 +142,7 @@ def shard_leaders(shard):
     return share_pass(job, job.statistic_type(), kLeaderFields + job.picks())
 
 
-def shard_peaks(shard, leaders):
+def shard_peaks(shard: Shard, leaders: ArrayLike) -> ArrayLike:
     """Step 2, only where `shard.needs_peaks`. Each row's extreme terms; merge them with an elementwise maximum.
 
     >>> shard = pkc.loss_shard([[1, 5]], [[0.5, 0.5]], 0, 2)
@@ -137,7 +158,7 @@ def shard_peaks(shard, leaders):
     return job.map(Op.DropoutTrain, (sliced(job.exchanged[0], 0, PEAK_FIELDS), None, job.out), &rate)
 
 
-def shard_sums(shard, leaders, peaks=None):
+def shard_sums(shard: Shard, leaders: ArrayLike, peaks: ArrayLike | None = None) -> ArrayLike:
     """Step 3. Each row's integer sums, given the merged leaders; merge them by adding.
 
     >>> shard = pkc.loss_shard(np.float32([[0, 0]]), [0], 0, 2)
@@ -148,7 +169,7 @@ def shard_sums(shard, leaders, peaks=None):
     return share_pass(job, Type.Int64, sum_fields(job))
 
 
-def shard_finish(shard, leaders, sums, peaks=None):
+def shard_finish(shard: Shard, leaders: ArrayLike, sums: ArrayLike, peaks: ArrayLike | None = None) -> ArrayLike:
     """What the op would return for the whole rows, bit for bit, from the merged results of the steps.
 
     >>> shard = pkc.logprob_shard([[0, -np.inf]], [0], 0, 2)
@@ -160,7 +181,15 @@ def shard_finish(shard, leaders, sums, peaks=None):
     return (<LossJob>job).loss() if isinstance(job, LossJob) else (<LogprobJob>job).logprobs()
 
 
-def shard_backward(dloss, shard, leaders, sums, peaks=None, *, out=None):
+def shard_backward(
+    dloss: float | ArrayLike,
+    shard: Shard,
+    leaders: ArrayLike,
+    sums: ArrayLike,
+    peaks: ArrayLike | None = None,
+    *,
+    out: ArrayLike | None = None,
+) -> ArrayLike:
     """This shard's columns of `cross_entropy_backward`, bit for bit. It needs no further exchange.
 
     >>> shard = pkc.loss_shard([[0, 0]], [0], 0, 2)
@@ -174,7 +203,7 @@ def shard_backward(dloss, shard, leaders, sums, peaks=None, *, out=None):
     return (<LossJob>job).gradient(dloss, out)
 
 
-def merge_leaders(parts, *, backend="auto"):
+def merge_leaders(parts: Iterable[ArrayLike], *, backend: str = "auto") -> ArrayLike:
     """The whole rows' leaders, from a sequence of every shard's `shard_leaders`, in any order.
 
     >>> pkc.merge_leaders([[[5, 3, 0, 1.0]], [[4, 2, 0, -np.inf]]])

@@ -1,6 +1,6 @@
 # Softmax, its logarithm, and logsumexp.
 
-cdef object normalised(Op op, x, axis, dtype, out, backend, _Statistics statistics=None):
+cdef object normalised(Op op, x, axis, dtype, out, backend, _Statistics statistics):
     if type(axis) is int and axis == -1 and dtype is None and statistics is None:
         if (result := short_call(op, x, None, out, backend)) is not None:
             return result
@@ -12,14 +12,14 @@ cdef object normalised(Op op, x, axis, dtype, out, backend, _Statistics statisti
     return job.map(op, (job.data, job.out, job.saving(statistics)))
 
 
-cdef object normalised_backward(Op op, dy, x, axis, out, backend, _Statistics statistics=None):
+cdef object normalised_backward(Op op, dy, x, axis, out, backend, _Statistics statistics):
     cdef RowJob job = begin_rows(x, "x", axis, backend)
     cdef View dy_view = job.elementwise_input(dy, "dy")
     job.output(out)
     return job.map(op, (job.data, dy_view, job.out, job.recalling(statistics)))
 
 
-cdef object log_normaliser(x, axis, keepdims, backend, _Statistics statistics=None):
+cdef object log_normaliser(x, axis, keepdims, backend, _Statistics statistics):
     cdef RowJob job = begin_rows(x, "x", axis, backend)
     cdef int64_t shape[kMaxAxes]
     cdef View result, values
@@ -32,7 +32,7 @@ cdef object log_normaliser(x, axis, keepdims, backend, _Statistics statistics=No
     return job.statistic(result)
 
 
-cdef object log_normaliser_backward(dy, x, axis, out, backend, _Statistics statistics=None):
+cdef object log_normaliser_backward(dy, x, axis, out, backend, _Statistics statistics):
     cdef RowJob job = begin_rows(x, "x", axis, backend)
     cdef double every_dy = 0
     cdef View dy_view = job.number_a_row(dy, "dy", &every_dy)
@@ -40,7 +40,15 @@ cdef object log_normaliser_backward(dy, x, axis, out, backend, _Statistics stati
     return job.map(Op.LogsumexpBackward, (job.data, job.out, dy_view, job.recalling(statistics)), &every_dy)
 
 
-def log_softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
+def log_softmax(
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    dtype: object = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike:
     """x - logsumexp(x) along an axis, accurate even for the leader of a confident row.
 
     `dtype` is the result's type, such as float32 from 16-bit logits.
@@ -48,75 +56,83 @@ def log_softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
     >>> pkc.log_softmax(np.float32([20, 0]))
     array([-2.0611537e-09, -2.0000000e+01], dtype=float32)
     """
-    return normalised(Op.LogSoftmax, x, axis, dtype, out, backend)
+    return normalised(Op.LogSoftmax, x, axis, dtype, out, backend, _statistics)
 
 
-def log_softmax_backward(dy, x, axis=-1, *, out=None, backend="auto"):
+def log_softmax_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike:
     """The gradient of `log_softmax` at its input x.
 
     >>> pkc.log_softmax_backward([1, 0], [0, 0])
     array([ 0.5, -0.5])
     """
-    return normalised_backward(Op.LogSoftmaxBackward, dy, x, axis, out, backend)
+    return normalised_backward(Op.LogSoftmaxBackward, dy, x, axis, out, backend, _statistics)
 
 
-def softmax(x, axis=-1, *, dtype=None, out=None, backend="auto"):
+def softmax(
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    dtype: object = None,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike:
     """exp(x) / sum(exp(x)) along an axis, or over several, or with None over all. `dtype` is the result's type.
 
     >>> pkc.softmax([1, 2, 3])
     array([0.09003057, 0.24472847, 0.66524096])
     """
-    return normalised(Op.Softmax, x, axis, dtype, out, backend)
+    return normalised(Op.Softmax, x, axis, dtype, out, backend, _statistics)
 
 
-def softmax_backward(dy, x, axis=-1, *, out=None, backend="auto"):
+def softmax_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike:
     """The gradient of `softmax` at its input x.
 
     >>> pkc.softmax_backward([1, 0], [0, 0])
     array([ 0.25, -0.25])
     """
-    return normalised_backward(Op.SoftmaxBackward, dy, x, axis, out, backend)
+    return normalised_backward(Op.SoftmaxBackward, dy, x, axis, out, backend, _statistics)
 
 
-def logsumexp(x, axis=-1, *, keepdims=False, backend="auto"):
+def logsumexp(
+    x: ArrayLike, axis: Axes = -1, *, keepdims: bool = False, backend: str = "auto", _statistics: object = None
+) -> ArrayLike:
     """log(sum(exp(x))) along an axis, in float32 or wider.
 
     >>> pkc.logsumexp([[1000, 1000], [-np.inf, -np.inf]])
     array([1000.69314718,          -inf])
     """
-    return log_normaliser(x, axis, keepdims, backend)
+    return log_normaliser(x, axis, keepdims, backend, _statistics)
 
 
-def logsumexp_backward(dy, x, axis=-1, *, out=None, backend="auto"):
+def logsumexp_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    axis: Axes = -1,
+    *,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike:
     """The gradient of `logsumexp` at its input x. dy is a scalar, or has the shape of either form of its result.
 
     >>> pkc.logsumexp_backward([4], [[0, 0]])
     array([[2., 2.]])
     """
-    return log_normaliser_backward(dy, x, axis, out, backend)
-
-
-# ---- For autograd: each forward pass saves its statistics, and each backward pass recalls them. No bit changes.
-
-def _log_softmax_saving(_Statistics statistics, x, axis, dtype, backend="auto"):
-    return normalised(Op.LogSoftmax, x, axis, dtype, None, backend, statistics)
-
-
-def _log_softmax_recalling(_Statistics statistics, dy, x, axis, backend="auto"):
-    return normalised_backward(Op.LogSoftmaxBackward, dy, x, axis, None, backend, statistics)
-
-
-def _softmax_saving(_Statistics statistics, x, axis, dtype, backend="auto"):
-    return normalised(Op.Softmax, x, axis, dtype, None, backend, statistics)
-
-
-def _softmax_recalling(_Statistics statistics, dy, x, axis, backend="auto"):
-    return normalised_backward(Op.SoftmaxBackward, dy, x, axis, None, backend, statistics)
-
-
-def _logsumexp_saving(_Statistics statistics, x, axis, backend="auto"):
-    return log_normaliser(x, axis, False, backend, statistics)
-
-
-def _logsumexp_recalling(_Statistics statistics, dy, x, axis, backend="auto"):
-    return log_normaliser_backward(dy, x, axis, None, backend, statistics)
+    return log_normaliser_backward(dy, x, axis, out, backend, _statistics)

@@ -82,7 +82,7 @@ cdef object summed_over(Op op, bint is_mean, x, axis, keepdims, backend):
     return job.statistic(result)
 
 
-def sum(x, axis=None, *, keepdims=False, backend="auto"):
+def sum(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike:
     """The sum over all axes, or over these, in float32 or wider. Neither the order nor added zeros change a bit.
 
     >>> pkc.sum(np.ones(20_000_000, np.float16))
@@ -91,7 +91,7 @@ def sum(x, axis=None, *, keepdims=False, backend="auto"):
     return summed_over(Op.DividedSum, False, x, axis, keepdims, backend)
 
 
-def mean(x, axis=None, *, keepdims=False, backend="auto"):
+def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike:
     """`sum` over the number of its terms, with no overflow on the way.
 
     >>> pkc.mean(np.float32([[3e38, 3e38], [1, 2]]), axis=1)
@@ -100,7 +100,7 @@ def mean(x, axis=None, *, keepdims=False, backend="auto"):
     return summed_over(Op.DividedSum, True, x, axis, keepdims, backend)
 
 
-def norm(x, axis=None, *, keepdims=False, backend="auto"):
+def norm(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike:
     """sqrt(sum(x**2)), whose squares neither overflow nor vanish.
 
     >>> pkc.norm(np.float32([3e-30, 4e-30]))

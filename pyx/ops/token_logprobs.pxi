@@ -78,8 +78,15 @@ cdef LogprobJob begin_logprobs(
 
 
 def token_logprobs(
-    logits, index, *, temperature=1.0, return_entropy=False, softcap=None, ignore_index=-100, backend="auto"
-):
+    logits: ArrayLike,
+    index: ArrayLike,
+    *,
+    temperature: ArrayLike = 1.0,
+    return_entropy: bool = False,
+    softcap: float | None = None,
+    ignore_index: int = -100,
+    backend: str = "auto",
+) -> ArrayLike:
     """log_softmax(logits / temperature) at `index` along the last axis, making no array of the logits' size.
 
     `index` has the logits' shape without the last axis, or that and an axis of several indices a row.
@@ -93,8 +100,17 @@ def token_logprobs(
 
 
 def token_logprobs_backward(
-    dlogprobs, logits, index, *, temperature=1.0, dentropy=None, softcap=None, ignore_index=-100, out=None, backend="auto"
-):
+    dlogprobs: ArrayLike,
+    logits: ArrayLike,
+    index: ArrayLike,
+    *,
+    temperature: ArrayLike = 1.0,
+    dentropy: ArrayLike | None = None,
+    softcap: float | None = None,
+    ignore_index: int = -100,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike:
     """The gradient of `token_logprobs` in the logits. dlogprobs has the shape of `index`; dentropy is one value a row.
 
     >>> pkc.token_logprobs_backward([1], [[0, 0]], [0])
@@ -115,7 +131,7 @@ def token_logprobs_backward(
     return job.map(Op.TokenLogprobsBackward, operands, &job.params)
 
 
-def entropy(logits, axis=-1, *, backend="auto"):
+def entropy(logits: ArrayLike, axis: Axes = -1, *, backend: str = "auto") -> ArrayLike:
     """-sum(p * log(p)) of p = softmax(logits), in float32 or wider. A logit of -inf adds nothing.
 
     >>> pkc.entropy([[0, 0, -np.inf], [1, 1, 1]]) / np.log([2, 3])
@@ -128,7 +144,9 @@ def entropy(logits, axis=-1, *, backend="auto"):
     return job.statistic(job.entropy)
 
 
-def entropy_backward(dy, logits, axis=-1, *, out=None, backend="auto"):
+def entropy_backward(
+    dy: ArrayLike, logits: ArrayLike, axis: Axes = -1, *, out: ArrayLike | None = None, backend: str = "auto"
+) -> ArrayLike:
     """The gradient of `entropy` at its logits. dy is a scalar, or one value a row.
 
     >>> pkc.entropy_backward(4, np.log([3, 1])) / np.log(3)

@@ -14,8 +14,8 @@ from transformers.models.gemma.modeling_gemma import GemmaRMSNorm
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from transformers.models.t5.modeling_t5 import T5LayerNorm
 
-import pkc
 import pkc.torch as pt
+from pkc.torch.patching import rotary
 
 FUSED = {
     "gpt2": {"layer_norm", "gelu"},
@@ -72,12 +72,12 @@ def test_each_of_transformers_activations_keeps_its_values(name):
 @torch.no_grad()
 def test_the_fused_rotary_embedding_has_the_models_own_bits(family, dtype, monkeypatch):
     model, inputs, calls = build(family, dtype), inputs_for(family, dtype), []
-    expected, kernel = model(**inputs).logits, pkc._kernels._rotate
+    expected, kernel = model(**inputs).logits, rotary._IN_INFERENCE
     for layer in model.model.layers:
         assert "rotary" in pt.patch(layer.self_attn).swapped[""]
     model = pickle.loads(pickle.dumps(model))
-    monkeypatch.setattr(pkc._kernels, "_rotate", lambda *arguments: calls.append(kernel(*arguments)) or calls[-1])
+    monkeypatch.setattr(rotary, "_IN_INFERENCE", lambda *arguments: calls.append(kernel(*arguments)) or calls[-1])
     assert torch.equal(model(**inputs).logits, expected)
-    assert len(calls) == 4 and None not in calls
+    assert len(calls) == 4 and all(map(torch.is_tensor, calls))
     monkeypatch.setattr(f"{type(model).__module__}.rotate_half", torch.neg)
     assert not torch.equal(model(**inputs).logits, expected)

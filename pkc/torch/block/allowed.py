@@ -4,11 +4,10 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-import torch
-
+from pkc.records.record import Function
 from pkc.torch.block.names import family
+from pkc.torch.core import private_api
 from pkc.torch.core.open_blocks import NotReproducibleError, applying
-from pkc.torch.core.registry import Function
 
 _thread = threading.local()
 
@@ -16,16 +15,14 @@ _thread = threading.local()
 def families_of(allow: Any) -> frozenset[str]:
     """From names such as "erf", "aten::erf" or "aten.erf.default", or from the objects of torch.ops."""
     items = (
-        allow if isinstance(allow, Iterable) and not isinstance(allow, str | torch._ops.OpOverloadPacket) else [allow]
+        allow if isinstance(allow, Iterable) and not isinstance(allow, str | private_api.OpOverloadPacket) else [allow]
     )
     found = set()
     for item in items:
-        if not isinstance(item, str | torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        if not isinstance(item, str | private_api.OpOverload | private_api.OpOverloadPacket):
             raise TypeError(f"allow must hold names of operators, got {type(item).__name__}")
         found.add(family(str(item).lower().removeprefix("torch.").removeprefix("ops.").removeprefix("aten.")))
-    unknown = found and found - {
-        family(name) for name in torch._C._dispatch_get_all_op_names() if not name.startswith("pkc::")
-    }
+    unknown = found and found - {family(name) for name in private_api.all_operators() if not name.startswith("pkc::")}
     if unknown:
         raise ValueError(f"allow must hold names of PyTorch's operators, such as 'lgamma', got {min(unknown)!r}")
     return frozenset(found)

@@ -7,8 +7,8 @@ import multiprocessing.spawn
 from types import ModuleType
 from typing import Any
 
+from pkc.records.record import Function
 from pkc.torch.core.open_blocks import applying
-from pkc.torch.core.registry import Function
 
 
 def _enter_for_good(block: Any) -> None:

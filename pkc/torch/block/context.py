@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.utils._contextlib import _DecoratorContextManager
 
 from pkc import _kernels
 from pkc.torch.block import allowed, floating_point, registration, settings
-from pkc.torch.core import late_backward
+from pkc.torch.core import late_backward, private_api
 from pkc.torch.core.open_blocks import Entry, NotReproducibleError, entries, last_entered, own_entries
 
 
@@ -22,7 +21,7 @@ def _follow_entries() -> None:
         late_backward.watch_the_last()
 
 
-class reproducible(_DecoratorContextManager):
+class reproducible:
     """Inside it, every float operator is pkc's, or exact, or raises `NotReproducibleError`.
 
     So a model's bits depend on its input alone: not on the batch, the padding, the threads or the machine. It is a
@@ -35,9 +34,6 @@ class reproducible(_DecoratorContextManager):
         self.backend = backend
         self.allow = allowed.families_of(allow)
 
-    def clone(self) -> "reproducible":
-        return self
-
     def __call__(self, function: Any) -> Any:
         inner = inspect.unwrap(function)
         if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
@@ -48,14 +44,14 @@ class reproducible(_DecoratorContextManager):
                 "function must not be a class or a wrapped generator, such as a context manager, since its work would "
                 "run after the block: use `with` where it is used"
             )
-        return super().__call__(function)
+        return private_api.context_decorator(lambda: self, function)
 
     # These two call the three below, in such a way that no interrupt leaves PyTorch half changed.
     __enter__ = _kernels._enter_block
     __exit__ = _kernels._exit_block
 
     def _new_entry(self) -> Entry:
-        if torch.compiler.is_compiling() or torch._C._dynamo.eval_frame.get_eval_frame_callback() not in (None, False):
+        if torch.compiler.is_compiling() or private_api.frame_callback() not in (None, False):
             raise NotReproducibleError("reproducible cannot start inside a compiled function: put it around the call")
         floating_point.check_this_thread()
         return Entry(self, self.backend, self.allow, next(iter(own_entries()), None))

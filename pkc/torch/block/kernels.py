@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from pkc._kernels import _BlockKernel
+from pkc._kernels import _are_plain, _BlockKernel
+from pkc.records.record import Function
 from pkc.torch.block import allowed, table
+from pkc.torch.block.fast_paths import with_fast_path
 from pkc.torch.block.names import family, stem
 from pkc.torch.block.original_kernel import OriginalKernel, is_python_kernel
 from pkc.torch.block.rehearsal import with_rehearsal
@@ -26,11 +27,10 @@ from pkc.torch.block.replacements import (
     holds_floats,
     inexact_types,
 )
-from pkc.torch.block.shortcuts import UNUSUAL_KEYS, with_shortcut
 from pkc.torch.block.table import Kind
-from pkc.torch.core.derivatives import is_transformed
+from pkc.torch.core import private_api
 from pkc.torch.core.fallback import is_distributed, obstacle
-from pkc.torch.core.registry import Function
+from pkc.torch.core.modes import is_transformed
 
 
 class Registration(NamedTuple):
@@ -125,9 +125,9 @@ def _replacing(original: OriginalKernel) -> Function:
     return kernel
 
 
-def _suits_the_kernels(keys: Any, arguments: tuple[Any, ...]) -> bool:
+def _suits_the_kernels(arguments: tuple[Any, ...]) -> bool:
     """But for its type."""
-    if not keys.raw_repr() & UNUSUAL_KEYS and forward_ad._current_level < 0:
+    if _are_plain(*arguments):
         return True
     # A transform or a DTensor has rules for PyTorch's parts, and has already taken its turn at this call.
     values = arguments[0] if isinstance(arguments[0], list) else arguments
@@ -151,8 +151,8 @@ def _layer(original: OriginalKernel) -> Function:
 
     rehearsed = with_rehearsal(original, whole)
 
-    def kernel(keys: Any, *arguments: Any, **keywords: Any) -> Any:
-        return (rehearsed if _suits_the_kernels(keys, arguments) else in_parts)(*arguments, **keywords)
+    def kernel(*arguments: Any, **keywords: Any) -> Any:
+        return (rehearsed if _suits_the_kernels(arguments) else in_parts)(*arguments, **keywords)
 
     return kernel
 
@@ -193,7 +193,7 @@ def _made_for(name: str, key: str, kind: Kind) -> Iterator[Registration]:
         original = OriginalKernel.generic(name)
         kernel = _layer(original)
         for own_key, own in ((f"Autograd{key}", kernel), (key, _below_autograd(kernel))):
-            yield Registration(name, own_key, _BlockKernel(with_shortcut(original, own), original.with_keys), True)
+            yield Registration(name, own_key, _BlockKernel(with_fast_path(original, own), original.on_tensors))
     elif kind is Kind.SPLIT:
         yield from (Registration(name, each, OriginalKernel.generic(name)) for each in (f"Autograd{key}", key))
     elif kind is Kind.REDIRECTED:
@@ -206,7 +206,7 @@ def _made_for(name: str, key: str, kind: Kind) -> Iterator[Registration]:
         elif kind is Kind.REFUSED:
             kernel = _refusing(original)
         else:
-            kernel = with_shortcut(original, (_guarding if kind is Kind.GUARDED else _replacing)(original))
+            kernel = with_fast_path(original, (_guarding if kind is Kind.GUARDED else _replacing)(original))
         yield Registration(name, key, _BlockKernel(kernel, original.undrawn, is_below_autograd=True))
 
 
@@ -233,7 +233,7 @@ def to_lift(families: frozenset[str]) -> Iterator[Registration]:
     """An operator that is made of others needs a kernel only so that `allow` reaches those."""
     for name, key, kind in table.every_operator():
         if kind is Kind.COMPOSED and family(name) in families:
-            is_split = torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
+            is_split = private_api.has_kernel(name, "CompositeImplicitAutograd")
             yield from (Registration(name, each, _lifting(name)) for each in (key, f"Autograd{key}")[: 1 + is_split])
 
 

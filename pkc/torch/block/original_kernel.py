@@ -6,12 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pkc.records.record import Function
 from pkc.torch.block.replacements import NARROW, converted, require
-from pkc.torch.core.registry import Function
+from pkc.torch.core import private_api
 
-Key = torch._C.DispatchKey
-dispatch_key = functools.cache(torch._C._dispatch_key_parse)
-_NO_KEYS = torch._C.DispatchKeySet(Key.Undefined)  # a kernel for a device dispatches no further
+_NO_KEYS = torch.DispatchKeySet(torch.DispatchKey.Undefined)  # a kernel for a device dispatches no further
+
+
+@functools.cache
+def dispatch_key(name: str) -> Any:
+    return private_api.parse_key(name)
 
 
 def constant(number: Any, dtype: torch.dtype) -> Tensor:
@@ -35,7 +39,7 @@ def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
 
 def is_python_kernel(name: str, key: str) -> bool:
     """Whether another library has one in place, which it may take out at any time."""
-    return f"{name.replace('::', '/')}/{key}" in torch.library._impls
+    return f"{name.replace('::', '/')}/{key}" in private_api.python_kernels
 
 
 class OriginalKernel:
@@ -48,8 +52,8 @@ class OriginalKernel:
     def at(cls, name: str, key: str) -> "OriginalKernel":
         """It must be called while no kernel of the block is at that key."""
         if is_python_kernel(name, key):
-            return cls.redispatching(name, torch._C.DispatchKeySet(dispatch_key(key)))
-        return cls(name, torch._C._dispatch_get_computed_kernel_for_dispatch_key(name, dispatch_key(key)).call_boxed)
+            return cls.redispatching(name, torch.DispatchKeySet(dispatch_key(key)))
+        return cls(name, torch.library.get_kernel(name, dispatch_key(key)).call_boxed)
 
     @classmethod
     def generic(cls, name: str) -> "OriginalKernel":
@@ -59,12 +63,12 @@ class OriginalKernel:
     @classmethod
     def redispatching(cls, name: str, keys: Any) -> "OriginalKernel":
         base, _, overload = name.partition(".")
-        return cls(name, torch._C._dispatch_find_schema_or_throw(base, overload).redispatch_boxed, keys)
+        return cls(name, private_api.find_operator(base, overload).redispatch_boxed, keys)
 
     @functools.cached_property
     def schema(self) -> Any:
         base, _, overload = self.name.partition(".")
-        return torch._C._get_schema(base, overload)
+        return private_api.schema_of(base, overload)
 
     @functools.cached_property
     def integers(self) -> dict[str, bool]:

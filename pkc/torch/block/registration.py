@@ -14,11 +14,12 @@ from typing import Any
 import torch
 
 from pkc import _kernels
+from pkc.records.record import Function
 from pkc.torch.block import kernels, table
 from pkc.torch.block.kernels import Registration
-from pkc.torch.block.original_kernel import Key, OriginalKernel, dispatch_key, is_python_kernel
+from pkc.torch.block.original_kernel import OriginalKernel, dispatch_key, is_python_kernel
+from pkc.torch.core import private_api
 from pkc.torch.core.open_blocks import entries
-from pkc.torch.core.registry import Function
 
 lock = threading.RLock()
 _libraries: dict[str, Any] = {}
@@ -33,13 +34,13 @@ def _register(name: str, key: str, kernel: Function, takes_keys: bool) -> None:
         return
     namespace = name.partition("::")[0]
     if namespace not in _libraries:
-        _libraries[namespace] = torch._C._dispatch_library("FRAGMENT", namespace, "")
+        _libraries[namespace] = private_api.new_library("FRAGMENT", namespace, "")
     _libraries[namespace].impl(name, dispatch_key(key), kernel, takes_keys)
-    _installed[name, key] = torch._C._dispatch_get_computed_kernel_for_dispatch_key(name, dispatch_key(key))
+    _installed[name, key] = torch.library.get_kernel(name, dispatch_key(key))
 
 
 def _choose_raised(name: str, keys: Any, *arguments: Any, **keywords: Any) -> Any:
-    keys = keys.remove(Key.BackendSelect)
+    keys = keys.remove(torch.DispatchKey.BackendSelect)
     own = _raised.get(name, {}).get(keys.highestPriorityTypeId())
     if own is None:
         return OriginalKernel.redispatching(name, keys)(*arguments, **keywords)
@@ -61,7 +62,7 @@ def _add(registrations: Iterable[Registration]) -> None:
 
 
 def install() -> None:
-    _add(kernels.for_every_device())
+    _add(list(kernels.for_every_device()))  # each is made before any is in place
 
 
 def install_lifting(families: frozenset[str]) -> None:

@@ -12,12 +12,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
-from torch.utils._python_dispatch import _disable_current_modes
 
 from pkc import _kernels
+from pkc.records.record import Function
 from pkc.torch.block.original_kernel import OriginalKernel
-from pkc.torch.core.registry import Function
+from pkc.torch.core import private_api
 
 _LONGEST_KEPT = 8  # the lengths and numbers up to this one stay as they are
 _REMEMBERED = 4096  # calls
@@ -123,15 +122,15 @@ def _run(name: str, names: tuple[str, ...], call: Any, device: torch.device) -> 
     base, _, overload = name.removeprefix("aten::").partition(".")
     form = getattr(getattr(torch.ops.aten, base), overload or "default")
     with (
-        _disable_current_modes(),
-        temporarily_clear_interpreter_stack(),
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableAutocast(),
-        torch._C._AutoDispatchBelowAutograd(),  # an interrupt could leave `no_grad` on
+        private_api.without_dispatch_modes(),
+        private_api.without_transforms(),
+        private_api.without_torch_function(),
+        private_api.without_autocast(),
+        private_api.without_autograd(),  # an interrupt could leave `no_grad` on
     ):
         values = _stand_in(call, device, [])
         count = len(values) - len(names)
-        for place, parameter in enumerate(form._schema.arguments[:count]):
+        for place, parameter in enumerate(private_api.schema_of(f"aten::{base}", overload).arguments[:count]):
             # The 2 of `x * 2` comes as a number, of which only the kind matters.
             if isinstance(parameter.type, torch.TensorType) and not isinstance(values[place], Tensor):
                 values[place] = torch.tensor(type(values[place])(1), device=_HOST)
@@ -189,7 +188,7 @@ def _rehearse(original: OriginalKernel, arguments: tuple[Any, ...], keywords: di
     except _NotPlain:
         return None
     device = next((each.device for each in values if isinstance(each, Tensor) and not each.is_cpu), _HOST)
-    return _orders(original.name, tuple(keywords), call, device, torch._C._get_flash_sdp_enabled())
+    return _orders(original.name, tuple(keywords), call, device, torch.backends.cuda.flash_sdp_enabled())
 
 
 def with_rehearsal(original: OriginalKernel, function: Function, takes: Function = lambda *values: True) -> Function:
@@ -198,7 +197,7 @@ def with_rehearsal(original: OriginalKernel, function: Function, takes: Function
 
     def rehearse_and_call(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, bool]:
         # Autograd calls a backward operator with what fits, and takes gradients in any layout.
-        if "backward" in original.name and torch._C._current_graph_task_id() >= 0:
+        if "backward" in original.name and private_api.running_backward_pass() >= 0:
             return function(*arguments, **keywords), False
         written = None if place is None else arguments[0] if original.is_in_place else keywords[original.outs[0]]
         orders = _rehearse(original, arguments, keywords, written) if takes(*arguments) else None
@@ -212,7 +211,7 @@ def with_rehearsal(original: OriginalKernel, function: Function, takes: Function
         laid_out = tuple(map(_laid_out, results, orders))
         return laid_out if results is result else laid_out[0], all(map(operator.is_, laid_out, results))
 
-    settings = torch._C._get_flash_sdp_enabled if "attention" in original.name else None
+    settings = torch.backends.cuda.flash_sdp_enabled if "attention" in original.name else None
     return _kernels._Rehearsed(function, rehearse_and_call, place, settings)
 
 

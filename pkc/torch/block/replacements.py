@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from pkc.torch.core.registry import Function
+from pkc.records.record import Function
 
 F = TypeVar("F", bound=Function)
 FLOATS = frozenset({torch.float32, torch.bfloat16, torch.float16, torch.float64})
@@ -118,10 +118,6 @@ def converted(x: Tensor, dtype: torch.dtype) -> Tensor:
 def if_it_fits(out: Tensor | None, data: Tensor) -> Tensor | None:
     """`out`, if a kernel can write a result like the data to it."""
     return out if out is not None and out.dtype == data.dtype and out.shape == data.shape else None
-
-
-def into(out: Tensor | None, result: Tensor) -> Tensor:
-    return result if out is None else out.resize_(result.shape).copy_(result)
 
 
 def require(condition: bool, message: str) -> None:

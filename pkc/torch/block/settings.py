@@ -3,22 +3,19 @@
 import contextlib
 import ctypes
 import functools
-import importlib
-import sys
 import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-import torch.optim.swa_utils
+import torch.utils.deterministic
 
 from pkc import _kernels
+from pkc.records.record import Function
 from pkc.torch.block import children, registration
-from pkc.torch.core import late_backward
+from pkc.torch.core import late_backward, private_api
 from pkc.torch.core.open_blocks import NotReproducibleError, entries
-from pkc.torch.core.registry import Function
-
-C: Any = torch._C
+from pkc.torch.core.private_api import place
 
 
 class Change(NamedTuple):
@@ -69,18 +66,20 @@ def _refuse_package(run: Function, *arguments: Any, **keywords: Any) -> None:
 
 def _without_fused_code() -> Iterator[Change]:
     """Compilers and fused kernels run code of their own, which the dispatcher never sees."""
-    frames: Any = importlib.import_module("torch._dynamo.eval_frame")
-    stance = frames._stance
-    yield _attribute(frames, "_stance", frames.DynamoStance("force_eager"))
-    yield _wrapped(torch._dynamo.decorators, "_set_stance", lambda put, wish: stance)
-    for runner in [runner for name, runner in vars(C._aoti).items() if name.startswith("AOTIModel")]:
-        yield _wrapped(runner, "run", _refuse_package)
-    yield _wrapped(C._aoti.AOTIModelPackageLoader, "boxed_run", _refuse_package)
+    stance = getattr(*place("stance"))
+    yield _attribute(*place("stance"), private_api.Stance("force_eager"))
+    yield _wrapped(*place("set_stance"), lambda put, wish: stance)
+    for name, runner in vars(private_api.compiled_models).items():
+        for method in ("run", "boxed_run"):
+            if name.startswith("AOTIModel") and hasattr(runner, method):
+                yield _wrapped(runner, method, _refuse_package)
 
     yield from _held_off(torch.backends.mha.get_fastpath_enabled, torch.backends.mha, "set_fastpath_enabled")
-    yield Change(C._set_cudnn_enabled, False, C._get_cudnn_enabled())  # if it is turned on again, it is refused
-    yield from _held_off(C._jit_texpr_fuser_enabled, C, "_jit_set_texpr_fuser_enabled")
-    yield from _held_off(C._jit_llga_enabled, C, "_jit_set_llga_enabled")
+    yield Change(
+        private_api.set_cudnn_enabled, False, torch.backends.cudnn.enabled
+    )  # if it is turned on, it is refused
+    yield from _held_off(private_api.is_fusing_elements, *place("set_fusing_elements"))
+    yield from _held_off(torch.jit.onednn_fusion_enabled, *place("set_fusing_onednn"))
     unfused: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def call_unfused(call: Function, script: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -88,46 +87,45 @@ def _without_fused_code() -> Iterator[Change]:
         if script not in unfused:
             unfused.add(script)
             with contextlib.suppress(RuntimeError):  # a method of a C++ class has no graph
-                script._debug_flush_compilation_cache()
+                private_api.forget_fusions(script)
         return call(script, *arguments, **keywords)
 
-    yield _wrapped(C.ScriptFunction, "__call__", call_unfused)
-    yield _wrapped(C.ScriptMethod, "__call__", call_unfused)
+    yield _wrapped(torch.ScriptFunction, "__call__", call_unfused)
+    yield _wrapped(torch.ScriptMethod, "__call__", call_unfused)
 
 
 def _interpolate(unused: Function, x: torch.Tensor, *options: Any) -> Any:
-    return (C._nn.upsample_bilinear2d if x.ndim == 4 else C._nn.upsample_trilinear3d)(x, *options)
+    return (torch.ops.aten.upsample_bilinear2d if x.ndim == 4 else torch.ops.aten.upsample_trilinear3d).vec(x, *options)
 
 
 def _with_one_formula() -> Iterator[Change]:
     """Where PyTorch's Python picks a formula by the sizes, the device or an option, it gets a CPU's default."""
     # It would order an einsum's products by their sizes.
     yield _wrapped(torch.backends.opt_einsum, "is_available", lambda original: False)
-    yield _wrapped(torch._decomp.decompositions, "_upsample_linear_vec", _interpolate)
-    yield _wrapped(torch.optim.swa_utils, "_get_foreach_kernels_supported_devices", lambda original: [])
-    for module in [module for name, module in sys.modules.copy().items() if name.startswith("torch.optim.")]:
-        for name in [name for name in vars(module) if name.startswith("_multi_tensor_")]:
-            yield _attribute(module, name, getattr(module, name.replace("_multi_", "_single_")))
+    yield _wrapped(*place("deterministic_interpolation"), _interpolate)
+    yield _wrapped(*place("devices_with_foreach"), lambda original: [])
+    for module, name, plain_step in private_api.steps_of_optimizers():
+        yield _attribute(module, name, plain_step)
 
 
 def _with_ordered_writes() -> Iterator[Change]:
     """Where an index names a place twice, the last write wins. PyTorch would also fill each new tensor, slowly."""
-    put = C._set_deterministic_algorithms
+    put = getattr(*place("set_deterministic"))
     was_on = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    fills = C._get_deterministic_fill_uninitialized_memory()
-    yield Change(C._set_deterministic_fill_uninitialized_memory, was_on and fills, fills)
+    options: Any = torch.utils.deterministic
+    yield _attribute(options, "fill_uninitialized_memory", was_on and options.fill_uninitialized_memory)
     yield Change(lambda modes: put(modes[0], warn_only=modes[1]), (True, warned or not was_on), (was_on, warned))
 
     def keep_on(put: Function, mode: bool, *, warn_only: bool = False) -> None:
         put(True, warn_only=warn_only or not mode)
 
-    yield _wrapped(C, "_set_deterministic_algorithms", keep_on)
+    yield _wrapped(*place("set_deterministic"), keep_on)
 
 
 @functools.cache
 def _pytorchs_threads() -> Change:
-    library = ctypes.CDLL(C.__file__)
+    library = ctypes.CDLL(private_api.library_path)
     functions = library.torch_parallel_for, library.torch_get_num_threads
     addresses = [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions]
     return Change(lambda pair: _kernels._borrow_threads(*pair), addresses, (0, 0))
@@ -140,13 +138,13 @@ def _changes() -> Iterator[Change]:
     yield _pytorchs_threads()
     # False is how it says that it cannot flush.
     yield _wrapped(torch, "set_flush_denormal", lambda put, mode: not mode and put(False))
-    yield _override(torch.autograd.function._SingleLevelFunction, "apply", classmethod(late_backward.watched_apply))
-    yield _wrapped(torch._functorch.eager_transforms, "_vjp_with_argnums", late_backward.watched_vjp)
+    yield _override(private_api.FunctionBase, "apply", classmethod(late_backward.watched_apply))
+    yield _wrapped(*place("vjp"), late_backward.watched_vjp)
     for module in children.spawning_modules():
         yield _wrapped(module, "get_preparation_data", children.with_block)
     yield _wrapped(torch.library.Library, "impl", registration.after_new_kernel)
-    yield _wrapped(torch, "_register_device_module", registration.after_new_device)
-    yield _wrapped(C._lazy_ts_backend, "_init", registration.after_new_device)
+    yield _wrapped(*place("register_device"), registration.after_new_device)
+    yield _wrapped(*place("register_lazy_device"), registration.after_new_device)
 
 
 def change() -> None:

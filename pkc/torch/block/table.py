@@ -9,6 +9,7 @@ import torch
 from pkc.torch.block import operators  # noqa: F401 It fills the tables of `replacements`.
 from pkc.torch.block.names import stem
 from pkc.torch.block.replacements import GUARDED, LAYERS, PRECEDED, REPLACED
+from pkc.torch.core import private_api
 
 # Their kernels make tensors or views, or move values.
 _MOVING = frozenset(
@@ -113,7 +114,7 @@ class Kind(enum.Enum):
 
 
 def _registered(*keys: str) -> set[str]:
-    return {name for key in keys for name in torch._C._dispatch_get_registrations_for_dispatch_key(key)}
+    return {name for key in keys for name in private_api.operators_with_key(key)}
 
 
 @functools.cache
@@ -171,7 +172,7 @@ def classify(device: str) -> Iterator[tuple[str, str, Kind]]:
 
 def _elsewhere(device: str) -> Iterator[tuple[str, str, Kind]]:
     """A generic kernel ends in one of the device's own, or in the one that it has for all the rest."""
-    has_fallback = torch._C._dispatch_has_backend_fallback(torch._C._dispatch_key_parse(device))
+    has_fallback = private_api.has_fallback(private_api.parse_key(device))
     for name in _registered(device, "CPU") if has_fallback else _registered(device):
         if name.partition("::")[0] in NAMESPACES and (stem(name) not in _ON_ANY_DEVICE or "reduce" in name):
             yield name, device, Kind.ELSEWHERE

@@ -35,13 +35,20 @@ def number_as_tensor(value: Any, dtype: torch.dtype, device: torch.device | str)
 
 
 def into(out: Tensor | None, result: Tensor) -> Tensor:
-    """The result, in `out` if that is given. As in PyTorch, an empty one is resized."""
+    """The result, in `out` if that is given, which is resized to it."""
+    if out is None:
+        return result
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+
+def checked_into(out: Tensor | None, result: Tensor) -> Tensor:
+    """For a caller's `out`. As in PyTorch, only an empty one may have another shape."""
     if out is None:
         return result
     require_floats(out, "out")
     if out.numel() and out.shape != result.shape:
         raise ValueError(f"out must have the result's shape, {tuple(result.shape)}, got {tuple(out.shape)}")
-    return (out if out.numel() else out.resize_(result.shape)).copy_(result)
+    return into(out, result)
 
 
 def autocast_type(tensor: Tensor) -> torch.dtype | None:

@@ -1,23 +1,18 @@
 """The derivatives that have no kernel. PyTorch's own ops make them, from an op's formula."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import unwrap_dead_wrappers
-from torch.autograd import forward_ad
 
-Function = Callable[..., Any]
+from pkc.records.record import Function
+from pkc.torch.core import private_api
+from pkc.torch.core.modes import is_transformed
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
     return tuple(results) if isinstance(results, tuple | list) else (results,)
-
-
-def is_transformed() -> bool:
-    """By torch.func, or by forward-mode AD."""
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def _alias(tensor: Tensor) -> Tensor:
@@ -68,7 +63,7 @@ def save_arguments(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 
 def saved_arguments(ctx: Any) -> list[Any]:
     # A transform that has returned leaves its wrappers on them, which a new one would take for its own.
-    pairs = zip(unwrap_dead_wrappers(ctx.saved_tensors), ctx.constants, strict=False)
+    pairs = zip(private_api.unwrap_dead_wrappers(ctx.saved_tensors), ctx.constants, strict=False)
     return [constant if tensor is None else tensor for tensor, constant in pairs]
 
 

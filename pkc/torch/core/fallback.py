@@ -5,17 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.nn.modules import module as every_module
 
 import pkc
+from pkc.torch.core import private_api
 from pkc.torch.core.modes import is_exporting, is_tracing
 from pkc.torch.core.sharding import is_dtensor
 
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
-# The last two are what PyTorch's compilers put in a plain tensor's place.
-_PLAIN = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
 
 
 class StockCodeWarning(UserWarning):
@@ -24,7 +20,7 @@ class StockCodeWarning(UserWarning):
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _runs_on_gpu(device: int) -> bool:
-    return pkc._kernels._runs_on_gpu(device)
+    return bool(pkc._kernels._runs_on_gpu(device))
 
 
 def _intercepts_ops(kind: Any) -> bool:
@@ -37,10 +33,15 @@ def is_distributed(tensor: Any) -> bool:
     return is_dtensor(tensor) or type(tensor).__name__ == "AsyncCollectiveTensor"
 
 
+def _is_known(tensor: Any) -> bool:
+    """The last two classes are what PyTorch's compilers put in a plain tensor's place."""
+    kinds = (Tensor, nn.Parameter, private_api.FakeTensor, private_api.FunctionalTensor)
+    return type(tensor) in kinds or is_distributed(tensor)
+
+
 def tensor_obstacle(tensor: Any) -> str | None:
     """Why the kernels cannot take this tensor, whatever its type."""
-    is_known = type(tensor) in _PLAIN or is_distributed(tensor)
-    if not is_known and (not isinstance(tensor, Tensor) or _intercepts_ops(type(tensor))):
+    if not _is_known(tensor) and (not isinstance(tensor, Tensor) or _intercepts_ops(type(tensor))):
         return f"it got a {type(tensor).__name__}"
     if tensor.layout != torch.strided or tensor.is_nested:
         return "it got a sparse, nested or opaque tensor"
@@ -67,15 +68,9 @@ def call_obstacle(module: nn.Module, name: str, own_hooks: bool = False) -> str 
     """Why a fused op cannot stand in for a call of this module. With `own_hooks`, its forward hooks will be run."""
     if "forward" in module.__dict__:
         return f"another library has replaced the forward of {name}"
-    has_forward_hooks = not own_hooks and (module._forward_hooks or module._forward_pre_hooks)
-    if has_forward_hooks or module._backward_hooks or module._backward_pre_hooks:
+    if private_api.has_hook(module, but_forward=own_hooks):
         return f"{name} has a hook"
-    if (
-        every_module._global_forward_hooks
-        or every_module._global_forward_pre_hooks
-        or every_module._global_backward_hooks
-        or every_module._global_backward_pre_hooks
-    ):
+    if private_api.has_hook_on_every_module():
         return "a hook is registered for every module"
     return None
 

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from pkc import _kernels
+from pkc.torch.core import private_api
 from pkc.torch.core.open_blocks import NotReproducibleError, entries
 
 
@@ -41,7 +42,7 @@ def note_entering(is_first: bool) -> None:
 
 def watch_node(node: Any, thread: int | None = None) -> None:
     if node is not None and (thread or threading.get_ident()) not in _bystanders:
-        node._register_hook_dict(_HOOKED)
+        private_api.share_hooks(node, _HOOKED)
 
 
 def watch(result: Any, thread: int | None = None) -> None:
@@ -49,8 +50,8 @@ def watch(result: Any, thread: int | None = None) -> None:
     for each in result if type(result) is tuple else (result,):
         if isinstance(each, torch.Tensor) and each.requires_grad:
             watch_node(each.grad_fn, thread)
-            if each._base is not None and each._version:
-                watch_node(each._base.grad_fn, thread)
+            if (base := private_api.written_base(each)) is not None:
+                watch_node(base.grad_fn, thread)
 
 
 def watch_the_last() -> None:
@@ -62,7 +63,7 @@ def watch_the_last() -> None:
 
 def watched_apply(function: Any, *arguments: Any, **keywords: Any) -> Any:
     """An `autograd.Function`, such as a checkpoint, records nothing of the operators inside it."""
-    result = super(torch.autograd.function._SingleLevelFunction, function).apply(*arguments, **keywords)
+    result = super(private_api.FunctionBase, function).apply(*arguments, **keywords)
     watch(result)
     return result
 

@@ -2,31 +2,29 @@
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from pkc.torch.core.derivatives import is_transformed
-
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+from pkc._kernels import _are_plain
+from pkc.torch.core import private_api
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether a kernel may take the tensor itself: it has memory, and nothing is tracing."""
-    if torch.compiler.is_compiling():
-        return False
-    if type(tensor) not in PLAIN_TYPES or tensor.is_meta or not torch._C._has_storage(tensor):
-        return False
-    return not (is_in_torch_dispatch_mode() or torch._C._is_tracing())
+    """Whether a kernel may take the tensor itself. torch.compile cannot follow the guard, which is compiled."""
+    return not torch.compiler.is_dynamo_compiling() and _are_plain(tensor)
+
+
+def is_transformed() -> bool:
+    """By torch.func, or by forward-mode AD."""
+    return private_api.are_transforms_active() or private_api.is_in_dual_level()
 
 
 def is_tracing() -> bool:
     """By `torch.jit.trace`, which the older ONNX exporter also uses."""
-    return not torch.compiler.is_compiling() and torch._C._is_tracing()
+    return not torch.compiler.is_compiling() and torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
 
 
 def is_exporting() -> bool:
-    """In PyTorch 2.11, torch.compile makes `torch.compiler.is_exporting()` true as well."""
-    return torch.compiler._is_exporting_flag or (is_tracing() and torch.onnx.is_in_onnx_export())
+    return private_api.is_export_running() or (is_tracing() and torch.onnx.is_in_onnx_export())
 
 
 def may_overwrite(tensor: Tensor) -> bool:
-    return not torch.is_grad_enabled() and is_plain(tensor) and not is_transformed()
+    return not torch.is_grad_enabled() and is_plain(tensor)

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
 
-from pkc.torch.core.batching import Arguments, Rows
-from pkc.torch.core.registry import row_shape
+from pkc.records.record import row_shape
+from pkc.records.rows import Arguments, Rows
+from pkc.torch.core import private_api
 from pkc.torch.distributed.split import Split
 from pkc.torch.distributed.vocab_parallel import vocab_parallel_cross_entropy
 from pkc.torch.ops.losses.options import Options, divisor_of, keywords
@@ -26,7 +26,7 @@ def gathered(tensor: Any, first: int) -> Any:
 
 def on_shards(op: Callable[..., Any], rows: Rows | None, arguments: Arguments) -> Any:
     inner = None if rows is None else rows.inner_axes(arguments)
-    data = next(iter(arguments.values())) if rows is None else arguments[rows.tensors[0]]
+    data = next(iter(arguments.values())) if rows is None else arguments[rows.arrays[0]]
     split = Split(data, lambda axis: inner is not None and axis not in inner)
 
     def lacks(tensor: Any) -> int | None:
@@ -37,10 +37,10 @@ def on_shards(op: Callable[..., Any], rows: Rows | None, arguments: Arguments) -
             return split.part(value, lacks=lacks(value))
         if name == "seed":
             return split.first_seed(value)
-        return split.part(value, is_shared=rows is None or name not in rows.tensors)
+        return split.part(value, is_shared=rows is None or name not in rows.arrays)
 
     results = op(*[part_of(name, value) for name, value in arguments.items()])
-    return tree_map(lambda result: split.whole(result, lacks(result)), results)
+    return private_api.tree_map(lambda result: split.whole(result, lacks(result)), results)
 
 
 def dropout(x: Any, seed: Tensor, p: float, offset: int, row_stride: int | None) -> Any:

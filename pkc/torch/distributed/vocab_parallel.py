@@ -9,10 +9,13 @@ import torch.distributed as dist
 from torch import Tensor
 
 import pkc
+from pkc.records.losses import LOSS_OPTIONS
+from pkc.records.record import like, row_shape
+from pkc.torch.core import private_api
 from pkc.torch.core.checks import require_floats, require_tensor
-from pkc.torch.core.registry import define, like, row_shape, statistic, statistic_type
+from pkc.torch.core.define import define_by_schema
+from pkc.torch.core.results import fake_from, statistic, statistic_type
 from pkc.torch.ops.losses.options import (
-    SCHEMA,
     Options,
     divisor_of,
     fake_loss,
@@ -103,7 +106,7 @@ def _agreed_shard(
 
 def _forward(logits: Tensor, targets: Tensor, *rest: Any) -> tuple[Tensor, ...]:
     *options, place, group_name = rest
-    group = dist.distributed_c10d._resolve_process_group(group_name) if group_name else None  # type: ignore[attr-defined]
+    group = private_api.process_group_named(group_name) if group_name else None
     shard, place = _agreed_shard(logits, targets, place, group, Options(*options))
     leaders = pkc.merge_leaders(_gather(pkc.shard_leaders(shard), group))
     peaks = leaders.new_empty(0)
@@ -161,10 +164,15 @@ def _targets_kernel(
 
 
 _SAVED = (
-    f"Tensor dloss, Tensor leaders, Tensor sums, Tensor peaks, Tensor place, Tensor logits, Tensor targets, {SCHEMA}"
+    "Tensor dloss, Tensor leaders, Tensor sums, Tensor peaks, Tensor place, Tensor logits, Tensor targets, "
+    f"{LOSS_OPTIONS}"
 )
-_logits_gradient = define(f"vocab_parallel_cross_entropy_backward({_SAVED}) -> Tensor", _logits_kernel, like(5))
-_targets_gradient = define(f"vocab_parallel_targets_backward({_SAVED}) -> Tensor", _targets_kernel, like(6))
+_logits_gradient = define_by_schema(
+    f"vocab_parallel_cross_entropy_backward({_SAVED}) -> Tensor", _logits_kernel, fake_from(like(5))
+)
+_targets_gradient = define_by_schema(
+    f"vocab_parallel_targets_backward({_SAVED}) -> Tensor", _targets_kernel, fake_from(like(6))
+)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -179,8 +187,8 @@ def _backward(ctx: Any, dloss: Tensor, *_: Tensor) -> list[Tensor | None]:
     return [gradient(dloss, *saved, *ctx.options) if needed else None for gradient, needed in pairs]
 
 
-_loss = define(
-    f"vocab_parallel_cross_entropy(Tensor logits, Tensor targets, {SCHEMA}, SymInt[] place, str group)"
+_loss = define_by_schema(
+    f"vocab_parallel_cross_entropy(Tensor logits, Tensor targets, {LOSS_OPTIONS}, SymInt[] place, str group)"
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _forward,
     _fake,

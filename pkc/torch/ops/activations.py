@@ -1,8 +1,6 @@
 """Sigmoid, SiLU, GELU, the soft cap and the bias."""
 
-import functools
 import math
-import re
 from typing import Any
 
 import torch
@@ -10,57 +8,26 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
-from pkc.torch.core.batching import elementwise
+from pkc.records import RECORDS
+from pkc.records.record import Function
 from pkc.torch.core.checks import require_constants, require_floats, require_tensor
 from pkc.torch.core.conversions import as_floats, promotes
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator
 from pkc.torch.core.derivatives import gradient_of
 from pkc.torch.core.modes import may_overwrite
-from pkc.torch.core.registry import Function, Operator, define, like, saving, statistic, statistic_type
-from pkc.torch.ops.sums import summed_to
+from pkc.torch.core.results import statistic_type
 
 
-def _tensors_of(parameters: str) -> list[str]:
-    return re.findall(r"Tensor (\w+)", parameters)
+def _with_backward(name: str, formula: Function) -> Operator:
+    """For an op whose backward kernel gives a gradient of the data's shape for each of its arrays."""
+    gradient = gradient_of(formula, len(RECORDS[name].arrays))
 
+    def backward_formula(dy: Tensor, data: Tensor, *others: Any) -> Any:
+        return gradient(dy, data, *[each.expand_as(data) if isinstance(each, Tensor) else each for each in others])
 
-def _backward_op(name: str, parameters: str, formula: Function) -> Function:
-    """A backward kernel that takes dy and all its op's arguments, and gives a gradient of the data's shape for each."""
-    tensors = _tensors_of(parameters)
-    count = len(tensors)
-
-    def gradient(dy: Tensor, data: Tensor, *others: Any) -> Any:
-        spread = [each.expand_as(data) if isinstance(each, Tensor) else each for each in others]
-        return gradient_of(formula, count)(dy, data, *spread)
-
-    return define(
-        f"{name}_backward(Tensor dy, {parameters}) -> ({', '.join(['Tensor'] * count)})",
-        getattr(pkc, f"{name}_backward"),
-        like(1) if count == 1 else lambda dy, gate, *_: (torch.empty_like(gate), torch.empty_like(gate)),
-        formula=gradient,
-        rows=elementwise(*tensors, "dy"),
-    )
-
-
-def _forward_op(name: str, parameters: str, formula: Function, inverse: Function | None = None) -> Function:
-    tensors = _tensors_of(parameters)
-
-    def gradients(op: Function, ctx: Any, dy: Tensor) -> Any:
-        saved = ctx.saved_tensors
-        found = op(dy, *saved, *ctx.options)
-        if len(saved) == 1:
-            return found, *[None] * len(ctx.options)
-        return found[0], summed_to(found[1], saved[1].shape), *[None] * len(ctx.options)
-
-    return define(
-        f"{name}({parameters}) -> Tensor",
-        getattr(pkc, name),
-        like(0),
-        saving(len(tensors)),
-        functools.partial(gradients, inverse or _backward_op(name, parameters, formula)),
-        formula=formula,
-        rows=elementwise(*tensors),
-        eager_backward=functools.partial(gradients, getattr(pkc, f"{name}_backward")),
-    )
+    define(f"{name}_backward", backward_formula)
+    return define(name, formula)
 
 
 def soft_capped(x: Tensor, cap: float | None) -> Tensor:
@@ -81,67 +48,18 @@ def summed_over_rows(dy: Tensor) -> Tensor:
     return dy[None].flatten(0, -2).sum(0, dtype=statistic_type(dy))
 
 
-sigmoid_backward: Operator = _backward_op("sigmoid", "Tensor x", torch.sigmoid)
-_sigmoid: Operator = _forward_op("sigmoid", "Tensor x", torch.sigmoid, sigmoid_backward)
-_silu: Operator = _forward_op("silu", "Tensor x", F.silu)
-_silu_mul: Operator = _forward_op(
-    "silu_mul", "Tensor gate, Tensor up", lambda gate, up: (F.silu(gate) * up).to(gate.dtype)
+_sigmoid = _with_backward("sigmoid", torch.sigmoid)
+_silu = _with_backward("silu", F.silu)
+_silu_mul = _with_backward("silu_mul", lambda gate, up: (F.silu(gate) * up).to(gate.dtype))
+_gelu = _with_backward("gelu", lambda x, form: F.gelu(x, approximate=form.lower()))
+_gelu_mul = _with_backward(
+    "gelu_mul", lambda gate, up, form: (F.gelu(gate, approximate=form.lower()) * up).to(gate.dtype)
 )
-_gelu: Operator = _forward_op("gelu", "Tensor x, str approximate", lambda x, form: F.gelu(x, approximate=form.lower()))
-_gelu_mul: Operator = _forward_op(
-    "gelu_mul",
-    "Tensor gate, Tensor up, str approximate",
-    lambda gate, up, form: (F.gelu(gate, approximate=form.lower()) * up).to(gate.dtype),
-)
-_softcap: Operator = _forward_op(
-    "softcap", "Tensor x, float cap", lambda x, cap: soft_capped(x.to(statistic_type(x)), cap).to(x.dtype)
-)
-_bias_silu: Operator = _forward_op(
-    "bias_silu",
-    "Tensor x, Tensor bias",
-    _bias_silu_formula,
-    define(
-        "bias_silu_backward(Tensor dy, Tensor x, Tensor bias) -> (Tensor, Tensor)",
-        pkc.bias_silu_backward,
-        lambda dy, x, bias: (torch.empty_like(x), statistic(x, x.shape[-1:])),
-        formula=gradient_of(_bias_silu_formula, 2),
-    ),
-)
-
-
-def _keep_shape(position: int) -> Function:
-    def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.shape = inputs[position].shape
-
-    return setup
-
-
-column_sums = define(
-    "bias_add_backward(Tensor dy) -> Tensor",
-    pkc.bias_add_backward,
-    lambda dy: statistic(dy, dy.shape[-1:]),
-    _keep_shape(0),
-    lambda ctx, dsums: (dsums.expand(ctx.shape),),
-    formula=summed_over_rows,
-)
-
-
-def _bias_gradients(sums: Function, ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor | None]:
-    if not ctx.needs_input_grad[1]:
-        return dy, None
-    return dy, sums(dy) if ctx.shape == dy.shape[-1:] else summed_to(dy, ctx.shape)
-
-
-_bias_add: Operator = define(
-    "bias_add(Tensor x, Tensor bias) -> Tensor",
-    pkc.bias_add,
-    like(0),
-    _keep_shape(1),
-    functools.partial(_bias_gradients, column_sums),
-    formula=_biased,
-    rows=elementwise("x", "bias"),
-    eager_backward=functools.partial(_bias_gradients, pkc.bias_add_backward),
-)
+_softcap = _with_backward("softcap", lambda x, cap: soft_capped(x.to(statistic_type(x)), cap).to(x.dtype))
+_bias_add: Operator = define("bias_add", _biased)
+_bias_silu: Operator = define("bias_silu", _bias_silu_formula)
+define("bias_add_backward", summed_over_rows)
+define("bias_silu_backward", gradient_of(_bias_silu_formula, 2))
 
 
 def sigmoid(input: Tensor) -> Tensor:

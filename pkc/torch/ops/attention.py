@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from pkc._kernels import _attention_with_dropout, _attention_with_dropout_backward
-from pkc.torch.core.batching import Rows
+from pkc.records import RECORDS
 from pkc.torch.core.checks import broadcasts, require_constants, require_floats, require_tensor
 from pkc.torch.core.conversions import as_autocast_would
+from pkc.torch.core.define import define, define_by_schema
+from pkc.torch.core.definition import Operator, saving
 from pkc.torch.core.derivatives import gradient_of
-from pkc.torch.core.registry import Operator, define, saving, statistic, statistic_type
+from pkc.torch.core.results import statistic, statistic_type
 from pkc.torch.ops.dropout import dropout_formula
-
-_ARGUMENTS = "Tensor q, Tensor k, Tensor v, Tensor? mask, Tensor? seed, float p, str aligned, float? scale"
 
 
 def _kernel(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any) -> Any:
@@ -71,28 +71,14 @@ def _gradients_formula(dy: Tensor, q: Tensor, k: Tensor, v: Tensor, mask: Any, *
     return (*gradient_of(_formula, 3 + with_dmask)(dy, q, k, v, mask, *options), q.new_empty(0))[:4]
 
 
-def _inner_axes(arguments: dict[str, Any]) -> tuple[int, ...] | None:
-    """Heads that share their keys stay together, and dropout numbers its elements through the whole batch."""
-    if arguments["seed"] is not None:
-        return None
-    return (2, 3) if arguments["q"].shape[1] == arguments["k"].shape[1] else (1, 2, 3)
-
-
-_gradients = define(
-    f"attention_backward(Tensor dy, {_ARGUMENTS}, bool with_dmask) -> (Tensor, Tensor, Tensor, Tensor)",
+_gradients = define_by_schema(
+    f"attention_backward(Tensor dy, {RECORDS['attention'].parameters}, bool with_dmask)"
+    " -> (Tensor, Tensor, Tensor, Tensor)",
     _backward_kernel,
     _fake_backward,
     formula=_gradients_formula,
 )
-_attention: Operator = define(
-    f"attention({_ARGUMENTS}) -> Tensor",
-    _kernel,
-    lambda q, k, v, *others: q.new_empty((*q.shape[:3], v.shape[3])),
-    saving(5),
-    _backward,
-    formula=_formula,
-    rows=Rows(("q", "k", "v", "mask"), inner=_inner_axes, takes_any_rank=False),
-)
+_attention: Operator = define("attention", _formula, saving(5), _backward, kernel=_kernel)
 
 
 def _with_four_axes(tensor: Tensor, batch: tuple[int, ...]) -> Tensor:

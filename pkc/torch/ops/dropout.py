@@ -7,17 +7,16 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.core.batching import elementwise
+from pkc.records.record import Function
 from pkc.torch.core.checks import broadcasts, require_constants, require_floats, require_tensor
 from pkc.torch.core.conversions import as_signed, number_as_tensor, promotes
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator, saving
 from pkc.torch.core.modes import is_exporting, may_overwrite
-from pkc.torch.core.registry import Function, Operator, define, like, saving, statistic
+from pkc.torch.core.recorded_gradients import OPS
 from pkc.torch.core.sharding import is_dtensor
 from pkc.torch.ops.activations import bias_add, summed_over_rows
-from pkc.torch.ops.sums import summed_to
-
-_STREAM = "Tensor seed, float p, SymInt offset, SymInt? row_stride"
-_GOLDEN = 0x9E3779B97F4A7C15 - 2**64
+from pkc.torch.ops.random_stream import random_words, top_bits
 
 
 def _seeded(kernel: Function) -> Function:
@@ -44,22 +43,14 @@ def _stream(x: Tensor, p: float, seed: int | Tensor | None, offset: int, row_str
     )
 
 
-def _xor_shifted(z: Tensor, bits: int) -> Tensor:
-    """int64 wraps as the stream's integers do, but shifts its sign in."""
-    return z.bitwise_xor((z >> bits) & (2 ** (64 - bits) - 1))
-
-
 def dropout_formula(x: Tensor, seed: Tensor, p: float, offset: int = 0, row_stride: int | None = None) -> Tensor:
-    """The stream of docs/api.md, in PyTorch's own ops."""
+    """In PyTorch's own ops."""
     width = x.shape[-1] if x.ndim else 1
     rows = torch.arange(math.prod(x.shape[:-1]), device=x.device)[:, None] * (
         width if row_stride is None else row_stride
     )
     index = (rows + torch.arange(width, device=x.device) + offset).reshape(x.shape)
-    z = (seed.long().reshape(()) ^ (index * _GOLDEN)) + _GOLDEN
-    z = _xor_shifted(z, 30) * (0xBF58476D1CE4E5B9 - 2**64)
-    z = _xor_shifted(z, 27) * (0x94D049BB133111EB - 2**64)
-    draw = (_xor_shifted(z, 31) >> 40) & (2**24 - 1)
+    draw = top_bits(random_words(seed.long().reshape(()), index), 24)
     return _masked_formula(x, draw.float() * 2.0**-24 >= p, p)
 
 
@@ -81,26 +72,19 @@ def _check_probability(p: float) -> None:
 
 _dropout_kernel: Operator = _seeded(pkc.dropout)
 _dropout: Operator = define(
-    f"dropout(Tensor x, {_STREAM}) -> Tensor",
-    _dropout_kernel,
-    like(0),
+    "dropout",
+    dropout_formula,
     saving(1, first=1),
     lambda ctx, dy: (_dropout(dy, *ctx.saved_tensors, *ctx.options),),
-    formula=dropout_formula,
+    kernel=_dropout_kernel,
 )
-_fusion_backward = define(
-    f"bias_dropout_add_backward(Tensor dy, {_STREAM}) -> (Tensor, Tensor)",
-    _seeded(pkc.bias_dropout_add_backward),
-    lambda dy, *stream: (torch.empty_like(dy), statistic(dy, dy.shape[-1:])),
-    formula=_fusion_gradients,
-)
+_fusion_backward = define("bias_dropout_add_backward", _fusion_gradients, kernel=_seeded(pkc.bias_dropout_add_backward))
 _fusion: Operator = define(
-    f"bias_dropout_add(Tensor x, Tensor bias, Tensor residual, {_STREAM}) -> Tensor",
-    _seeded(pkc.bias_dropout_add),
-    like(0),
+    "bias_dropout_add",
+    lambda x, bias, residual, *stream: (residual + dropout_formula(x + bias, *stream)).to(x.dtype),
     saving(1, first=3),
     lambda ctx, dy: (*_fusion_backward(dy, *ctx.saved_tensors, *ctx.options), dy),
-    formula=lambda x, bias, residual, *stream: (residual + dropout_formula(x + bias, *stream)).to(x.dtype),
+    kernel=_seeded(pkc.bias_dropout_add),
 )
 
 
@@ -111,18 +95,10 @@ def _save_mask(ctx: Any, inputs: tuple[Tensor, Tensor, float], output: Tensor) -
 
 def _masked_backward(ctx: Any, dy: Tensor) -> tuple[Tensor, Tensor | None]:
     mask, x = ctx.saved_tensors
-    return _masked(dy, mask, ctx.p), None if x is None else summed_to(_masked(dy, x, ctx.p), mask.shape)
+    return _masked(dy, mask, ctx.p), None if x is None else OPS.summed_to(_masked(dy, x, ctx.p), mask.shape)
 
 
-_masked: Operator = define(
-    "dropout_train(Tensor x, Tensor mask, float p) -> Tensor",
-    pkc.dropout_train,
-    like(0),
-    _save_mask,
-    _masked_backward,
-    formula=_masked_formula,
-    rows=elementwise("x", "mask"),
-)
+_masked: Operator = define("dropout_train", _masked_formula, _save_mask, _masked_backward)
 
 
 def dropout(

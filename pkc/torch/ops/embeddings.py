@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-import pkc
 from pkc.torch.core.checks import require_floats, require_tensor
-from pkc.torch.core.registry import Operator, define, saving
+from pkc.torch.core.define import define, define_by_schema
+from pkc.torch.core.definition import Operator, saving
 
 
 def _look_up_again(ctx: Any, dtable: Tensor) -> tuple[Tensor]:
@@ -28,15 +28,8 @@ def _added_by_index(dy: Tensor, index: Tensor, rows: int, padding_index: int | N
     return dy.new_zeros(rows, dy.shape[-1]).index_add(0, index.flatten().long(), terms[None].flatten(0, -2))
 
 
-_backward: Operator = define(
-    "embedding_backward(Tensor dy, Tensor index, SymInt rows, int? padding_index) -> Tensor",
-    lambda dy, index, rows, padding_index: pkc.embedding_backward(dy, index, rows, padding_index=padding_index),
-    lambda dy, index, rows, padding_index: dy.new_empty((rows, dy.shape[-1])),
-    saving(1, first=1),
-    _look_up_again,
-    formula=_added_by_index,
-)
-_embedding: Operator = define(
+_backward: Operator = define("embedding_backward", _added_by_index, saving(1, first=1), _look_up_again)
+_embedding: Operator = define_by_schema(
     "embedding(Tensor weight, Tensor index, int? padding_index) -> Tensor",
     lambda weight, index, padding_index: F.embedding(index, weight, padding_index),
     lambda weight, index, padding_index: weight.new_empty((*index.shape, weight.shape[-1])),

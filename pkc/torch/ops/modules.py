@@ -28,7 +28,7 @@ class _Kernel(nn.Module):
 
     def __getstate__(self) -> Any:
         """Even a None is stored, since a pickle without it is an old one."""
-        return {"_pkc_was": None} | super().__getstate__()
+        return {"_pkc_was": None} | super().__getstate__()  # type: ignore[no-untyped-call]
 
     def _get_name(self) -> str:
         is_own = type(self).__module__ == "pkc.torch"

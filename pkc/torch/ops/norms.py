@@ -1,4 +1,4 @@
-"""Layer norm and RMS norm. Each saves only its input and its weight."""
+"""Layer norm and RMS norm."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import pkc
-from pkc.torch.core.batching import along_last_axis
 from pkc.torch.core.checks import require_constants, require_floats
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator
 from pkc.torch.core.derivatives import gradient_of
-from pkc.torch.core.registry import Function, Operator, define, like, statistic, statistic_type
+from pkc.torch.core.results import statistic_type
 from pkc.torch.core.sharding import gathered
 from pkc.torch.ops.activations import summed_over_rows
 
@@ -28,52 +28,22 @@ def _layer_norm_formula(x: Tensor, weight: Tensor | None, bias: Tensor | None, e
     return (y if bias is None else y + bias).to(x.dtype)
 
 
-def _layer_norm_gradients(dy: Tensor, x: Tensor, weight: Tensor, eps: float) -> tuple[Tensor, ...]:
-    return *gradient_of(_layer_norm_formula, 2)(dy, x, weight, None, eps), summed_over_rows(dy)
+def _or_ones(weight: Tensor | None, x: Tensor) -> Tensor:
+    return x.new_ones(x.shape[-1:]) if weight is None else weight
 
 
-def _backward_op(name: str, sums: int, formula: Function) -> Function:
-    kernel = getattr(pkc, f"{name}_backward")
-    return define(
-        f"{name}_backward(Tensor dy, Tensor x, Tensor weight, float eps) -> ({', '.join(['Tensor'] * (1 + sums))})",
-        lambda dy, x, weight, eps: kernel(dy, x, weight, eps=eps),
-        lambda dy, x, weight, eps: (torch.empty_like(x), *(statistic(x, x.shape[-1:]) for _ in range(sums))),
-        formula=formula,
-    )
+def _rms_norm_gradients(dy: Tensor, x: Tensor, weight: Tensor | None, eps: float) -> Any:
+    return gradient_of(_rms_norm_formula, 2)(dy, x, _or_ones(weight, x), eps)
 
 
-def _define(name: str, parameters: str, formula: Function, gradients_formula: Function) -> Operator:
-    kernel = getattr(pkc, name)
-    inverse = _backward_op(name, parameters.count("Tensor"), gradients_formula)
-    backward_kernel = getattr(pkc, f"{name}_backward")
-
-    def needed(ctx: Any, gradients: tuple[Tensor, ...]) -> tuple[Tensor | None, ...]:
-        return tuple(
-            each if wanted else None for each, wanted in zip((*gradients, None), ctx.needs_input_grad, strict=True)
-        )
-
-    def backward(ctx: Any, dy: Tensor) -> Any:
-        x, weight = ctx.saved_tensors
-        return needed(ctx, inverse(dy, x, x.new_ones(x.shape[-1:]) if weight is None else weight, ctx.eps))
-
-    def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs[:2])
-        ctx.eps = inputs[-1]
-
-    return define(
-        f"{name}(Tensor x, {parameters}, float eps) -> Tensor",
-        lambda *arguments: kernel(*arguments[:-1], eps=arguments[-1]),
-        like(0),
-        setup,
-        backward,
-        formula=formula,
-        rows=along_last_axis("x"),
-        eager_backward=lambda ctx, dy: needed(ctx, backward_kernel(dy, *ctx.saved_tensors, eps=ctx.eps)),
-    )
+def _layer_norm_gradients(dy: Tensor, x: Tensor, weight: Tensor | None, eps: float) -> tuple[Tensor, ...]:
+    return *gradient_of(_layer_norm_formula, 2)(dy, x, _or_ones(weight, x), None, eps), summed_over_rows(dy)
 
 
-_layer_norm = _define("layer_norm", "Tensor? weight, Tensor? bias", _layer_norm_formula, _layer_norm_gradients)
-_rms_norm = _define("rms_norm", "Tensor? weight", _rms_norm_formula, gradient_of(_rms_norm_formula, 2))
+_layer_norm: Operator = define("layer_norm", _layer_norm_formula)
+_rms_norm: Operator = define("rms_norm", _rms_norm_formula)
+define("layer_norm_backward", _layer_norm_gradients)
+define("rms_norm_backward", _rms_norm_gradients)
 
 
 def _normalised(op: Operator, input: Tensor, shape: Sequence[int], eps: float, **columns: Tensor | None) -> Tensor:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.core.batching import Rows
 from pkc.torch.core.checks import require_floats
 from pkc.torch.core.conversions import as_signed, number_as_tensor
-from pkc.torch.core.registry import Operator, define
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator
 
 
 def _draw(
@@ -20,16 +20,7 @@ def _draw(
     )
 
 
-_FILTERS = "float temperature, int? top_k, float top_p, float min_p"
-
-
-_sample: Operator = define(
-    f"sample(Tensor logits, Tensor seed, SymInt offset, {_FILTERS}) -> Tensor",
-    _draw,
-    lambda logits, *_: logits.new_empty(logits.shape[:-1], dtype=torch.int64),
-    # Rows that share a seed draw by their place.
-    rows=Rows(("logits",), ("seed",), lambda arguments: (-1,) if arguments["seed"].ndim else None),
-)
+_sample: Operator = define("sample", kernel=_draw)
 
 
 def _signed_items(seeds: Any) -> Any:

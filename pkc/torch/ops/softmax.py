@@ -1,68 +1,33 @@
-"""Softmax and its relatives. Each saves only its input, and in eager mode a few numbers for each row."""
+"""Softmax, its logarithm, and logsumexp."""
 
 import warnings
 
 import torch
 from torch import Tensor
 
-import pkc
-from pkc import _kernels
-from pkc.torch.core.batching import along_axis
+from pkc.records.record import Function
 from pkc.torch.core.checks import require_floats, require_tensor
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator
 from pkc.torch.core.derivatives import gradient_of
-from pkc.torch.core.registry import Function, Operator, define, like, row_shape, saving, statistic, statistic_type
+from pkc.torch.core.results import statistic_type
 from pkc.torch.ops.sums import Dim, axes_of, named_axes, with_one_axis
 
 
 def _normalising(name: str) -> Function:
-    kernel = getattr(pkc, name)
-    recalling = getattr(_kernels, f"_{name}_recalling")
-    inverse = define(
-        f"{name}_backward(Tensor dy, Tensor x, int axis) -> Tensor",
-        getattr(pkc, f"{name}_backward"),
-        like(1),
-        formula=gradient_of(getattr(torch, name)),
-        rows=along_axis("x", "dy"),
-    )
-    return define(
-        f"{name}(Tensor x, int axis, ScalarType? dtype) -> Tensor",
-        lambda x, axis, dtype: kernel(x, axis, dtype=dtype),
-        lambda x, axis, dtype: torch.empty_like(x, dtype=dtype),
-        saving(1),
-        lambda ctx, dy: (inverse(dy, *ctx.saved_tensors, ctx.options[0]),),
-        formula=lambda x, axis, dtype: getattr(torch, name)(x, axis, dtype=dtype),
-        rows=along_axis("x"),
-        saving_kernel=getattr(_kernels, f"_{name}_saving"),
-        eager_backward=lambda ctx, dy: (recalling(ctx.statistics, dy, *ctx.saved_tensors, ctx.options[0]), None, None),
-    )
+    formula = getattr(torch, name)
+    define(f"{name}_backward", gradient_of(formula))
+    return define(name, lambda x, axis, dtype: formula(x, axis, dtype=dtype))
 
 
 def _logsumexp_formula(x: Tensor, axis: int) -> Tensor:
     return x.to(statistic_type(x)).logsumexp(axis)
 
 
-_softmax, _log_softmax = _normalising("softmax"), _normalising("log_softmax")
-_logsumexp_backward = define(
-    "logsumexp_backward(Tensor dy, Tensor x, int axis) -> Tensor",
-    pkc.logsumexp_backward,
-    like(1),
-    formula=gradient_of(_logsumexp_formula),
-    rows=along_axis("x", per_row=("dy",)),
-)
-_logsumexp = define(
-    "logsumexp(Tensor x, int axis) -> Tensor",
-    pkc.logsumexp,
-    lambda x, axis: statistic(x, row_shape(x, axis)),
-    saving(1),
-    lambda ctx, dy: (_logsumexp_backward(dy, *ctx.saved_tensors, *ctx.options),),
-    formula=_logsumexp_formula,
-    rows=along_axis("x"),
-    saving_kernel=_kernels._logsumexp_saving,
-    eager_backward=lambda ctx, dy: (
-        _kernels._logsumexp_recalling(ctx.statistics, dy, *ctx.saved_tensors, *ctx.options),
-        None,
-    ),
-)
+_softmax = _normalising("softmax")
+_log_softmax = _normalising("log_softmax")
+_logsumexp = define("logsumexp", _logsumexp_formula)
+define("logsumexp_backward", gradient_of(_logsumexp_formula))
 
 
 def _normalise(op: Operator, input: Tensor, dim: int | None, stacklevel: int, dtype: torch.dtype | None) -> Tensor:

@@ -1,70 +1,34 @@
 """Sums, means and norms."""
 
-import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.core.batching import Rows
+from pkc.records.record import Function
 from pkc.torch.core.checks import require_floats
-from pkc.torch.core.conversions import into
-from pkc.torch.core.registry import Function, Operator, define, statistic, statistic_type
+from pkc.torch.core.conversions import checked_into
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator
+from pkc.torch.core.results import statistic_type
 from pkc.torch.core.sharding import gathered
 
 Dim = int | Sequence[int] | None
 
 
-def _kept_shape(x: Tensor, axes: list[int]) -> list[int]:
-    return [1 if axis in axes else length for axis, length in enumerate(x.shape)]
-
-
-def _define(name: str, formula: Function, backward: Function) -> Operator:
-    """The operator keeps its axes, and gives float32 or wider."""
+def _define(name: str, formula: Function) -> Operator:
     kernel = getattr(pkc, name)
-
-    def setup(ctx: Any, inputs: tuple[Tensor, list[int]], output: Tensor) -> None:
-        x, ctx.axes = inputs
-        ctx.shape, ctx.dtype = x.shape, x.dtype
-        if name == "norm":
-            ctx.save_for_backward(x, output)
-
     return define(
-        f"{name}(Tensor x, int[] axes) -> Tensor",
-        lambda x, axes: kernel(x, axes, keepdims=True),
-        lambda x, axes: statistic(x, _kept_shape(x, axes)),
-        setup,
-        lambda ctx, dy: (backward(ctx, dy).to(ctx.dtype).expand(ctx.shape),),
-        formula=lambda x, axes: formula(x.to(statistic_type(x)), dim=axes, keepdim=True),
-        rows=Rows(("x",), inner=lambda arguments: arguments["axes"] or None),
+        name,
+        lambda x, axes: formula(x.to(statistic_type(x)), dim=axes, keepdim=True),
+        kernel=lambda x, axes: kernel(x, axes, keepdims=True),
     )
 
 
-def _mean_backward(ctx: Any, dy: Tensor) -> Tensor:
-    # A GPU would multiply by a number's reciprocal, and give other bits.
-    return dy / dy.new_full((), math.prod([ctx.shape[axis] for axis in ctx.axes]))
-
-
-def _norm_backward(ctx: Any, dy: Tensor) -> Tensor:
-    x, size = ctx.saved_tensors
-    gradient: Tensor = x.to(size.dtype) / torch.where(size == 0, 1, size) * dy
-    return gradient
-
-
-_sum = _define("sum", torch.sum, lambda ctx, dy: dy)
-_mean = _define("mean", torch.mean, _mean_backward)
-_norm = _define("norm", torch.linalg.vector_norm, _norm_backward)
-
-
-def summed_to(gradient: Tensor, shape: Sequence[int]) -> Tensor:
-    """The gradient of an array of this shape that was broadcast."""
-    if gradient.shape == shape:
-        return gradient
-    kept = [1] * (gradient.ndim - len(shape)) + list(shape)
-    axes = [axis for axis, length in enumerate(kept) if length != gradient.shape[axis]]
-    return (_sum(gradient, axes) if axes else gradient).reshape(shape)
+_sum = _define("sum", torch.sum)
+_mean = _define("mean", torch.mean)
+_norm = _define("norm", torch.linalg.vector_norm)
 
 
 def axes_of(input: Tensor, dim: Dim) -> list[int]:
@@ -116,7 +80,7 @@ def sum(
     out: Tensor | None = None,
 ) -> Tensor:
     """As torch.sum, for floats."""
-    return into(out, _reduced(_sum, input, dim, keepdim, dtype))
+    return checked_into(out, _reduced(_sum, input, dim, keepdim, dtype))
 
 
 def mean(
@@ -128,7 +92,7 @@ def mean(
     out: Tensor | None = None,
 ) -> Tensor:
     """As torch.mean."""
-    return into(out, _reduced(_mean, input, dim, keepdim, dtype))
+    return checked_into(out, _reduced(_mean, input, dim, keepdim, dtype))
 
 
 def norm(
@@ -142,4 +106,4 @@ def norm(
     """As torch.norm, for the 2-norm."""
     if p not in ("fro", 2, None):
         raise ValueError(f"p must be 2 or 'fro', got {p!r}")
-    return into(out, _reduced(_norm, input, dim, keepdim, dtype))
+    return checked_into(out, _reduced(_norm, input, dim, keepdim, dtype))

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
+from pkc.torch.core import private_api
 from pkc.torch.core.conversions import autocast_type
-from pkc.torch.core.derivatives import is_transformed, pulled_back
+from pkc.torch.core.derivatives import pulled_back
+from pkc.torch.core.modes import is_transformed
 from pkc.torch.core.sharding import is_dtensor
 from pkc.torch.ops.products import linear_formula
 
@@ -101,7 +102,9 @@ class DeferredTensor(Tensor):
     @classmethod
     def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
         # Autograd has been here already, and needs a result with no history.
-        arguments, keywords = tree_map_only(cls, lambda each: computed(each).detach(), (arguments, keywords or {}))
+        arguments, keywords = private_api.tree_map_only(
+            cls, lambda each: computed(each).detach(), (arguments, keywords or {})
+        )
         return function(*arguments, **keywords)
 
 
@@ -114,7 +117,7 @@ class _AsTensor(torch.autograd.Function):
         ctx.cap = logits.cap, logits.steps
         shape = (*hidden.shape[:-1], len(weight))
         dtype = hidden.dtype if hidden.dtype == torch.float64 else logits.lower_type or hidden.dtype
-        tensor = DeferredTensor._make_wrapper_subclass(DeferredTensor, shape, dtype=dtype, device=hidden.device)
+        tensor: DeferredTensor = private_api.new_wrapper(DeferredTensor, shape, dtype=dtype, device=hidden.device)
         tensor.deferred = logits
         return tensor
 
@@ -155,5 +158,5 @@ def _on_computed(function: Any, arguments: Any, keywords: Any) -> Any:
         deferred = unwrapped(arguments[0]).after_step(getattr(function, "__name__", ""), arguments[1:])
         if deferred is not None:
             return deferred
-    arguments, keywords = tree_map_only(DEFERRED, computed, (arguments, keywords or {}))
+    arguments, keywords = private_api.tree_map_only(DEFERRED, computed, (arguments, keywords or {}))
     return function(*arguments, **keywords)

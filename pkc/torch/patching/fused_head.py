@@ -12,9 +12,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
-from pkc.torch.core import fallback
+from pkc.torch.core import fallback, private_api
 from pkc.torch.ops.losses.causal_lm import causal_lm_loss, next_tokens_and_options
 from pkc.torch.ops.losses.linear_loss import linear_cross_entropy
 from pkc.torch.patching.deferred_logits import DEFERRED, DeferredLogits, computed, defer, unwrapped
@@ -35,20 +34,20 @@ def _is_sharded(head: Any) -> bool:
     kinds = type(head).__bases__
     if len(kinds) != 2 or kinds[0].__name__ != "FSDPModule" or kinds[1] is not nn.Linear:
         return False
-    hooks = [*head._forward_pre_hooks.values(), *head._forward_hooks.values()]
-    return all(getattr(hook, "__self__", None) is head._get_fsdp_state() for hook in hooks)
+    hooks = private_api.forward_hooks(head)
+    return all(getattr(hook, "__self__", None) is private_api.fsdp_state(head) for hook in hooks)
 
 
 def obstacle(model: Any) -> str | None:
     """Why the model's head cannot be fused with its loss, as things stand now."""
     head = model.get_output_embeddings()
     is_sharded = _is_sharded(head)
-    if not is_sharded and hasattr(head, "_get_fsdp_state") and isinstance(head, nn.Linear):
+    if not is_sharded and private_api.fsdp_state(head) is not None and isinstance(head, nn.Linear):
         return "FSDP's output layer has a group, a hook or a subclass: shard a plain one alone, or leave it to the root"
     if not (type(head) is nn.Linear or is_sharded) or not _linear_is_stock():
         return "its output layer is not a plain nn.Linear"
     # The loss takes the place of the layer's result, and would be rounded in its stead.
-    if is_sharded and head._get_fsdp_state()._mp_policy.output_dtype in (torch.bfloat16, torch.float16):
+    if is_sharded and private_api.fsdp_output_type(head) in (torch.bfloat16, torch.float16):
         return "FSDP casts the result of its output layer to 16 bits"
     if model.loss_function is not causal_lm_loss:
         return "its loss_function has been replaced"
@@ -166,7 +165,7 @@ def _without_deferred(output: Any) -> Any:
     if hasattr(output, "to_tuple") and isinstance(getattr(output, "logits", None), DEFERRED):
         fields = {name: _settled(value) if name == "logits" else value for name, value in output.items()}
         return _keeping_the_place(type(output))(**fields)
-    return tree_map_only(DEFERRED, _settled, output)
+    return private_api.tree_map_only(DEFERRED, _settled, output)
 
 
 @stored_as("fused_head")

@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 import pkc
-from pkc._kernels import _in_plain_inference
+from pkc._kernels import _FastPath
 from pkc.torch.core import fallback
 from pkc.torch.ops import activations
 from pkc.torch.patching.activations import form_of_gelu, is_silu
 from pkc.torch.patching.subclasses import has_subclass, stock_class, stored_as
+
+_IN_INFERENCE = {name: _FastPath(getattr(pkc, name), one_type=True, views=True) for name in ("silu_mul", "gelu_mul")}
 
 # ---- The stock methods that are known. One must compile to what one of these does, or it might compute something else.
 
@@ -114,8 +116,8 @@ def obstacle(mlp: Any, form: Form) -> str | None:
 def _hidden(name: str, activation: Any, gate: Tensor, up: Tensor) -> Any:
     options = {} if name == "silu_mul" else {"approximate": form_of_gelu(activation)}
     if not is_dynamo_compiling():
-        hidden = _in_plain_inference(getattr(pkc, name), (gate, up), **options)
-        if hidden is not None:
+        hidden = _IN_INFERENCE[name](gate, up, **options)
+        if hidden is not NotImplemented:
             return hidden
     why = fallback.obstacle(gate, up)
     if why is None and not (isinstance(up, Tensor) and gate.dtype == up.dtype and gate.shape == up.shape):

@@ -57,7 +57,7 @@ class FusedForward:
 
 def _load_module(module: nn.Module, stock: type, state: dict[str, Any]) -> None:
     """It does not say which modules `patch` swapped. Only a loss that the program built has a `z_loss`."""
-    nn.Module.__setstate__(module, {"_pkc_was": None if "z_loss" in state else stock} | state)  # type: ignore[no-untyped-call]
+    nn.Module.__setstate__(module, {"_pkc_was": None if "z_loss" in state else stock} | state)
 
 
 # A model that still holds one of these is stored under the same name again.

@@ -15,12 +15,13 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling
 
 import pkc
-from pkc._kernels import _in_plain_inference
-from pkc.torch.core import fallback
+from pkc._kernels import _FastPath
+from pkc.torch.core import fallback, private_api
 from pkc.torch.ops.norms import _rms_norm
 from pkc.torch.patching.subclasses import has_subclass, stock_class, stored_as
 
 _TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+_IN_INFERENCE = _FastPath(pkc.rms_norm, one_type=True, views=True)
 
 
 class Formula(NamedTuple):
@@ -36,8 +37,13 @@ def is_candidate(module: nn.Module) -> bool:
     if not kind.__module__.startswith("transformers.") or not kind.__name__.endswith(("RMSNorm", "LayerNorm")):
         return False
     takes_one = len(inspect.signature(kind.forward).parameters) == 2
-    is_plain = list(module._parameters) == ["weight"] and not module._modules and not module._buffers
-    return takes_one and is_plain and getattr(module.weight, "ndim", 0) == 1 and not isinstance(module, nn.RMSNorm)
+    has_only_weight = list(private_api.own_parameters(module)) == ["weight"] and not [
+        *module.children(),
+        *module.buffers(),
+    ]
+    return (
+        takes_one and has_only_weight and getattr(module.weight, "ndim", 0) == 1 and not isinstance(module, nn.RMSNorm)
+    )
 
 
 def formula_of(module: Any) -> Formula | None:
@@ -51,7 +57,8 @@ def formula_of(module: Any) -> Formula | None:
 
     def result_of(x: Tensor, weight: Tensor) -> Any:
         stand_in = copy.copy(module)
-        vars(stand_in).update({"_parameters": {"weight": weight}, eps: 0.125})
+        private_api.set_own_parameters(stand_in, {"weight": weight})
+        vars(stand_in)[eps] = 0.125
         with torch.autocast("cpu", enabled=False):
             return stock_class(type(module)).forward(stand_in, x)
 
@@ -93,10 +100,10 @@ def methods(norm_class: Any) -> dict[str, Any]:
         if len(arguments) + len(keywords) == 1 and has_subclass(self):
             (x,) = arguments or keywords.values()
             eps, adds_one, _ = self._pkc_formula
-            weight, is_original = self._parameters.get("weight"), norm_class.forward is original
-            if is_original and not adds_one and not is_dynamo_compiling():
-                y = _in_plain_inference(pkc.rms_norm, (x, weight), eps=getattr(self, eps))
-                if y is not None:
+            weight, is_original = private_api.own_parameters(self).get("weight"), norm_class.forward is original
+            if is_original and weight is not None and not adds_one and not is_dynamo_compiling():
+                y = _IN_INFERENCE(x, weight, eps=getattr(self, eps))
+                if y is not NotImplemented:
                     return y
             weight = self.weight  # which a wrapper such as FSDP may have moved out of the parameters
             if not fallback.runs_stock(

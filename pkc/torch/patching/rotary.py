@@ -15,14 +15,15 @@ from pkc.torch.patching.rebinding import innermost_forward, rebound_forward
 from pkc.torch.patching.subclasses import has_subclass, stored_as
 
 _NAME = "apply_rotary_pos_emb"
+_IN_INFERENCE = _kernels._FastPath(_kernels._rotate, one_type=True, views=True)
 
 
 def _rotated(stock: Any, *arguments: Any, **keywords: Any) -> Any:
     if len(arguments) == 4 and not keywords:
         q, k, cos, sin = arguments
-        new_q = _kernels._in_plain_inference(_kernels._rotate, (q, cos, sin))
-        new_k = _kernels._in_plain_inference(_kernels._rotate, (k, cos, sin))
-        if new_q is not None and new_k is not None:
+        new_q = _IN_INFERENCE(q, cos, sin)
+        new_k = _IN_INFERENCE(k, cos, sin)
+        if new_q is not NotImplemented and new_k is not NotImplemented:
             return new_q, new_k
     return stock(*arguments, **keywords)
 

@@ -1,13 +1,13 @@
 """Operators that no transformer spends its time in. PyTorch's own decompositions write them with the others."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import decomposition_table
 
 from pkc.torch.block.replacements import OutOfRange, replaces, require
-from pkc.torch.core.registry import Function
+from pkc.torch.core import private_api
 
 NAMES = """
     sigmoid_backward leaky_relu leaky_relu_backward elu elu_backward softplus softplus_backward mish mish_backward
@@ -19,13 +19,18 @@ NAMES = """
 """.split()  # noqa: SIM905
 
 
-def decomposition(name: str) -> Function:
+@functools.cache
+def decomposition(name: str) -> Any:
     packet = getattr(torch.ops.aten, name)
-    return decomposition_table[getattr(packet, "default" if "default" in packet.overloads() else "Tensor")]
+    return private_api.decompositions[getattr(packet, "default" if "default" in packet.overloads() else "Tensor")]
+
+
+def _replace(name: str) -> None:
+    replaces(name)(lambda *arguments, **keywords: decomposition(name)(*arguments, **keywords))
 
 
 for _name in NAMES:
-    replaces(_name)(decomposition(_name))
+    _replace(_name)
 
 
 @replaces("binary_cross_entropy")

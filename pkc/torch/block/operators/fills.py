@@ -9,26 +9,10 @@ from torch import Tensor
 
 import pkc
 from pkc.torch.block.replacements import Unsupported, converted, guards, replaces, require
-from pkc.torch.core.conversions import as_signed
-from pkc.torch.core.registry import statistic_type
+from pkc.torch.core.results import statistic_type
+from pkc.torch.ops.random_stream import random_words, top_bits
 
-_GOLDEN, _FIRST_MIXER, _SECOND_MIXER = (
-    as_signed(word, "word") for word in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-)
 _CHUNK = {"cpu": 1 << 15, "cuda": 1 << 24}  # elements at a time: on a CPU, the steps' arrays stay in the cache
-
-
-def _top_bits(z: Tensor, count: int) -> Tensor:
-    """A shift of int64 would bring the sign in."""
-    return (z >> (64 - count)).bitwise_and_((1 << count) - 1)
-
-
-def _stream(seed: int, start: int, end: int, device: torch.device) -> Tensor:
-    """The `z` of docs/api.md for these indices. int64 wraps as uint64 does."""
-    z = torch.arange(start, end, device=device).mul_(_GOLDEN).bitwise_xor_(seed).add_(_GOLDEN)
-    z.bitwise_xor_(_top_bits(z, 64 - 30)).mul_(_FIRST_MIXER)
-    z.bitwise_xor_(_top_bits(z, 64 - 27)).mul_(_SECOND_MIXER)
-    return z.bitwise_xor_(_top_bits(z, 64 - 31))
 
 
 def _seed(generator: torch.Generator | None) -> int:
@@ -44,8 +28,8 @@ def _filled(x: Tensor, generator: Any, shape: Callable[[Tensor], Tensor], dtype:
     result = x if dtype is None and x.is_contiguous() else x.new_empty(x.shape, dtype=dtype)
     for index, part in enumerate(result.view(-1).split(_CHUNK[x.device.type])):
         start = index * _CHUNK[x.device.type]
-        z = _stream(seed, start, start + len(part) + len(part) % 2, x.device)
-        part.copy_(shape(_top_bits(z, bits).to(wide).mul_(2.0**-bits))[: len(part)])
+        z = random_words(seed, torch.arange(start, start + len(part) + len(part) % 2, device=x.device))
+        part.copy_(shape(top_bits(z, bits).to(wide).mul_(2.0**-bits))[: len(part)])
     return result
 
 

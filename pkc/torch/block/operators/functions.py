@@ -8,23 +8,23 @@ from torch import Tensor
 
 import pkc
 from pkc._kernels import _update
+from pkc.records import RECORDS
+from pkc.records.record import Function
 from pkc.torch.block.replacements import FLOATS, Unsupported, converted, if_it_fits, replaces, widened
 from pkc.torch.core.conversions import as_floats
-from pkc.torch.core.registry import Function
 from pkc.torch.ops import functions
 
 
-def _replace_with_kernel(name: str) -> None:
-    kernel = getattr(pkc, name)
-
+def _replace_with_kernel(name: str, kernel: Function) -> None:
     @replaces(name, integers=True)
     def function(x: Tensor, *, out: Tensor | None = None) -> Any:
         x = x if x.dtype in FLOATS else as_floats(x, "input")
         return kernel(x) if out is None else kernel(x, out=if_it_fits(out, x))
 
 
-for _name in ("exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "sigmoid", "silu"):
-    _replace_with_kernel(_name)
+for _record in RECORDS.values():
+    if _record.in_pytorch:
+        _replace_with_kernel(_record.in_pytorch, getattr(pkc, _record.name))
 
 
 @replaces("gelu")

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pkc.records.record import Function
 from pkc.torch.block.replacements import precedes
-from pkc.torch.core.registry import Function
 
 
 def _is_recorded(x: Tensor) -> bool:

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.records.record import Function
 from pkc.torch.block.operators.norms import deviation, inverse_deviation
 from pkc.torch.block.replacements import (
     FLOATS,
     converted,
-    into,
     precedes,
     rehearsed,
     replaces,
@@ -18,7 +18,8 @@ from pkc.torch.block.replacements import (
     require,
     widened,
 )
-from pkc.torch.core.registry import Function
+from pkc.torch.core import private_api
+from pkc.torch.core.conversions import into
 from pkc.torch.ops import attention, norms, products
 from pkc.torch.ops import dropout as dropouts
 from pkc.torch.ops.losses import cross_entropy as losses
@@ -49,7 +50,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 @replaces_layer("matmul")
 def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
     """Two factors of four axes are attention, written out. Up to one run, the two orders are the same."""
-    if not a.ndim == b.ndim == 4 or a.shape[3] <= products.RUN or a.dtype is not b.dtype:
+    if not a.ndim == b.ndim == 4 or a.shape[3] <= pkc._kernels._RUN or a.dtype is not b.dtype:
         return NotImplemented
     y = products.matmul_in_one_chain(a, b)
     if out is not None and (out.dtype is not y.dtype or y.requires_grad):
@@ -68,7 +69,7 @@ def _as_two_products(
     )
     if mask is not None and mask.dtype == torch.bool:
         mask = torch.where(mask, 0, -torch.inf).to(q.dtype)
-    return torch.ops.aten._scaled_dot_product_attention_math(q, k, v, mask, *options, **keywords)[0]
+    return private_api.attention_in_parts(q, k, v, mask, *options, **keywords)[0]
 
 
 @replaces_layer("scaled_dot_product_attention", otherwise=_as_two_products)

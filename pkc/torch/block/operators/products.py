@@ -8,7 +8,8 @@ from torch import Tensor
 
 import pkc
 from pkc._kernels import _update
-from pkc.torch.block.replacements import converted, into, replaces, require, splits, widened
+from pkc.torch.block.replacements import converted, replaces, require, splits, widened
+from pkc.torch.core.conversions import into
 
 
 def _scaled(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:

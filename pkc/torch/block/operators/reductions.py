@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.records.record import Function
 from pkc.torch.block.names import stem
 from pkc.torch.block.original_kernel import OriginalKernel
 from pkc.torch.block.replacements import (
@@ -19,7 +20,6 @@ from pkc.torch.block.replacements import (
     require,
     widened,
 )
-from pkc.torch.core.registry import Function
 
 Dims = list[int] | None
 

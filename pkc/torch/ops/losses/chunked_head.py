@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc._kernels import _RUN
+from pkc.records.record import Function
 from pkc.torch.core.checks import require_floats, require_tensor
 from pkc.torch.core.conversions import autocast_type
 from pkc.torch.core.derivatives import pulled_back
 from pkc.torch.core.open_blocks import is_reproducible
-from pkc.torch.core.registry import Function, statistic
+from pkc.torch.core.results import statistic
 from pkc.torch.core.sharding import gathered, is_dtensor
-from pkc.torch.ops.products import RUN
 
 _WIDENED_CLASSES = 4096
 
@@ -49,7 +50,7 @@ class Gradients:
             torch.mm(dlogits, self.matrix, out=self.dx[rows])
         if self.wanted[1]:
             # A product's runs, in turn, so that inside `reproducible` the sum has the bits of one product.
-            run = len(dlogits) if _prefers_speed(dlogits) else RUN
+            run = len(dlogits) if _prefers_speed(dlogits) else _RUN
             for part, x in zip(dlogits.split(run), self.x[rows].split(run), strict=True):
                 self._add_to_dmatrix(part.T, x)
         if self.wanted[2]:

@@ -7,19 +7,18 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc import _kernels
-from pkc.torch.core.batching import Rows
+from pkc.records.record import row_shape
 from pkc.torch.core.checks import require_floats, require_tensor
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator, saving, statistics_of
 from pkc.torch.core.derivatives import gradient_of
 from pkc.torch.core.modes import may_overwrite
-from pkc.torch.core.registry import Operator, define, like, row_shape, saving, statistic_type
+from pkc.torch.core.results import statistic_type
 from pkc.torch.ops.activations import soft_capped
 from pkc.torch.ops.losses.options import (
-    SCHEMA,
     Options,
     along,
     divisor_of,
-    fake_loss,
     keywords,
     options_for,
     per_element,
@@ -28,19 +27,9 @@ from pkc.torch.ops.losses.options import (
 )
 from pkc.torch.ops.softmax import log_softmax
 
-_ROWS = Rows(
-    ("logits",),
-    ("targets", "dloss"),
-    lambda arguments: (arguments["axis"],) if arguments["reduction"] == "none" else None,
-)
-
-
 _logits_gradient = define(
-    f"cross_entropy_backward(Tensor dloss, Tensor logits, Tensor targets, {SCHEMA}) -> Tensor",
-    lambda dloss, logits, targets, *options: pkc.cross_entropy_backward(dloss, logits, targets, **keywords(options)),
-    like(1),
-    formula=gradient_of(lambda logits, targets, *options: stock_loss(logits, targets, Options(*options))),
-    rows=_ROWS,
+    "cross_entropy_backward",
+    gradient_of(lambda logits, targets, *options: stock_loss(logits, targets, Options(*options))),
 )
 
 
@@ -77,41 +66,29 @@ def other_gradients(
     return [dtargets, dweight, ddenominator]
 
 
+def _kernel(logits: Tensor, targets: Tensor, *options: Any, **statistics: Any) -> Any:
+    """The last option is `overwrite`, which only the backward pass reads."""
+    return pkc.cross_entropy(logits, targets, **keywords(options[:-1]), **statistics)
+
+
+def _formula(logits: Tensor, targets: Tensor, *options: Any) -> Tensor:
+    return stock_loss(logits, targets, Options(*options[:-1]))
+
+
 def _backward(ctx: Any, dloss: Tensor) -> list[Tensor | None]:
-    logits, targets, *tensors = ctx.saved_tensors
-    options, overwrite = [*tensors, *ctx.options[:-1]], ctx.options[-1]
+    logits, targets, *options, overwrite = ctx.saved_tensors + ctx.options
     needed = ctx.needs_input_grad[1:4]
     others = other_gradients(needed, dloss, logits, targets, Options(*options)) if any(needed) else []
     if not ctx.needs_input_grad[0]:
         return [None, *others]
+    statistics = statistics_of(ctx)
     if overwrite and may_overwrite(logits):
-        return [pkc.cross_entropy_backward(dloss, logits, targets, **keywords(options), out=logits.detach()), *others]
-    return [_logits_gradient(dloss, logits, targets, *options), *others]
+        given = keywords(options) | {"out": logits.detach(), "_statistics": statistics}
+        return [pkc.cross_entropy_backward(dloss, logits, targets, **given), *others]
+    return [_logits_gradient(dloss, logits, targets, *options, _statistics=statistics), *others]
 
 
-def _eager_backward(ctx: Any, dloss: Tensor) -> tuple[Tensor | None, ...]:
-    needed = ctx.needs_input_grad
-    if any(needed[1:4]):
-        found = _backward(ctx, dloss)
-    else:
-        logits, *others = ctx.saved_tensors
-        *options, overwrite = ctx.options
-        out = logits.detach() if overwrite and may_overwrite(logits) else None
-        found = [_kernels._cross_entropy_recalling(ctx.statistics, dloss, logits, *others, *options, out)]
-    return (*found, *[None] * (len(needed) - len(found)))
-
-
-_loss: Operator = define(
-    f"cross_entropy(Tensor logits, Tensor targets, {SCHEMA}, bool overwrite) -> Tensor",
-    lambda logits, targets, *options: pkc.cross_entropy(logits, targets, **keywords(options[:-1])),
-    lambda logits, targets, *options: fake_loss(logits, Options(*options[:-1])),
-    saving(4),
-    _backward,
-    formula=lambda logits, targets, *options: stock_loss(logits, targets, Options(*options[:-1])),
-    rows=_ROWS,
-    saving_kernel=lambda *arguments: _kernels._cross_entropy_saving(*arguments[:-1]),
-    eager_backward=_eager_backward,
-)
+_loss: Operator = define("cross_entropy", _formula, saving(4), _backward, kernel=_kernel, keeps_statistics=True)
 
 
 def loss_along(logits: Tensor, targets: Tensor, options: Options, overwrite: bool = False) -> Tensor:

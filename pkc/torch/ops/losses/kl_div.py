@@ -1,17 +1,15 @@
 """The divergence of two rows of logits."""
 
-import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import pkc
-from pkc._kernels import _kl_div_recalling, _kl_div_saving
-from pkc.torch.core.batching import along_last_axis
 from pkc.torch.core.checks import require_constants, require_floats, require_tensor
+from pkc.torch.core.define import define
+from pkc.torch.core.definition import Operator, saving, statistics_of
 from pkc.torch.core.derivatives import gradient_of
-from pkc.torch.core.registry import Operator, define, like, saving, statistic, statistic_type
+from pkc.torch.core.results import statistic_type
 from pkc.torch.ops.softmax import log_softmax, softmax
 
 
@@ -29,31 +27,15 @@ def _target_gradient(dloss: Tensor, logits: Tensor, target_logits: Tensor, tempe
     return (dloss / divisor)[..., None] * softmax(target, -1) * torch.where(target == -torch.inf, 0, gap)
 
 
-def _gradients(of_logits: Operator, ctx: Any, dloss: Tensor) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, dloss: Tensor) -> tuple[Tensor | None, Tensor | None]:
     arguments: Any = dloss, *ctx.saved_tensors, *ctx.options
     needs_logits, needs_target, _ = ctx.needs_input_grad
-    return of_logits(*arguments) if needs_logits else None, _target_gradient(*arguments) if needs_target else None, None
+    dlogits = _logits_gradient(*arguments, _statistics=statistics_of(ctx)) if needs_logits else None
+    return dlogits, _target_gradient(*arguments) if needs_target else None
 
 
-_PAIR = "Tensor logits, Tensor target_logits, float temperature"
-_backward: Operator = define(
-    f"kl_div_backward(Tensor dloss, {_PAIR}) -> Tensor",
-    lambda dloss, logits, target, t: pkc.kl_div_backward(dloss, logits, target, temperature=t),
-    like(1),
-    formula=gradient_of(_in_pytorch),
-    rows=along_last_axis("logits", "target_logits", per_row=("dloss",)),
-)
-_kl_div: Operator = define(
-    f"kl_div({_PAIR}) -> Tensor",
-    lambda logits, target, t: pkc.kl_div(logits, target, temperature=t),
-    lambda logits, target, t: statistic(logits, logits.shape[:-1]),
-    saving(2),
-    functools.partial(_gradients, _backward),
-    formula=_in_pytorch,
-    rows=along_last_axis("logits", "target_logits"),
-    saving_kernel=_kl_div_saving,
-    eager_backward=lambda ctx, dloss: _gradients(functools.partial(_kl_div_recalling, ctx.statistics), ctx, dloss),
-)
+_logits_gradient = define("kl_div_backward", gradient_of(_in_pytorch))
+_kl_div: Operator = define("kl_div", _in_pytorch, saving(2), _gradients, keeps_statistics=True)
 
 
 def kl_div(logits: Tensor, target_logits: Tensor, *, temperature: float = 1.0) -> Tensor:

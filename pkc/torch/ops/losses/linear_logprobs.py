@@ -6,8 +6,9 @@ from torch import Tensor
 
 import pkc
 from pkc.torch.core.checks import require_tensor
+from pkc.torch.core.define import define_by_schema
 from pkc.torch.core.derivatives import pulled_back, save_arguments, saved_arguments
-from pkc.torch.core.registry import define, statistic
+from pkc.torch.core.results import statistic
 from pkc.torch.core.sharding import gathered
 from pkc.torch.ops.losses import logprobs
 from pkc.torch.ops.losses.chunked_head import Gradients, chunks, gradients_formula, read_layer
@@ -59,7 +60,7 @@ def _backward_kernel(dy: Tensor, dentropy: Tensor, wanted: list[bool], *argument
     return gradients.all()
 
 
-_layer_gradients = define(
+_layer_gradients = define_by_schema(
     f"linear_token_logprobs_backward(Tensor dy, Tensor dentropy, bool[] wanted, {_ARGUMENTS})"
     " -> (Tensor, Tensor, Tensor)",
     _backward_kernel,
@@ -77,7 +78,7 @@ def _backward(ctx: Any, dy: Tensor, dentropy: Tensor) -> list[Tensor | None]:
     return [*gradients, *[None] * 4, *pulled_back(_formula, arguments, [7], (dy, dentropy))]
 
 
-_op = define(
+_op = define_by_schema(
     f"linear_token_logprobs({_ARGUMENTS}) -> (Tensor, Tensor)",
     _kernel,
     _new_results,

@@ -7,14 +7,17 @@ from torch import Tensor
 
 import pkc
 from pkc import _kernels
+from pkc.records.losses import LOSS_OPTIONS
 from pkc.torch.core.checks import require_tensor
-from pkc.torch.core.derivatives import is_transformed, save_arguments, saved_arguments
-from pkc.torch.core.modes import is_exporting, is_tracing
-from pkc.torch.core.registry import define, saving, statistic
+from pkc.torch.core.define import define_by_schema
+from pkc.torch.core.definition import saving
+from pkc.torch.core.derivatives import save_arguments, saved_arguments
+from pkc.torch.core.modes import is_exporting, is_tracing, is_transformed
+from pkc.torch.core.results import statistic
 from pkc.torch.core.sharding import gathered
 from pkc.torch.ops.losses.chunked_head import Gradients, chunks, gradients_formula, read_layer
 from pkc.torch.ops.losses.cross_entropy import other_gradients
-from pkc.torch.ops.losses.options import SCHEMA, Options, divisor_of, fake_loss, keywords, options_for, stock_loss
+from pkc.torch.ops.losses.options import Options, divisor_of, fake_loss, keywords, options_for, stock_loss
 from pkc.torch.ops.products import linear_formula
 
 _LAYER = "Tensor x, Tensor matrix, Tensor? bias, Tensor targets"
@@ -56,8 +59,8 @@ def _scale_gradients(ctx: Any, dloss: Tensor | None, *_: None) -> list[Tensor | 
     return [each if want else None for each, want in zip(found, arguments[4], strict=True)]
 
 
-_in_one_pass = define(
-    f"linear_cross_entropy({_LAYER}, bool[] wanted, int chunk, {SCHEMA}) -> (Tensor, Tensor, Tensor, Tensor)",
+_in_one_pass = define_by_schema(
+    f"linear_cross_entropy({_LAYER}, bool[] wanted, int chunk, {LOSS_OPTIONS}) -> (Tensor, Tensor, Tensor, Tensor)",
     _loss_and_gradients,
     _fake_loss_and_gradients,
     _keep_gradients,
@@ -88,8 +91,8 @@ def _formula(x: Tensor, matrix: Tensor, bias: Tensor | None, targets: Tensor, *o
     return stock_loss(linear_formula(x, matrix, bias), targets, Options(*options))
 
 
-_layer_gradients = define(
-    f"linear_cross_entropy_backward(Tensor dloss, {_LAYER}, bool[] wanted, int chunk, {SCHEMA})"
+_layer_gradients = define_by_schema(
+    f"linear_cross_entropy_backward(Tensor dloss, {_LAYER}, bool[] wanted, int chunk, {LOSS_OPTIONS})"
     " -> (Tensor, Tensor, Tensor)",
     _gradients_again,
     lambda dloss, x, matrix, bias, targets, wanted, *_: Gradients(x, matrix, wanted).all(),
@@ -115,8 +118,8 @@ def _recomputed_backward(ctx: Any, dloss: Tensor) -> list[Tensor | None]:
     return gradients + [join([part[i] for part in parts]) if needed[i] else None for i, join in enumerate(joins)]
 
 
-_recomputing = define(
-    f"linear_cross_entropy_recomputing({_LAYER}, {SCHEMA}, int chunk) -> Tensor",
+_recomputing = define_by_schema(
+    f"linear_cross_entropy_recomputing({_LAYER}, {LOSS_OPTIONS}, int chunk) -> Tensor",
     lambda x, matrix, bias, targets, *rest: _loss_and_gradients(
         x, matrix, bias, targets, [False] * 3, rest[-1], *rest[:-1]
     )[0],

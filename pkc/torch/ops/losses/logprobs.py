@@ -4,28 +4,27 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 
 import pkc
-from pkc.torch.core.batching import along_axis, along_last_axis
+from pkc.records import RECORDS
+from pkc.torch.core import private_api
 from pkc.torch.core.checks import broadcasts, require_constants, require_floats, require_tensor
+from pkc.torch.core.define import define, define_by_schema
+from pkc.torch.core.definition import Operator
 from pkc.torch.core.derivatives import gradient_of, pulled_back, save_arguments, saved_arguments
-from pkc.torch.core.registry import Operator, define, like, row_shape, saving, statistic, statistic_type
+from pkc.torch.core.results import statistic, statistic_type
 from pkc.torch.ops.activations import soft_capped
 from pkc.torch.ops.sums import Dim, named_axes, with_one_axis
 
-# `temperatures`, if given, replaces `temperature`.
-_OPTIONS = "float temperature, Tensor? temperatures=None, float? softcap=None, int ignore_index=-100"
-
 
 def options_for(data: Tensor, temperature: Any, softcap: float | None, ignore_index: int) -> tuple[Any, ...]:
-    """The values of _OPTIONS, for these logits or any other tensor with their rows."""
+    """The operator's options, for these logits or any other tensor with their rows."""
     require_constants(softcap=softcap)
     is_float = isinstance(temperature, int | float)  # on which torch.compile cannot look up `ndim`, if it varies
     if is_float or (not isinstance(temperature, Tensor | list | tuple) and getattr(temperature, "ndim", 0) == 0):
         return temperature, None, softcap, ignore_index
     if not isinstance(temperature, Tensor):
-        for each in tree_leaves(temperature):
+        for each in private_api.tree_leaves(temperature):
             require_constants(temperature=each)
         temperature = torch.tensor(temperature, dtype=torch.float64)
     rows = data.shape[:-1]
@@ -65,16 +64,14 @@ def formula(logits: Tensor, index: Tensor, *options: Any) -> tuple[Tensor, Tenso
     return logprobs.reshape(index.shape), torch.where(is_unused, torch.nan, _entropy_from(log_p, -1))
 
 
-_PICKS = f"Tensor logits, Tensor index, {_OPTIONS}"
-_ROWS = along_last_axis("logits", per_row=("index", "temperatures", "dy", "dentropy"))
+def _backward_kernel(dy: Tensor, dentropy: Tensor | None, logits: Tensor, index: Tensor, *options: Any) -> Any:
+    return pkc.token_logprobs_backward(dy, logits, index, dentropy=dentropy, **keywords(*options))
+
+
 _logits_gradient = define(
-    f"token_logprobs_backward(Tensor dy, Tensor? dentropy, {_PICKS}) -> Tensor",
-    lambda dy, dentropy, logits, index, *options: pkc.token_logprobs_backward(
-        dy, logits, index, dentropy=dentropy, **keywords(*options)
-    ),
-    like(2),
-    formula=lambda dy, dentropy, *arguments: gradient_of(formula)((dy, dentropy), *arguments),
-    rows=_ROWS,
+    "token_logprobs_backward",
+    lambda dy, dentropy, *arguments: gradient_of(formula)((dy, dentropy), *arguments),
+    kernel=_backward_kernel,
 )
 
 
@@ -85,22 +82,20 @@ def _backward(ctx: Any, dy: Tensor, dentropy: Tensor | None = None) -> tuple[Ten
 
 
 _logprobs = define(
-    f"token_logprobs({_PICKS}) -> Tensor",
-    lambda logits, index, *options: pkc.token_logprobs(logits, index, **keywords(*options)),
-    lambda logits, index, *options: statistic(logits, index.shape),
+    "token_logprobs",
+    lambda *arguments: formula(*arguments)[0],
     save_arguments,
     _backward,
-    formula=lambda *arguments: formula(*arguments)[0],
-    rows=_ROWS,
+    kernel=lambda logits, index, *options: pkc.token_logprobs(logits, index, **keywords(*options)),
 )
-_logprobs_and_entropy = define(
-    f"token_logprobs_and_entropy({_PICKS}) -> (Tensor, Tensor)",
+_logprobs_and_entropy = define_by_schema(
+    f"token_logprobs_and_entropy({RECORDS['token_logprobs'].parameters}) -> (Tensor, Tensor)",
     lambda logits, index, *options: pkc.token_logprobs(logits, index, return_entropy=True, **keywords(*options)),
     lambda logits, index, *options: (statistic(logits, index.shape), statistic(logits, logits.shape[:-1])),
     save_arguments,
     _backward,
     formula=formula,
-    rows=_ROWS,
+    rows=RECORDS["token_logprobs"].rows,
 )
 
 
@@ -108,22 +103,8 @@ def _entropy_formula(logits: Tensor, axis: int) -> Tensor:
     return _entropy_from(logits.log_softmax(axis, dtype=statistic_type(logits)), axis)
 
 
-_entropy_backward = define(
-    "entropy_backward(Tensor dy, Tensor logits, int axis) -> Tensor",
-    pkc.entropy_backward,
-    like(1),
-    formula=gradient_of(_entropy_formula),
-    rows=along_axis("logits", per_row=("dy",)),
-)
-_entropy: Operator = define(
-    "entropy(Tensor logits, int axis) -> Tensor",
-    pkc.entropy,
-    lambda logits, axis: statistic(logits, row_shape(logits, axis)),
-    saving(1),
-    lambda ctx, dy: (_entropy_backward(dy, *ctx.saved_tensors, *ctx.options),),
-    formula=_entropy_formula,
-    rows=along_axis("logits"),
-)
+_entropy: Operator = define("entropy", _entropy_formula)
+define("entropy_backward", gradient_of(_entropy_formula))
 
 
 def token_logprobs(

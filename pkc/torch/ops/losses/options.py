@@ -7,14 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pkc.records.losses import loss_shape
 from pkc.torch.core.checks import require_constants, require_tensor
-from pkc.torch.core.registry import row_shape, statistic, statistic_type
+from pkc.torch.core.results import new_result, statistic_type
 from pkc.torch.ops.activations import soft_capped
-
-SCHEMA = (
-    "Tensor? weight, Tensor? denominator, int axis, str reduction, int ignore_index, float label_smoothing, "
-    "float z_loss, float? softcap"
-)
 
 
 class Options(NamedTuple):
@@ -117,5 +113,5 @@ def stock_loss(logits: Tensor, targets: Tensor, options: Options) -> Tensor:
     return (losses.sum() / torch.where(divisor == 0, math.inf, divisor)).to(x.dtype)
 
 
-def fake_loss(logits: Tensor, options: Options) -> Tensor:
-    return statistic(logits, row_shape(logits, options.axis) if options.reduction == "none" else ())
+def fake_loss(logits: Tensor, options: Options) -> Any:
+    return new_result(loss_shape(logits, options.axis, options.reduction))

@@ -1,4 +1,4 @@
-"""Each compiled shortcut gives what the general kernel behind it does, and what NumPy or pkc's own function does."""
+"""Each fast path of the block gives the bits of the general kernel behind it, and of NumPy or pkc's function."""
 
 import itertools
 import operator
@@ -49,19 +49,19 @@ for _name, _form in itertools.product(["add", "sub", "mul", "truediv"], ["", "i"
 
 @pytest.fixture(params=["compiled", "general"])
 def path(request, monkeypatch):
-    """Counts the calls that reach a general kernel from behind a shortcut."""
-    reached, with_shortcut = [], kernels.with_shortcut
+    """Counts the calls that reach a general kernel from behind a fast path."""
+    reached, with_fast_path = [], kernels.with_fast_path
 
-    def chosen(stock, general):
+    def chosen(original, general):
         def counted(*arguments, **keywords):
-            reached.append(stock.name)
+            reached.append(original.name)
             return general(*arguments, **keywords)
 
-        if with_shortcut(stock, general) is general:
+        if with_fast_path(original, general) is general:
             return general
-        return counted if request.param == "general" else with_shortcut(stock, counted)
+        return counted if request.param == "general" else with_fast_path(original, counted)
 
-    monkeypatch.setattr(kernels, "with_shortcut", chosen)
+    monkeypatch.setattr(kernels, "with_fast_path", chosen)
     monkeypatch.setattr(kernels, "_made_once", kernels._made_once.__wrapped__)
     return request.param, reached
 

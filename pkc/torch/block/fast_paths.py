@@ -1,0 +1,80 @@
+"""Lets a model's commonest calls skip their general kernels, and so their rehearsals. The bits are the same."""
+
+import functools
+from typing import Any
+
+import torch
+
+import pkc
+from pkc._kernels import _attention_in_order_of_q, _FastPath
+from pkc.records import RECORDS
+from pkc.records.record import Function
+from pkc.torch.block.original_kernel import OriginalKernel, cached_constant
+
+_UNARY = {record.in_pytorch: getattr(pkc, name) for name, record in RECORDS.items() if record.in_pytorch}
+
+
+def _one_operation(original: Function, divides: bool) -> Function:
+    """PyTorch's own kernel takes one IEEE operation for each element, where the two operands have one type."""
+
+    def kernel(a: Any, b: Any, **options: Any) -> Any:
+        if options:
+            return NotImplemented
+        if type(b) is not float:
+            return original(a, b) if isinstance(b, torch.Tensor) else NotImplemented
+        # The cache would take -0 for 0. A GPU would multiply by the reciprocal of a divisor that is on the host.
+        if b == 0 or a.dtype is not torch.float32 or (divides and not a.is_cpu):
+            return NotImplemented
+        return original(a, cached_constant(b, torch.float32))
+
+    return kernel
+
+
+def _copy(original: Function) -> Function:
+    """Processors differ only where they make integers or float16."""
+
+    def kernel(destination: Any, source: Any, *options: Any) -> Any:
+        dtype = destination.dtype
+        is_exact = isinstance(source, torch.Tensor) and (
+            dtype is source.dtype or dtype in (torch.float32, torch.bfloat16)
+        )
+        return original(destination, source, *options) if is_exact else NotImplemented
+
+    return kernel
+
+
+@functools.cache
+def _square() -> Function:
+    """It is first called while PyTorch's own product is still in place."""
+    multiply = OriginalKernel.at("aten::mul.Tensor", "CPU").on_tensors
+
+    def kernel(x: Any, exponent: Any) -> Any:
+        return multiply(x, x) if exponent == 2 and type(exponent) is not complex and x.is_cpu else NotImplemented
+
+    return kernel
+
+
+def _mean_of_rows(view: Any, dim: Any, keepdim: bool = False, **options: Any) -> Any:
+    if options or dim != [-1] or view.source.dtype is not torch.float32:
+        return NotImplemented
+    return pkc.mean(view, -1, keepdims=keepdim)
+
+
+def with_fast_path(original: OriginalKernel, general: Function) -> Function:
+    below_autograd = functools.partial(_FastPath, general=general, one_type=True, is_dispatched=True)
+    match name := original.name.removeprefix("aten::"):
+        case "add.Tensor" | "sub.Tensor" | "mul.Tensor" | "add_.Tensor" | "sub_.Tensor" | "mul_.Tensor":
+            return below_autograd(_one_operation(original.on_tensors, divides=False))
+        case "div.Tensor" | "div_.Tensor":
+            return below_autograd(_one_operation(original.on_tensors, divides=True))
+        case "copy_":
+            return below_autograd(_copy(original.on_tensors), one_type=False)
+        case "pow.Tensor_Scalar":
+            return below_autograd(_square())
+        case "mean.dim":
+            return below_autograd(_mean_of_rows, views=True)
+        case "linear":
+            return _FastPath(pkc.linear, general, one_type=True, views=True)
+        case "scaled_dot_product_attention":
+            return _FastPath(_attention_in_order_of_q, general, views=True)
+    return below_autograd(_UNARY[name], views=True) if name in _UNARY else general

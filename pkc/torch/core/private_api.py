@@ -1,0 +1,188 @@
+"""Every private name of PyTorch's that pkc.torch uses. The bindings have their few in pyx/arrays/torch_tensors.pxi.
+
+None is looked up until it is used. So if PyTorch renames one, pkc.torch still imports, and only what needs it fails.
+"""
+
+import pkgutil
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+# ---- Functions and classes, which are this module's attributes
+
+NAMES = {
+    # Nested values
+    "tree_leaves": "torch.utils._pytree.tree_leaves",
+    "tree_map": "torch.utils._pytree.tree_map",
+    "tree_map_only": "torch.utils._pytree.tree_map_only",
+    # Autograd and torch.func
+    "FunctionBase": "torch.autograd.function._SingleLevelFunction",
+    "running_backward_pass": "torch._C._current_graph_task_id",
+    "saved_tensor_hooks": "torch._C._autograd._top_saved_tensors_default_hooks",
+    "is_forward_ad_enabled": "torch._C._is_fwd_grad_enabled",
+    "are_transforms_active": "torch._C._are_functorch_transforms_active",
+    "active_transforms": "torch._C._functorch.get_interpreter_stack",
+    "unwrap_dead_wrappers": "torch._functorch.utils.unwrap_dead_wrappers",
+    "transforms": "torch._functorch.eager_transforms",
+    # Compilers
+    "FakeTensor": "torch._subclasses.fake_tensor.FakeTensor",
+    "FunctionalTensor": "torch._subclasses.functional_tensor.FunctionalTensor",
+    "frame_callback": "torch._C._dynamo.eval_frame.get_eval_frame_callback",
+    "Stance": "torch._dynamo.eval_frame.DynamoStance",
+    "compiled_models": "torch._C._aoti",
+    "is_fusing_elements": "torch._C._jit_texpr_fuser_enabled",
+    # The dispatcher
+    "OpOverload": "torch._ops.OpOverload",
+    "OpOverloadPacket": "torch._ops.OpOverloadPacket",
+    "new_library": "torch._C._dispatch_library",
+    "parse_key": "torch._C._dispatch_key_parse",
+    "schema_of": "torch._C._get_schema",
+    "find_operator": "torch._C._dispatch_find_schema_or_throw",
+    "all_operators": "torch._C._dispatch_get_all_op_names",
+    "operators_with_key": "torch._C._dispatch_get_registrations_for_dispatch_key",
+    "has_kernel": "torch._C._dispatch_has_kernel_for_dispatch_key",
+    "has_fallback": "torch._C._dispatch_has_backend_fallback",
+    "python_kernels": "torch.library._impls",
+    # Contexts in which an operator goes straight to its kernel
+    "without_dispatch_modes": "torch.utils._python_dispatch._disable_current_modes",
+    "without_transforms": "torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack",
+    "without_torch_function": "torch._C.DisableTorchFunction",
+    "without_autocast": "torch._C._DisableAutocast",
+    "without_autograd": "torch._C._AutoDispatchBelowAutograd",
+    # Others
+    "decompositions": "torch._decomp.decomposition_table",
+    "attention_in_parts": "torch.ops.aten._scaled_dot_product_attention_math",
+    "set_cudnn_enabled": "torch._C._set_cudnn_enabled",
+    "context_decorator": "torch.utils._contextlib.context_decorator",
+    "process_group_named": "torch.distributed.distributed_c10d._resolve_process_group",
+    "library_path": "torch._C.__file__",
+}
+
+# ---- What the block replaces while it is open
+
+PLACES = {
+    "stance": "torch._dynamo.eval_frame._stance",
+    "set_stance": "torch._dynamo.decorators._set_stance",
+    "set_fusing_elements": "torch._C._jit_set_texpr_fuser_enabled",
+    "set_fusing_onednn": "torch._C._jit_set_llga_enabled",
+    "set_deterministic": "torch._C._set_deterministic_algorithms",
+    "deterministic_interpolation": "torch._decomp.decompositions._upsample_linear_vec",
+    "devices_with_foreach": "torch.optim.swa_utils._get_foreach_kernels_supported_devices",
+    "vjp": "torch._functorch.eager_transforms._vjp_with_argnums",
+    "register_device": "torch._register_device_module",
+    "register_lazy_device": "torch._C._lazy_ts_backend._init",
+}
+
+
+def _resolved(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (AttributeError, ImportError) as error:
+        raise NotImplementedError(f"pkc needs {path}, which PyTorch {torch.__version__} does not have") from error
+
+
+def __getattr__(name: str) -> Any:
+    if name not in NAMES:
+        raise AttributeError(name)
+    globals()[name] = _resolved(NAMES[name])
+    return globals()[name]
+
+
+_OWNERS: dict[str, Any] = {}
+
+
+def place(name: str) -> tuple[Any, str]:
+    """An object, and the name of its attribute."""
+    owner, _, attribute = PLACES[name].rpartition(".")
+    if name not in _OWNERS:
+        _resolved(PLACES[name])
+        _OWNERS[name] = _resolved(owner)
+    return _OWNERS[name], attribute
+
+
+def steps_of_optimizers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
+    """Each optimizer's module, the name of its step for `foreach`, and its plain step."""
+    for module in [module for name, module in sys.modules.copy().items() if name.startswith("torch.optim.")]:
+        for name in [name for name in vars(module) if name.startswith("_multi_tensor_")]:
+            yield module, name, getattr(module, name.replace("_multi_", "_single_"))
+
+
+# ---- State
+
+
+def is_in_dual_level() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def is_export_running() -> bool:
+    """In PyTorch 2.11, torch.compile makes `torch.compiler.is_exporting()` true as well."""
+    return torch.compiler._is_exporting_flag
+
+
+def has_hook_on_every_module() -> bool:
+    every = nn.modules.module
+    has_forward_hook = every._global_forward_hooks or every._global_forward_pre_hooks
+    return bool(has_forward_hook or every._global_backward_hooks or every._global_backward_pre_hooks)
+
+
+# ---- Attributes of tensors, nodes and modules
+
+
+def is_zero_tensor(tensor: Tensor) -> bool:
+    """Zeros that have no memory."""
+    return tensor._is_zerotensor()
+
+
+def written_base(tensor: Tensor) -> Tensor | None:
+    """What the tensor is a view of, if either has been written in place."""
+    return tensor._base if tensor._version else None
+
+
+def new_wrapper(kind: Any, shape: tuple[int, ...], **options: Any) -> Any:
+    return kind._make_wrapper_subclass(kind, shape, **options)
+
+
+def share_hooks(node: Any, tensor: Tensor) -> None:
+    node._register_hook_dict(tensor)
+
+
+def bare_apply(function: Any) -> Any:
+    """An `autograd.Function`'s `apply`, without PyTorch's wrappers in Python round it and round its `backward`."""
+    function._backward_cls.apply = function.backward
+    return super(__getattr__("FunctionBase"), function).apply
+
+
+def forward_hooks(module: Any) -> list[Any]:
+    return [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
+
+
+def has_hook(module: Any, *, but_forward: bool = False) -> bool:
+    has_forward_hook = not but_forward and (module._forward_hooks or module._forward_pre_hooks)
+    return bool(has_forward_hook or module._backward_hooks or module._backward_pre_hooks)
+
+
+def own_parameters(module: Any) -> dict[str, Any]:
+    """The dictionary itself, which is faster than an attribute of the module."""
+    parameters: dict[str, Any] = module._parameters
+    return parameters
+
+
+def set_own_parameters(module: Any, parameters: dict[str, Any]) -> None:
+    vars(module)["_parameters"] = parameters
+
+
+def fsdp_state(module: Any) -> Any:
+    """None unless FSDP has sharded it."""
+    return module._get_fsdp_state() if hasattr(module, "_get_fsdp_state") else None
+
+
+def fsdp_output_type(module: Any) -> Any:
+    return module._get_fsdp_state()._mp_policy.output_dtype
+
+
+def forget_fusions(script: Any) -> None:
+    script._debug_flush_compilation_cache()

@@ -1,0 +1,71 @@
+"""Runs the gradient of an op's record in autograd."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pkc.records.record import WIDE, Function, Record
+from pkc.torch.core.results import statistic_type
+
+
+class TorchOps:
+    """The `Ops` of pkc.records. `define` adds each op."""
+
+    negated = staticmethod(operator.neg)
+    where = staticmethod(torch.where)
+    moveaxis = staticmethod(torch.movedim)
+
+    def times(self, a: Tensor, *factors: Any) -> Tensor:
+        for factor in factors:
+            a = a * factor
+        return a
+
+    def over(self, a: Tensor, b: Any) -> Tensor:
+        # A GPU would multiply by a number's reciprocal, and give other bits.
+        return a / (b if isinstance(b, Tensor) else a.new_full((), b))
+
+    def cast(self, a: Tensor, dtype: Any) -> Tensor:
+        return a.to(statistic_type(a) if dtype is WIDE else dtype)
+
+    def broadcast_to(self, a: Tensor, shape: Sequence[int]) -> Tensor:
+        return a.expand(shape)
+
+    def summed_to(self, gradient: Tensor, shape: Sequence[int]) -> Any:
+        if gradient.shape == shape:
+            return gradient
+        kept = [1] * (gradient.ndim - len(shape)) + list(shape)
+        axes = [axis for axis, length in enumerate(kept) if length != gradient.shape[axis]]
+        return (OPS.sum(gradient, axes) if axes else gradient).reshape(shape)
+
+
+OPS: Any = TorchOps()
+_OF_CONTEXT = {"statistics": "statistics", "wanted": "needs_input_grad"}
+
+
+def setup_for(record: Record) -> Function:
+    """Saves what the gradient reads, and no more."""
+    places = {name: place for place, name in enumerate([*record.names, "result"])}
+    arrays = [places[name] for name in record.reads if name in (*record.arrays, "result")]
+    others = [name for name in record.reads[len(arrays) :] if name not in _OF_CONTEXT]
+    # Such as "axis", or "x" and "shape".
+    parts = [(name, "") if name in places else name.rsplit("_", 1) for name in others]
+    options = [(places[name], attribute) for name, attribute in parts]
+
+    def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        values = (*inputs, output)
+        ctx.save_for_backward(*[values[place] for place in arrays])
+        ctx.options = [getattr(values[place], name) if name else values[place] for place, name in options]
+
+    return setup
+
+
+def backward_for(record: Record, gradient: Function) -> Function:
+    last = [_OF_CONTEXT[name] for name in record.reads if name in _OF_CONTEXT]
+
+    def backward(ctx: Any, dy: Tensor) -> Any:
+        return gradient(OPS, dy, *ctx.saved_tensors, *ctx.options, *[getattr(ctx, name, None) for name in last])
+
+    return backward

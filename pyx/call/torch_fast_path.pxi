@@ -1,0 +1,115 @@
+# The one way from a call on PyTorch's tensors to a kernel that skips the general path, and the one guard before it.
+# A step of decoding streams its weights through the caches, so a line of Python costs several times what it usually does.
+
+cdef bint is_plain_tensor(source, DLTensor* tensor) except -1:
+    """Whether it is no subclass or wrapper, and has dense memory of its own. If so, `tensor` describes it."""
+    if not is_torch(source) or type(source) not in torch_plain_classes or torch_exchange == NULL:
+        return False
+    try:
+        torch_exchange.borrow(<PyObject*>source, tensor)
+    except (RuntimeError, BufferError):
+        return False
+    return tensor.data != NULL or bytes_of(tensor) == 0
+
+
+cdef int64_t bytes_of(const DLTensor* tensor) noexcept:
+    cdef int64_t count = tensor.bits // 8
+    for axis in range(tensor.ndim):
+        count *= tensor.shape[axis]
+    return count
+
+
+cdef bint is_observed() except -1:
+    """Whether a mode, a tracer, torch.func or forward-mode AD has to see each operator."""
+    if torch_modes._is_in_torch_dispatch_mode or torch_forward_ad._current_level >= 0:
+        return True
+    return torch_is_tracing() or torch_transforms_are_active()
+
+
+cdef bint is_recorded(tuple arguments) except -1:
+    """By autograd."""
+    if not torch_is_grad_enabled():
+        return False
+    for each in arguments:
+        if is_torch(each) and each.requires_grad:
+            return True
+    return False
+
+
+def _are_plain(*arguments):
+    """The guard: the first of these is a tensor, every tensor among them is plain, and nothing observes the call."""
+    cdef DLTensor tensor
+    if not is_plain_tensor(arguments[0], &tensor):
+        return False
+    for each in arguments[1:]:
+        if is_torch(each) and not is_plain_tensor(each, &tensor):
+            return False
+    return not is_observed()
+
+
+@cython.final
+cdef class _FastPath:
+    """Calls `kernel` where `_are_plain` holds, and otherwise `general`, which must give the same bits.
+
+    The kernel may pass a call on by returning NotImplemented. With no `general`, that is then the result.
+
+    recorded       takes the kernel's place where autograd records the call. Without it, `general` does.
+    one_type       says that the tensors must be floats of one type, on one device.
+    views          gives the kernel views in place of tensors, which it need not check again. The tensors must be on the
+                   host. `general` gets a call that the kernel refuses, since PyTorch takes more, and has its own errors.
+    is_dispatched  says that the call comes from below autograd, where the modes and transforms have had their turn.
+    """
+
+    cdef object kernel, general
+    cdef public object recorded
+    cdef bint one_type, views, is_dispatched
+
+    def __init__(self, kernel, general=None, *, recorded=None, bint one_type=False, bint views=False, bint is_dispatched=False):
+        self.kernel, self.general, self.recorded = kernel, general, recorded
+        self.one_type, self.views, self.is_dispatched = one_type, views, is_dispatched
+
+    cdef bint suits(self, source, const DLTensor* tensor, const DLTensor* first) except -1:
+        cdef Type element = dlpack_type(tensor)
+        if self.one_type and not (is_float(element) and element == dlpack_type(first) and tensor.device_type == first.device_type):
+            return False
+        if not self.views:
+            return True
+        return element != Type.Absent and tensor.device_type == DL_CPU and (self.is_dispatched or not source.is_neg())
+
+    cdef tuple guarded(self, tuple arguments):
+        """The kernel's arguments, or None."""
+        cdef DLTensor first, tensor
+        cdef list taken = list(arguments) if self.views else None
+        cdef Py_ssize_t place
+        for place in range(len(arguments)):
+            source = arguments[place]
+            if place and not is_torch(source):
+                continue
+            if not is_plain_tensor(source, &tensor):
+                return None
+            if place == 0:
+                first = tensor
+            if not self.suits(source, &tensor, &first):
+                return None
+            if self.views:
+                taken[place] = view_of_tensor(&tensor, TORCH, source, "input")
+        if not arguments or (not self.is_dispatched and is_observed()):
+            return None
+        return tuple(taken) if self.views else arguments
+
+    def __call__(self, *arguments, **keywords):
+        cdef tuple taken = self.guarded(arguments)
+        result = NotImplemented
+        if taken is None:
+            pass
+        elif self.is_dispatched or not is_recorded(arguments):
+            try:
+                result = PyObject_Call(self.kernel, taken, keywords)
+            except (TypeError, ValueError):
+                if not self.views:
+                    raise
+        elif self.recorded is not None:
+            return self.recorded(*arguments)
+        if result is not NotImplemented or self.general is None:
+            return result
+        return PyObject_Call(self.general, arguments, keywords)
