@@ -12,7 +12,12 @@ add_custom_command(
 # In a target that linked pkc_cpu, Cython would wait until all of that was built.
 add_library(pkc_bindings OBJECT ${CMAKE_CURRENT_BINARY_DIR}/_kernels.cpp)
 target_link_libraries(pkc_bindings PRIVATE pkc_arithmetic pkc_tuning Python::Module Python::NumPy)
+# DLPack's authors ship its header in apache-tvm-ffi. PyTorch has a copy, for a build that may install nothing.
+execute_process(COMMAND ${Python_EXECUTABLE} -c "import sys; print(*sys.path, sep=';', end='')" OUTPUT_VARIABLE packages)
+find_path(dlpack dlpack.h PATHS ${packages} PATH_SUFFIXES tvm_ffi/include/dlpack torch/include/ATen
+  REQUIRED NO_CACHE NO_DEFAULT_PATH)
 target_include_directories(pkc_bindings PRIVATE pyx)
+target_include_directories(pkc_bindings SYSTEM PRIVATE ${dlpack})
 target_compile_definitions(pkc_bindings PRIVATE
   PKC_TARGET=baseline
   NPY_NO_DEPRECATED_API=NPY_1_7_API_VERSION

@@ -15,7 +15,10 @@ from pkc.testing import BFloat16Bits
 PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward"]
 FAMILIES_OF_MAPS = ("dropout", "activations", "gelu", "functions", "bias")
 ELEMENTWISE = [each.op for name in FAMILIES_OF_MAPS for each in getattr(contracts, name).CONTRACTS]
-ELEMENTWISE = [*(op for op in ELEMENTWISE if op != "_rotate"), "_update"]  # a rotation mixes the halves of a row
+ELEMENTWISE = [
+    *(op for op in ELEMENTWISE if op != "_rotate"),
+    "_fused_arithmetic",
+]  # a rotation mixes the halves of a row
 UPDATED = {"bias_add_inplace": ["x"], "adamw": ["param", "m", "v"]}  # the arguments that an op writes to
 
 
@@ -193,7 +196,7 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     # Without ml_dtypes, a bfloat16 result needs bfloat16 data.
     if given.get("dtype") == "bfloat16" and format.name != "bfloat16":
         del given["dtype"]
-    if op == "_update" and given["form"] != "quotient" and sometimes():
+    if op == "_fused_arithmetic" and given["form"] != "quotient" and sometimes():
         given["b"] = None
     for name in (
         sorted(given.keys() & {"dy", "up", "mask", "residual", "y", "bias", "a", "b"}) if op in ELEMENTWISE else ()

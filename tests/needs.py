@@ -4,6 +4,7 @@ PKC_TEST_REQUIRE lists names, with commas between them, whose absence is an erro
 """
 
 import collections
+import ctypes
 import functools
 import os
 import re
@@ -16,6 +17,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import count_instructions
+import numpy as np
 import pytest
 from devices import DEVICE, HOST_CUDA
 from draws import TIMES
@@ -35,6 +37,10 @@ def _has_cuobjdump() -> bool:
     return all(shutil.which(tool, path=count_instructions.PATH) for tool in ("cuobjdump", "nvdisasm"))
 
 
+def _gpus() -> int:
+    return import_module("torch").cuda.device_count() if "cuda" in BACKENDS else 0
+
+
 def _jax_has_a_gpu() -> bool:
     return "cuda" in BACKENDS and _installed("jax") and import_module("jax").default_backend() == "gpu"
 
@@ -44,7 +50,9 @@ NEEDS: dict[str, tuple[str, Callable[[], object]]] = {
     **{name: (name, functools.partial(BACKENDS.__contains__, name)) for name in ("scalar", "avx2", "avx512", "neon")},
     "cuda": ("a GPU", lambda: "cuda" in BACKENDS),
     "device": ("a GPU", lambda: "cuda" in BACKENDS or HOST_CUDA or DEVICE),
-    "torch_cuda": ("a GPU in PyTorch", lambda: "cuda" in BACKENDS and import_module("torch").cuda.is_available()),
+    "torch_cuda": ("a GPU in PyTorch", _gpus),
+    "two_gpus": ("several GPUs", lambda: _gpus() >= 2),
+    "three_gpus": ("several GPUs", lambda: _gpus() >= 3),
     "jax_cuda": ("a GPU in JAX", lambda: DEVICE == "cpu" or _jax_has_a_gpu()),
     "cupy": ("CuPy", lambda: _installed("cupy")),
     "cuda_build": ("a build with CUDA", lambda: ARCHITECTURES),
@@ -53,9 +61,11 @@ NEEDS: dict[str, tuple[str, Callable[[], object]]] = {
     "nvcc": ("nvcc", lambda: shutil.which("nvcc")),
     "gcc": ("GCC on Linux", lambda: sys.platform == "linux" and shutil.which("g++")),
     "linux": ("Linux", lambda: sys.platform == "linux"),
+    "mallinfo": ("glibc's count of its memory", lambda: hasattr(ctypes.CDLL(None), "mallinfo2")),
+    "long_double": ("a wide long double", lambda: np.finfo(np.longdouble).nmant >= 60),
     "free_threading": ("a free-threaded Python", lambda: sysconfig.get_config_var("Py_GIL_DISABLED")),
     "bench": ("pkc[bench]", lambda: _installed("openvino", "ai_edge_litert")),
-    "zig": ("pkc[cross]", lambda: _installed("ziglang", "Cython")),
+    "zig": ("pkc[cross]", lambda: _installed("ziglang", "Cython", "tvm_ffi")),
     "cuobjdump": ("pkc[cross]", _has_cuobjdump),
     "all_draws": ("PKC_TEST_DRAWS=1", lambda: TIMES >= 1),
     "dry_run": ("PKC_TEST_DRY_RUN=1", lambda: os.environ.get("PKC_TEST_DRY_RUN")),

@@ -226,8 +226,8 @@ def test_any_argument_made_odd(op):
             arguments["out"] = [None, np.zeros((3, 4), np.float32), arrays[random.integers(len(arrays))]][
                 random.integers(3)
             ]
-        # pkc's own layers pass the number of `_update`, and Cython's message for a wrong one does not name it.
-        name = str(random.choice([each for each in parameters(op) if (op, each) != ("_update", "number")]))
+        # pkc's own layers pass this number, and Cython's message for a wrong one does not name it.
+        name = str(random.choice([each for each in parameters(op) if (op, each) != ("_fused_arithmetic", "number")]))
         arguments[name] = oddities(arguments.get(name), random)
         arrays += [value for value in arguments.values() if isinstance(value, np.ndarray)]
         before, copies = (

@@ -47,7 +47,10 @@ def test_every_16_bit_input(run, type):
         "sigmoid_backward": {"dy": dy, "x": x},
         "silu_backward": {"dy": dy, "x": x},
         "softcap": {"x": x, "cap": 30.0},
-        **{op: {"x": x} for op in ("gelu", "exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt")},
+        **{
+            op: {"x": x}
+            for op in ("gelu", "exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "log1p", "erf", "erfinv")
+        },
         "bias_add": {"x": x, "bias": other},
         "dropout_train": {"x": x, "mask": np.ones(x.size, bool), "p": 0.1},
     }.items():

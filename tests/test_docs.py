@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from draws import TIMES
 
 import pkc
 import pkc.jax
@@ -49,7 +48,7 @@ def test_ci_runs_the_readmes_test_command():
     assert command in (ROOT / ".ci/run").read_text()
 
 
-@pytest.mark.skipif(TIMES < 1, reason="the fit is slow, and the stored hashes catch a changed coefficient")
+@pytest.mark.needs_all_draws  # the fit is slow, and the stored hashes catch a changed coefficient
 def test_the_polynomials_are_what_their_script_fits():
     fitted = subprocess.check_output([sys.executable, ROOT / "tools/fit_polynomials.py"], text=True)
     assert re.findall(r"0x\S+p[-+]\d+", fitted) == re.findall(

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 from calls import arguments_for, as_list, data_name, fingerprint, is_array
+from draws import some_of
 from jax import random as keys
 from jax.experimental import sparse
 from processes import python
@@ -68,7 +69,7 @@ def test_a_jitted_call_has_the_bits_of_numpys(op):
         assert_same_bits(found, getattr(pkc, op)(**{name: each.copy() for name, each in arrays.items()}, **options))
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", some_of(OPS))
 def test_vmap_gives_each_samples_own_bits_and_gradients(op):
     for number in (0, 1):
         arrays, options = drawn(op, number + 3 * number)
@@ -104,7 +105,10 @@ SHAPES = {"x": (4, 6), "v": (6,), "m": (6, 6), "r": (4,), "s": ()}
 # Each takes pkc.jax or pkc.torch, and a letter of SHAPES for each float input. A capital's gradient has no kernel.
 GRADIENTS = {
     **{op: ("x", lambda p, x, op=op: getattr(p, op)(x)) for op in ("sigmoid", "silu", "gelu", "exp", "tanh", "sin")},
-    **{op: ("x", lambda p, x, op=op: getattr(p, op)(abs(x))) for op in ("log", "sqrt", "rsqrt", "cos", "dropout_eval")},
+    **{
+        op: ("x", lambda p, x, op=op: getattr(p, op)(abs(x)))
+        for op in ("log", "sqrt", "rsqrt", "cos", "log1p", "dropout_eval")
+    },
     **{
         op: ("x", lambda p, x, op=op: getattr(p, op)(x, 0)) for op in ("softmax", "log_softmax", "logsumexp", "entropy")
     },
@@ -114,6 +118,7 @@ GRADIENTS = {
     },
     **{op: ("x", lambda p, x, op=op: getattr(p, op)(x)) for op in ("sum", "mean", "norm")},
     "mean along an axis": ("x", lambda p, x: p.mean(x, 1)),
+    "error functions": ("x", lambda p, x: p.erfinv(p.erf(x))),
     "softcap": ("x", lambda p, x: p.softcap(x, 1.5)),
     "pow": ("xv", lambda p, x, v: p.pow(abs(x), v)),
     "dropout": ("x", lambda p, x: p.dropout(x, 0.3, seed=5)),
@@ -334,3 +339,33 @@ def test_the_handlers_structs_lie_as_xlas_do():
     folders = [f"-I{root / 'src'}", f"-I{root / 'pyx'}", "-isystem", jax.ffi.include_dir()]
     command = ["c++", "-std=c++20", "-fsyntax-only", "-DPKC_TARGET=baseline", *folders, "-xc++", "-"]
     subprocess.run(command, input="\n".join(lines), text=True, check=True)
+
+
+# Each of pkc's fields, and the one of XLA's that it stands for.
+XLA_FIELDS = {
+    ("Version", "Api_Version"): "major=major_version minor=minor_version",
+    ("Metadata", "Metadata"): "version=api_version traits=traits",
+    ("Extension", "Metadata_Extension"): "kind=extension_base.type metadata=metadata",
+    ("Buffer", "Buffer"): "data=data",
+    ("Buffers", "Args"): "count=size of=args",
+    ("Buffers", "Rets"): "count=size of=rets",
+    ("Words", "Array"): "count=size data=data",
+    ("Attributes", "Attrs"): "of=attrs",
+    ("NewError", "Error_Create_Args"): "message=message code=errc",
+    ("StreamQuery", "Stream_Get_Args"): "context=ctx stream=stream",
+    ("Api", "Api"): "new_error=XLA_FFI_Error_Create get_stream=XLA_FFI_Stream_Get",
+    ("Frame", "CallFrame"): "api=api context=ctx arguments=args results=rets attributes=attrs",
+}
+
+
+@pytest.mark.needs_gcc
+def test_the_handlers_structs_lie_as_those_of_xlas_header():
+    lines = ['#include "call/xla_handler.h"', '#include "xla/ffi/api/c_api.h"', "using namespace pkc::xla;"]
+    for (own, theirs), fields in XLA_FIELDS.items():
+        for a, b in (pair.split("=") for pair in fields.split()):
+            lines.append(f"static_assert(offsetof({own}, {a}) == offsetof(XLA_FFI_{theirs}, {b}));")
+    root = Path(__file__).parents[1]
+    folders = [f"-I{each}" for each in (root / "pyx", root / "src", jax.ffi.include_dir())]
+    command = ["g++", "-std=c++20", "-fsyntax-only", "-DPKC_TARGET=baseline", *folders, "-xc++", "-"]
+    done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

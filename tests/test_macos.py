@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -65,8 +66,10 @@ def test_the_bindings_compile(generated, tmp_path):
     )
     # This Python's and NumPy's headers stand in for a Mac's. They were configured to find Linux's endian.h.
     (tmp_path / "endian.h").write_text("#include <machine/endian.h>")
+    dlpack = Path(find_spec("tvm_ffi").origin).with_name("include") / "dlpack"
     folders = [
-        f"-I{folder}" for folder in ("pyx", generated, tmp_path, sysconfig.get_path("include"), np.get_include())
+        f"-I{folder}"
+        for folder in ("pyx", generated, tmp_path, dlpack, sysconfig.get_path("include"), np.get_include())
     ]
     names = [f'-DPKC_{name}=""' for name in ("VERSION", "COMPILER", "CUDA_ARCHITECTURES")]
     assert_is_valid(source, [*folders, *names, "-DPKC_TARGET=baseline"], tmp_path)

@@ -18,7 +18,7 @@ def is_elementwise(op):
     """Whether one element of the data reaches no other place in any result."""
     if op in ("adamw", "embedding_backward"):  # whose results only happen to look so
         return False
-    if op == "_update":  # pkc's layers never give it a masked array, so it refuses one
+    if op == "_fused_arithmetic":  # pkc's layers never give it a masked array, so it refuses one
         return False
     arguments, _ = arguments_and_arrays(op)
     arguments[data_name(arguments)][..., 1, 2] += 5

@@ -61,7 +61,7 @@ def test_float64_against_mpmath(op):
     )
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 60, reason="long double is no wider than double here")
+@pytest.mark.needs_long_double
 @pytest.mark.parametrize("op", CONTRACTS)
 def test_large_float64_cases_against_long_double(op):
     assert not failures(op, "float64", contracts.cases(op, "float64"), LONG_DOUBLE)

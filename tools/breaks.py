@@ -347,14 +347,14 @@ BREAKS = [
         "rate2(1 - C(p.beta2))",
     ),
     Break(
-        "_update: a product is not fused",
+        "_fused_arithmetic: a product is not fused",
         "optimizers",
         "ops/optimizers.h",
         "fma(a * number, b, x)",
         "a * number * b + x",
     ),
     Break(
-        "_update: a lerp of a half starts from x",
+        "_fused_arithmetic: a lerp of a half starts from x",
         "optimizers",
         "ops/optimizers.h",
         "abs(weight) < C(0.5)",

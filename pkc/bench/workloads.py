@@ -193,6 +193,8 @@ class Cell:
         def data() -> Any:
             shape = (self.shape[0], FEATURES) if "matrix" in workload.inputs else self.shape
             x = normal(*shape, scale=3e6 if workload.values == "millions" and self.type != "float16" else 3)
+            if workload.values == "fractions":
+                return maker.typed(x / (abs(x) + 1))
             return maker.typed(abs(x) + 0.01) if workload.values == "positive" else x
 
         makers: dict[str, Callable[[], Any]] = {

@@ -172,8 +172,8 @@ def rotate(setting: Setting, x: Array, cos: Array, sin: Array) -> list[Expected]
     """As transformers writes it, with each step rounded to the data's type."""
     rounded = setting.format.round
     first, second = np.split(x, 2, -1)
-    turned = np.concatenate([-second, first], -1)
-    return [Expected(rounded(rounded(x * cos[:, None]) + rounded(turned * sin[:, None])))]
+    swapped = np.concatenate([-second, first], -1)
+    return [Expected(rounded(rounded(x * cos[:, None]) + rounded(swapped * sin[:, None])))]
 
 
 def _turns_by_quarters(run: Runner, draws: Draws) -> list[Any]:

@@ -56,7 +56,7 @@ def backward_cases(draws: Draws) -> Iterator[Case]:
         yield Case({"dy": draws.bell((*q.shape[:3], v.shape[3]))} | case.arguments)
 
 
-def _turned(values: Any) -> Any:
+def _transposed(values: Any) -> Any:
     return np.swapaxes(values, -1, -2)
 
 
@@ -75,11 +75,11 @@ class Weights:
         sees = np.broadcast_to(added > -np.inf, (*q.shape[:3], keys))
         sees = sees & np.tri(queries, keys, keys - queries if causal else keys, dtype=bool)
         self.k, self.v = (
-            np.where(_turned(sees.any(2, keepdims=True)), each.repeat(self.group, 1), 0) for each in (k, v)
+            np.where(_transposed(sees.any(2, keepdims=True)), each.repeat(self.group, 1), 0) for each in (k, v)
         )
 
         added = np.where(sees, added, 0)
-        scores = np.matmul(self.lift(q), self.lift(_turned(self.k))) * self.scale + added
+        scores = np.matmul(self.lift(q), self.lift(_transposed(self.k))) * self.scale + added
         largest = np.where(sees, scores, -1e300).max(-1, keepdims=True, initial=-1e300)
         distance = np.where(sees, largest - scores, 0)
         e = np.where(sees, setting.maths.library.exp(-np.minimum(distance, 5000)), 0)
@@ -87,7 +87,7 @@ class Weights:
         self.size = size_of(self.p)
 
         # An exponent's error is its weight's relative error, and the mean of those is the total's.
-        products = np.matmul(abs(q), abs(_turned(self.k))) * abs(self.scale)
+        products = np.matmul(abs(q), abs(_transposed(self.k))) * abs(self.scale)
         exponent = self.unit * ((roundings(q.shape[3]) + 2) * products + abs(added) + 2 * size_of(distance) + 5)
         relative = np.expm1(
             exponent + total(self.size * np.expm1(exponent)) + 3 * self.unit + keys * 2.0**-17 * self.unit
@@ -125,8 +125,8 @@ def attention_backward(
 ) -> list[Expected]:
     weights = Weights(setting, q, k, v, mask, causal, scale)
     unit, most = weights.unit, weights.size + weights.error
-    dp = np.matmul(weights.lift(dy), weights.lift(_turned(weights.v)))
-    dp_size = np.matmul(abs(dy), abs(_turned(weights.v)))
+    dp = np.matmul(weights.lift(dy), weights.lift(_transposed(weights.v)))
+    dp_size = np.matmul(abs(dy), abs(_transposed(weights.v)))
     dp_error = roundings(v.shape[3]) * unit * dp_size
     deviation = dp - total(weights.p * dp)
     mean_error = total(weights.error * dp_size + most * (dp_error + k.shape[2] * unit * dp_size))
@@ -136,7 +136,7 @@ def attention_backward(
     )
 
     def by_key(values: Any) -> Any:
-        return _turned(weights.over_group(values))
+        return _transposed(weights.over_group(values))
 
     return [
         Expected(*weights.chain(ds, ds_error, weights.k, weights.scale)),

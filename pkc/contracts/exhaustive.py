@@ -34,6 +34,22 @@ def _gelu(x: Array) -> Any:
     return np.maximum(x, -20) * np.exp(np.polyval(cubic, held - middle))
 
 
+def _by_pieces(op: str) -> Callable[[Array], Any]:
+    """For an odd function that NumPy lacks. A piece is so narrow that a quartic follows f(x) / x to 1e-11."""
+    exact = functools.partial(functions.exact, op, np)
+
+    def reference(x: Array) -> Any:
+        first, last = x[0], x[-1]
+        if not abs(first) < (8 if op == "erf" else 1.001):
+            return np.where(np.isnan(x), x, exact(x[:1]) if op == "erfinv" else np.sign(x))
+        if op == "erfinv" and abs(last) > 0.75:  # too near its pole
+            return exact(x)
+        nodes = np.linspace(first, last, 6)[1:]
+        return x * np.polynomial.Polynomial.fit(nodes, exact(nodes) / nodes, 4)(x)
+
+    return reference
+
+
 def _tanh_form(x: Array) -> Any:
     held = x.clip(-20, 20)
     return math.sqrt(8 / math.pi) * held * (1 + 0.044715 * held * held)
@@ -68,8 +84,8 @@ FUNCTIONS = {
     op: Function(
         op,
         bound,
-        functools.partial(functions.exact, op, np),
-        range=(-1, 1) if op in ("tanh", "sin", "cos") else (-math.inf, math.inf),
+        _by_pieces(op) if op in ("erf", "erfinv") else functools.partial(functions.exact, op, np),
+        range=(-1, 1) if op in ("tanh", "sin", "cos", "erf") else (-math.inf, math.inf),
     )
     for op, bound in functions.BOUNDS.items()
     if op != "pow"

@@ -1,5 +1,7 @@
 """The contracts of the elementary functions."""
 
+import math
+import statistics
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,11 +13,29 @@ from pkc.contracts.model import Case, Contract, Expected, Invariant, Runner, Set
 from pkc.contracts.workload import Workload
 
 BOUNDS = {"exp": 1, "log": 1, "tanh": 2, "sin": 1, "cos": 1, "sqrt": 0.5, "rsqrt": 0.51, "pow": 1}
+# These compute in float64, where they have this bound. Every narrower result is then rounded once.
+FLOAT64_BOUNDS = {"log1p": 3, "erf": 6, "erfinv": 8}
+BOUNDS |= dict.fromkeys(FLOAT64_BOUNDS, 0.51)
+
+
+def inverse_of_erf(y: float) -> float:
+    """Python's inverse of the normal distribution, which loses a small y, and Newton's method, which restores it."""
+    if not abs(y) < 1:
+        return y * math.inf if abs(y) == 1 else math.nan
+    x = -statistics.NormalDist().inv_cdf((1 - abs(y)) / 2) / math.sqrt(2)
+    for _ in range(2 if x < 1 else 0):
+        x -= (math.erf(x) - abs(y)) * math.sqrt(math.pi) / 2 * math.exp(x * x)
+    return math.copysign(x, y)
+
+
+_NOT_IN_NUMPY = {"erf": np.vectorize(math.erf, [float]), "erfinv": np.vectorize(inverse_of_erf, [float])}
 
 
 def exact(op: str, library: Any, *arguments: Any) -> Any:
     if op == "rsqrt":
         return 1 / library.sqrt(*arguments)
+    if library is np and op in _NOT_IN_NUMPY:
+        return _NOT_IN_NUMPY[op](*arguments)
     return getattr(library, "power" if op == "pow" else op)(*arguments)
 
 
@@ -27,7 +47,8 @@ def _reference(op: str) -> Callable[..., list[Expected]]:
         ordinary = np.isfinite(rough) & (rough != 0) & np.isfinite(arguments).all(axis=0)
         lifted = [setting.maths.lift(np.where(ordinary, each, 1)) for each in arguments]
         value = np.where(ordinary, exact(op, setting.maths.library, *lifted), rough)
-        return [Expected(value, BOUNDS[op] * setting.ulp(value))]
+        bound = FLOAT64_BOUNDS.get(op, BOUNDS[op]) if setting.format.name == "float64" else BOUNDS[op]
+        return [Expected(value, bound * setting.ulp(value))]
 
     return reference
 
@@ -54,6 +75,14 @@ def _angle_cases(draws: Draws) -> Iterator[Case]:
     for count in (67, 2063):
         turns = np.rint(draws.any_size((count,), 0, 36))
         yield Case({"x": draws.format.round(turns * (np.pi / 2))})
+
+
+def _unit_cases(draws: Draws) -> Iterator[Case]:
+    """Inside (-1, 1), and near its ends."""
+    yield from _cases(draws)
+    for count in (67, 2063):
+        yield Case({"x": draws.uniform((count,), -1, 1)})
+        yield Case({"x": draws.format.round(abs(draws.any_size((count,), -53, -1)) - 1)})
 
 
 def _special_pairs(draws: Draws) -> dict[str, Array]:
@@ -125,21 +154,31 @@ _INVARIANTS: dict[str, dict[str, Invariant]] = {
     "tanh": {"odd": _mirrors("tanh", -1), "in [-1, 1]": _stays_within_one("tanh")},
     "sin": {"odd": _mirrors("sin", -1), "in [-1, 1]": _stays_within_one("sin")},
     "cos": {"even": _mirrors("cos", 1), "in [-1, 1]": _stays_within_one("cos")},
+    "erf": {"odd": _mirrors("erf", -1), "in [-1, 1]": _stays_within_one("erf")},
+    "erfinv": {"odd": _mirrors("erfinv", -1)},
     "pow": {
         "small powers are exact": _small_powers_are_exact,
         "a number is an array of it": _a_number_is_an_array_of_it,
     },
 }
+_CASES = {"sin": _angle_cases, "cos": _angle_cases, "pow": _pow_cases} | dict.fromkeys(FLOAT64_BOUNDS, _unit_cases)
+
+
+def _stated_bound(op: str) -> str:
+    in_float64 = f"; {FLOAT64_BOUNDS[op]} in float64" if op in FLOAT64_BOUNDS else ""
+    return "correctly rounded" if op == "sqrt" else f"{BOUNDS[op]} ULP{in_float64}"
+
+
 CONTRACTS = [
     Contract(
         op,
-        "correctly rounded" if op == "sqrt" else f"{bound} ULP",
-        {"sin": _angle_cases, "cos": _angle_cases, "pow": _pow_cases}.get(op, _cases),
+        _stated_bound(op),
+        _CASES.get(op, _cases),
         _reference(op),
         {"C99's special values": _keeps_c99s_values(op), "its neighbours change no bit": _ignores_its_neighbours(op)}
         | _INVARIANTS.get(op, {}),
     )
-    for op, bound in BOUNDS.items()
+    for op in BOUNDS
 ]
 
 
@@ -162,5 +201,8 @@ WORKLOADS = {
     "sin_far": _workload("sin", values="millions", jax="jnp.sin(x)"),
     "sqrt": _workload("sqrt", values="positive", numpy="np.sqrt(x, out)", onnx="y = Sqrt(x)", jax="jnp.sqrt(x)"),
     "rsqrt": _workload("rsqrt", values="positive"),
+    "log1p": _workload("log1p", values="positive"),
+    "erf": _workload("erf"),
+    "erfinv": _workload("erfinv", values="fractions"),
     "pow": _workload("pow", "x other", "positive", numpy="np.power(x, other, out)"),
 }

@@ -11,7 +11,7 @@ import pkc
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, Format, decode
 
-PRIVATE = ("_rotate", "_update")  # ops that only pkc's own layers call
+PRIVATE = ("_rotate", "_fused_arithmetic")  # ops that only pkc's own layers call
 
 
 def path_of(op: str) -> str:

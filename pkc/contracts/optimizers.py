@@ -154,7 +154,7 @@ def _follows_the_formulas(run: Runner, draws: Draws) -> list[Any]:
             "multiply": x * a,
             "divide": x / a,
         }
-        found = run("_update", form, x, a, b if has_b else None, number)
+        found = run("_fused_arithmetic", form, x, a, b if has_b else None, number)
         results.append(abs(found - formulas[form]) <= draws.format.ulp(8.0))
     return results
 
@@ -163,9 +163,9 @@ def _lerp_reaches_its_ends(run: Runner, draws: Draws) -> list[Any]:
     x, a = draws.any_size((2, 333), -12, 12)
     ends = draws.integers((333,), 2).astype(np.float64)
     return [
-        run("_update", "lerp", x, a, None, 0.0) == x,
-        run("_update", "lerp", x, a, None, 1.0) == a,
-        run("_update", "lerp", x, a, ends, 1.0) == np.where(ends, a, x),
+        run("_fused_arithmetic", "lerp", x, a, None, 0.0) == x,
+        run("_fused_arithmetic", "lerp", x, a, None, 1.0) == a,
+        run("_fused_arithmetic", "lerp", x, a, ends, 1.0) == np.where(ends, a, x),
     ]
 
 
@@ -173,7 +173,7 @@ def _product_is_not_rounded(run: Runner, draws: Draws) -> list[Any]:
     """(1 + e) (1 - e) - 1 is -e^2, where a rounded product would leave 0."""
     e = 2.0 ** -(draws.format.precision // 2 + 2)
     x, a = np.full(37, -1.0), np.full(37, 1 + e)
-    return [run("_update", "product", x, a, *factors) == -e * e for factors in ((None, 1 - e), (2 - a, 1.0))]
+    return [run("_fused_arithmetic", "product", x, a, *factors) == -e * e for factors in ((None, 1 - e), (2 - a, 1.0))]
 
 
 CONTRACTS = [
@@ -185,7 +185,7 @@ CONTRACTS = [
         {"with no gradient the weight only decays": _only_decays, "the first step is lr": _first_step_is_the_rate},
     ),
     Contract(
-        "_update",
+        "_fused_arithmetic",
         "the bits of its steps, with each last product and sum fused",
         update_cases,
         update,

@@ -185,7 +185,7 @@ CONTRACTS = [
         "as matmul, and one rounding for the bias",
         linear_cases,
         linear,
-        {"it is matmul with the weight turned": _is_matmul, "the bias is added last": _adds_the_bias_last},
+        {"it is matmul with the weight transposed": _is_matmul, "the bias is added last": _adds_the_bias_last},
     ),
     Contract("linear_backward", "as matmul", backward_cases, linear_backward, {"both are matmul": _are_products}),
 ]

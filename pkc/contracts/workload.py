@@ -32,7 +32,7 @@ class Workload:
     gives_one_number: bool = False  # as a loss does
     takes_out: bool = True  # if its result is of the data's shape
     updates: str = ""  # the inputs that it changes
-    values: str = "normal"  # of the data: or "positive", or "millions"
+    values: str = "normal"  # of the data: or "positive", "fractions" or "millions"
     random: bool = False
     draws_classes: bool = False
     axis: int = -1  # of the classes. Only a workload that names another takes more than two axes.

@@ -24,7 +24,7 @@ def _one_operation(form: str, a: Any, b: Any) -> Any:
     """b broadcasts to a, whose type the result has."""
     arrays = {"x": a, "a": b if hasattr(b, "dtype") else jnp.asarray(float(b), a.dtype)}
     rows = lined_up(elementwise("x", "a"), arrays, {})
-    return launch(_kernels._update, arrays, {"form": form, "b": None, "number": 1.0}, rows)
+    return launch(_kernels._fused_arithmetic, arrays, {"form": form, "b": None, "number": 1.0}, rows)
 
 
 class JaxOps:

@@ -1,5 +1,6 @@
 """The elementary functions."""
 
+import math
 from collections.abc import Sequence
 
 from pkc.records.record import WIDE, Array, Function, Ops, Result, broadcast_shape, record
@@ -26,6 +27,25 @@ _function("sin", "x", lambda ops, dy, x: ops.times(dy, ops.cos(x)))
 _function("cos", "x", lambda ops, dy, x: ops.times(ops.negated(dy), ops.sin(x)))
 _function("sqrt", "result", lambda ops, dy, y: ops.over(dy, ops.times(y, 2)))
 _function("rsqrt", "result", lambda ops, dy, y: ops.times(dy, -0.5, y, y, y))
+
+
+_SLOPE_OF_ERF = 2 / math.sqrt(math.pi)  # at 0
+
+
+def _erf_slope(ops: Ops, dy: Array, x: Array) -> Array:
+    x = ops.cast(x, WIDE)
+    return ops.times(ops.exp(ops.times(ops.negated(x), x)), _SLOPE_OF_ERF, dy)
+
+
+def _erfinv_slope(ops: Ops, dy: Array, x: Array) -> Array:
+    """From the input, since the slope would magnify the rounding of a 16-bit result."""
+    y = ops.erfinv(ops.cast(x, WIDE))
+    return ops.times(ops.exp(ops.times(y, y)), 1 / _SLOPE_OF_ERF, dy)
+
+
+_function("log1p", "x", lambda ops, dy, x: ops.over(dy, x + 1))
+_function("erf", "x", _erf_slope)
+_function("erfinv", "x", _erfinv_slope)
 
 
 def _power_shape(x: Array, y: Array) -> Result:

@@ -1,71 +1,62 @@
-# DLPack, in both directions. The structs follow version 1 of its specification.
+# DLPack, in both directions.
+
+cdef extern from "dlpack.h" nogil:
+    ctypedef enum DLDeviceType:
+        kDLCPU, kDLCUDA, kDLCUDAHost, kDLCUDAManaged
+
+    enum:
+        kDLInt, kDLUInt, kDLFloat, kDLBfloat, kDLBool
+
+    const uint64_t DLPACK_FLAG_BITMASK_READ_ONLY, DLPACK_FLAG_BITMASK_IS_COPIED
+
+    # The header nests some of these fields.
+    ctypedef struct DLTensor:
+        void* data
+        DLDeviceType device_type "device.device_type"
+        int32_t device_id "device.device_id"
+        int32_t ndim
+        uint8_t code "dtype.code"
+        uint8_t bits "dtype.bits"
+        uint16_t lanes "dtype.lanes"
+        int64_t* shape
+        int64_t* strides
+        uint64_t byte_offset
+
+    ctypedef struct DLManagedTensor:
+        DLTensor dl_tensor
+        void* manager_ctx
+        void (*deleter)(DLManagedTensor*) noexcept
+
+    ctypedef struct DLManagedTensorVersioned:
+        uint32_t major "version.major"
+        uint64_t flags
+        DLTensor dl_tensor
+
+    ctypedef struct DLPackExchangeAPI:
+        uint32_t major "header.version.major"
+        int (*dltensor_from_py_object_no_sync)(void* source, DLTensor*) except -1
+        int (*current_work_stream)(DLDeviceType, int32_t device_id, void** stream) except -1
 
 cdef enum:
-    DL_CPU = 1
-    DL_CUDA = 2
-    DL_CUDA_HOST = 3
-    DL_CUDA_MANAGED = 13
-    DL_INT = 0
-    DL_UINT = 1
-    DL_FLOAT = 2
-    DL_BFLOAT = 4
-    DL_BOOL = 6
-    DL_READ_ONLY = 1
-    DL_COPIED = 2
     LEGACY_DEFAULT_STREAM = 1
-
-cdef struct DLTensor:
-    void* data
-    int32_t device_type
-    int32_t device_id
-    int32_t ndim
-    uint8_t code
-    uint8_t bits
-    uint16_t lanes
-    int64_t* shape
-    int64_t* strides
-    uint64_t byte_offset
-
-cdef struct DLManagedTensor:
-    DLTensor tensor
-    void* context
-    void (*deleter)(DLManagedTensor*) noexcept nogil
-
-cdef struct DLManagedTensorVersioned:
-    uint32_t major
-    uint32_t minor
-    void* context
-    void* deleter
-    uint64_t flags
-    DLTensor tensor
-
-cdef struct DLPackExchangeAPI:
-    uint32_t major
-    uint32_t minor
-    void* previous
-    void* allocate
-    void* managed_from_object
-    void* managed_to_object
-    int (*borrow)(PyObject*, DLTensor*) except -1
-    int (*current_stream)(int32_t device_type, int32_t device_id, void** stream) except -1
 
 
 cdef Type dlpack_type(const DLTensor* tensor) noexcept:
     if tensor.lanes != 1:
         return Type.Absent
-    if tensor.code == DL_FLOAT and tensor.bits in (16, 32, 64):
+    if tensor.code == kDLFloat and tensor.bits in (16, 32, 64):
         return Type.Float32 if tensor.bits == 32 else Type.Float16 if tensor.bits == 16 else Type.Float64
-    if tensor.code == DL_BFLOAT and tensor.bits == 16:
+    if tensor.code == kDLBfloat and tensor.bits == 16:
         return Type.BFloat16
-    if tensor.code == DL_BOOL and tensor.bits == 8:
+    if tensor.code == kDLBool and tensor.bits == 8:
         return Type.Bool
-    return integer_type(tensor.bits, tensor.code == DL_INT) if tensor.code <= DL_UINT else Type.Absent
+    return integer_type(tensor.bits, tensor.code == kDLInt) if tensor.code <= kDLUInt else Type.Absent
 
 
 cdef int dlpack_device(int device_type, int device_id, str name) except -2:
-    if device_type in (DL_CPU, DL_CUDA_HOST):
+    if device_type in (kDLCPU, kDLCUDAHost):
         return HOST
-    if device_type in (DL_CUDA, DL_CUDA_MANAGED) and device_id >= 0:
+    if device_type in (kDLCUDA, kDLCUDAManaged) and device_id >= 0:
         return device_id
     raise ValueError(f"{name} must be on the host or a CUDA GPU, got DLPack device type {device_type}, id {device_id}")
 
@@ -101,8 +92,8 @@ cdef View view_of_capsule(capsule, Kind kind, source, str name):
         versioned = <DLManagedTensorVersioned*>PyCapsule_GetPointer(capsule, "dltensor_versioned")
         if versioned.major != 1:
             raise TypeError(f"{name} must use DLPack 1, got version {versioned.major}")
-        view = view_of_tensor(&versioned.tensor, kind, source, name)
-        view.writable = not versioned.flags & (DL_READ_ONLY | DL_COPIED)
+        view = view_of_tensor(&versioned.dl_tensor, kind, source, name)
+        view.writable = not versioned.flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)
     elif PyCapsule_IsValid(capsule, "dltensor"):
         view = view_of_tensor(<DLTensor*>PyCapsule_GetPointer(capsule, "dltensor"), kind, source, name)
         view.writable = not type(source).__module__.startswith("jax")  # immutable, though its capsule cannot say so
@@ -119,7 +110,7 @@ cdef object export_failure(str name, error):
 cdef View view_of_producer(source, str name, Job job):
     """Has the producer make the job's stream wait for the array. The data itself, with no job yet, names the stream."""
     cdef Kind kind = CUPY if isinstance(source, getattr(sys.modules.get("cupy"), "ndarray", ())) else OTHER
-    cdef int device_type = DL_CPU, device_id = 0
+    cdef int device_type = kDLCPU, device_id = 0
     try:
         if hasattr(source, "__dlpack_device__"):
             device_type, device_id = source.__dlpack_device__()
@@ -142,7 +133,7 @@ cdef View view_of_producer(source, str name, Job job):
 cdef void delete_exported(DLManagedTensor* managed) noexcept nogil:
     if Py_IsInitialized():
         with gil:
-            Py_XDECREF(<PyObject*>managed.context)
+            Py_XDECREF(<PyObject*>managed.manager_ctx)
     free(managed)
 
 
@@ -162,23 +153,23 @@ cdef class Exported:
     cdef View view
 
     def __dlpack_device__(self):
-        return DL_CPU if self.view.device == HOST else DL_CUDA, max(self.view.device, 0)
+        return kDLCPU if self.view.device == HOST else kDLCUDA, max(self.view.device, 0)
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         cdef Array* array = &self.view.array
         cdef DLManagedTensor* managed = <DLManagedTensor*>calloc(1, sizeof(DLManagedTensor) + 8 * array.ndim)
         if managed == NULL:
             raise MemoryError
-        cdef DLTensor* tensor = &managed.tensor
+        cdef DLTensor* tensor = &managed.dl_tensor
         tensor.data, tensor.ndim, tensor.shape = array.data, array.ndim, array.shape
         tensor.strides = <int64_t*>(managed + 1)
         for axis in range(array.ndim):
             tensor.strides[axis] = array.strides[axis] // size_of(array.type)
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.bits, tensor.lanes = 8 * size_of(array.type), 1
-        tensor.code = DL_BFLOAT if array.type == Type.BFloat16 else DL_BOOL if array.type == Type.Bool else (
-            DL_FLOAT if is_float(array.type) else DL_INT
+        tensor.code = kDLBfloat if array.type == Type.BFloat16 else kDLBool if array.type == Type.Bool else (
+            kDLFloat if is_float(array.type) else kDLInt
         )
         Py_INCREF(self.view)
-        managed.context, managed.deleter = <void*>self.view, delete_exported
+        managed.manager_ctx, managed.deleter = <void*>self.view, delete_exported
         return PyCapsule_New(managed, "dltensor", <PyCapsule_Destructor>delete_unconsumed)

@@ -36,7 +36,7 @@ cdef int look_up_torch() except -1:
     capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
     if PyCapsule_IsValid(capsule, "dlpack_exchange_api"):
         torch_exchange = <DLPackExchangeAPI*>PyCapsule_GetPointer(capsule, "dlpack_exchange_api")
-        if torch_exchange.major != 1 or torch_exchange.borrow == NULL:
+        if torch_exchange.major != 1 or torch_exchange.dltensor_from_py_object_no_sync == NULL:
             torch_exchange = NULL
     tensor_class = torch.Tensor
     torch_tensor.store(<PyTypeObject*>tensor_class)
@@ -59,7 +59,7 @@ cdef View borrow_torch(source, str name):
     cdef View view
     try:
         if torch_exchange != NULL:
-            torch_exchange.borrow(<PyObject*>source, &tensor)
+            torch_exchange.dltensor_from_py_object_no_sync(<PyObject*>source, &tensor)
         else:
             capsule = torch.utils.dlpack.to_dlpack(source)
     except Exception as error:
@@ -159,5 +159,5 @@ cdef void* torch_stream(int device) except? NULL:
     cdef void* stream = NULL
     if torch_exchange == NULL:
         return <void*><uintptr_t>torch.cuda.current_stream(device).cuda_stream
-    torch_exchange.current_stream(DL_CUDA, device, &stream)
+    torch_exchange.current_work_stream(kDLCUDA, device, &stream)
     return stream

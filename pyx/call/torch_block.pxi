@@ -42,7 +42,7 @@ cdef int check_helpers_if_needed(source) except -1:
     """Not before a call that starts them anyway, since a child of fork would wait for them for ever."""
     global checked_block
     cdef DLTensor tensor
-    if not is_plain_tensor(source, &tensor) or not is_float(dlpack_type(&tensor)) or tensor.device_type != DL_CPU:
+    if not is_plain_tensor(source, &tensor) or not is_float(dlpack_type(&tensor)) or tensor.device_type != kDLCPU:
         return 0
     if bytes_of(&tensor) > PARALLEL_ELEMENTS * (tensor.bits // 8):
         _rehearse(check_helpers, (), {})

@@ -6,7 +6,7 @@ cdef bint is_plain_tensor(source, DLTensor* tensor) except -1:
     if not is_torch(source) or type(source) not in torch_plain_classes or torch_exchange == NULL:
         return False
     try:
-        torch_exchange.borrow(<PyObject*>source, tensor)
+        torch_exchange.dltensor_from_py_object_no_sync(<PyObject*>source, tensor)
     except (RuntimeError, BufferError):
         return False
     return tensor.data != NULL or bytes_of(tensor) == 0
@@ -74,7 +74,7 @@ cdef class _FastPath:
             return False
         if not self.views:
             return True
-        return element != Type.Absent and tensor.device_type == DL_CPU and (self.is_dispatched or not source.is_neg())
+        return element != Type.Absent and tensor.device_type == kDLCPU and (self.is_dispatched or not source.is_neg())
 
     cdef tuple guarded(self, tuple arguments):
         """The kernel's arguments, or None."""

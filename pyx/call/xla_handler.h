@@ -1,7 +1,7 @@
 // The functions that XLA calls to run a recorded program, with no Python and no GIL.
 //
-// The structs are the leading fields of those in XLA's C interface for foreign functions, whose layout is stable. So no
-// header of JAX's is needed, and one build serves its versions.
+// The structs are the leading fields of those in XLA's C interface for foreign functions, whose layout is stable. Its
+// header comes only with jaxlib, which is too large for every build to fetch. tests/test_jax.py compares the two.
 #pragma once
 #include <new>
 

@@ -69,6 +69,40 @@ def rsqrt(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") 
     return unary(Op.Rsqrt, x, out, backend)
 
 
+cdef object unary_in_double(Op op, x, out, backend):
+    cdef Job job = begin_map(x, "x", backend)
+    job.in_double = True
+    job.output(out)
+    return job.map(op, (job.data, job.out))
+
+
+def log1p(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
+    """log(1 + x), even for a tiny x. It is computed in float64, and so is within 0.51 ULP in float32.
+
+    >>> pkc.log1p(np.float32([1e-30, -1]))
+    array([1.e-30,   -inf], dtype=float32)
+    """
+    return unary_in_double(Op.Log1p, x, out, backend)
+
+
+def erf(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
+    """The error function. It is computed in float64, and so is within 0.51 ULP in float32.
+
+    >>> pkc.erf(np.float32([0, 0.5, -np.inf]))
+    array([ 0.       ,  0.5204999, -1.       ], dtype=float32)
+    """
+    return unary_in_double(Op.Erf, x, out, backend)
+
+
+def erfinv(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
+    """The inverse of `erf`, on [-1, 1]. It is computed in float64, and so is within 0.51 ULP in float32.
+
+    >>> pkc.erfinv(np.float32([0.5, -1, 2]))
+    array([0.47693628,       -inf,        nan], dtype=float32)
+    """
+    return unary_in_double(Op.Erfinv, x, out, backend)
+
+
 cdef bint is_scalar(value, str name) except -1:
     if is_number(value):
         return True

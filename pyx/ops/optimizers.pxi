@@ -1,16 +1,16 @@
-# AdamW's step, and the updates of PyTorch's own optimizers.
+# AdamW's step, and the few steps that PyTorch's own optimizers fuse.
 
 cdef extern from "ops/optimizers.h" namespace "pkc::baseline":
     struct AdamParams:
         double lr, beta1, beta2, eps, weight_decay
         int64_t step
 
-    cdef enum class UpdateForm:
+    cdef enum class ArithmeticForm:
         pass
 
-    struct UpdateParams:
+    struct ArithmeticParams:
         double number
-        UpdateForm form
+        ArithmeticForm form
 
 
 cdef AdamParams read_adam(step, lr, betas, eps, weight_decay, bint in_double) except *:
@@ -80,17 +80,17 @@ def adamw(
     return tuple([job.result(view) for view in outputs])
 
 
-def _update(form, x, a, b, double number, *, out=None, backend="auto"):
+def _fused_arithmetic(form, x, a, b, double number, *, out=None, backend="auto"):
     """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x).
 
     "multiply" is x a, and "divide" x / a.
     """
     cdef Job job = begin(x, "x", backend)
-    cdef UpdateParams params
+    cdef ArithmeticParams params
     memset(&params, 0, sizeof(params))  # with its padding, which a recorded program holds
     params.number = number
-    params.form = <UpdateForm>choice(form, "form", ("product", "quotient", "lerp", "multiply", "divide"))
+    params.form = <ArithmeticForm>choice(form, "form", ("product", "quotient", "lerp", "multiply", "divide"))
     cdef View a_view = job.broadcast_input(a, "a")
     cdef View b_view = None if b is None and form != "quotient" else job.broadcast_input(b, "b")
     job.output(out)
-    return job.map(Op.Update, (job.data, a_view, b_view, job.out), &params)
+    return job.map(Op.FusedArithmetic, (job.data, a_view, b_view, job.out), &params)

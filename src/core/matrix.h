@@ -12,7 +12,7 @@ struct Matrix {
   PKC_INLINE bool present() const { return type != Type::Absent; }
   PKC_INLINE char* at(int64_t row, int64_t column) const { return data + row * stride + column * step; }
   PKC_INLINE Matrix from(int64_t row, int64_t column) const { return {at(row, column), type, stride, step}; }
-  PKC_INLINE Matrix turned() const { return {data, type, step, stride}; }
+  PKC_INLINE Matrix transposed() const { return {data, type, step, stride}; }
 
   // Whether its rows, or its columns, are contiguous.
   PKC_INLINE bool lies_by_rows() const { return step == size_of(type); }

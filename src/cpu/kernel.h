@@ -15,7 +15,9 @@ template <class Op>
 void run_op(const Call& call) {
   Op op = make_op<Op>(call);
   prepare(op, call);
-  if constexpr (Op::kShape == Shape::Row) {
+  if constexpr (kIsUnused<Op, Real>) {
+    __builtin_trap();
+  } else if constexpr (Op::kShape == Shape::Row) {
     run_row_op(call, op);
   } else if constexpr (Op::kShape == Shape::Total) {
     run_total(call, op);

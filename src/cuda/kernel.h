@@ -18,7 +18,9 @@ void launch_op(const Call& call, Queue queue) {
     using Op = AnyOp<Computed<T>>;
     const Op op = make_op<Op>(call);
     const CallFor<Op> own = with_own_operands<kOperands<Op>>(call);
-    if constexpr (Op::kShape == Shape::Map)
+    if constexpr (kIsUnused<Op, Computed<T>>)
+      __builtin_trap();
+    else if constexpr (Op::kShape == Shape::Map)
       launch_map<Op, T>(own, op, queue);
     else if constexpr (Op::kShape == Shape::Column)
       launch_columns<Op, T>(own, op, queue);

@@ -99,7 +99,7 @@ PKC_INLINE Quadrants<V> quadrants(V size) {
 
 // The sine of an angle that is so many quarter turns on.
 template <int Quarters, class V>
-PKC_INLINE V turned_sine(Quadrants<V> angle) {
+PKC_INLINE V shifted_sine(Quadrants<V> angle) {
   using Word = typename Format<V>::Word;
   constexpr int kTopBit = 8 * sizeof(Word) - 1;
   const V r = angle.rest.high;
@@ -117,12 +117,12 @@ PKC_INLINE V turned_sine(Quadrants<V> angle) {
 
 template <class V>
 PKC_INLINE V sin(V x) {
-  return flipped(turned_sine<0>(quadrants(abs(x))), sign_bit(x));
+  return flipped(shifted_sine<0>(quadrants(abs(x))), sign_bit(x));
 }
 
 template <class V>
 PKC_INLINE V cos(V x) {
-  return turned_sine<1>(quadrants(abs(x)));
+  return shifted_sine<1>(quadrants(abs(x)));
 }
 
 }  // namespace pkc::PKC_TARGET

@@ -1,5 +1,6 @@
 // The elementary functions.
 #pragma once
+#include "math/erf.h"
 #include "math/pow.h"
 #include "math/tanh.h"
 #include "math/trigonometry.h"
@@ -50,6 +51,26 @@ struct Rsqrt : Unary {
   static constexpr bool kIsHeavy = true;
 
   PKC_INLINE auto operator()(auto x) const { return rsqrt(x); }
+};
+
+// These keep the bits that they were released with, which are those of float64's steps, rounded once.
+struct UnaryInDouble : Unary {
+  static constexpr bool kIsHeavy = true, kIsAlwaysDouble = true;
+};
+
+template <class C>
+struct Log1p : UnaryInDouble {
+  PKC_INLINE auto operator()(auto x) const { return log1p(x); }
+};
+
+template <class C>
+struct Erf : UnaryInDouble {
+  PKC_INLINE auto operator()(auto x) const { return erf(x); }
+};
+
+template <class C>
+struct Erfinv : UnaryInDouble {
+  PKC_INLINE auto operator()(auto x) const { return erfinv(x); }
 };
 
 struct PowParams {

@@ -92,36 +92,36 @@ struct Adamw : MapOp {
   }
 };
 
-enum class UpdateForm { AddProduct, AddQuotient, Lerp, Multiply, Divide };
+enum class ArithmeticForm { AddProduct, AddQuotient, Lerp, Multiply, Divide };
 
-struct UpdateParams {
+struct ArithmeticParams {
   double number;
-  UpdateForm form;
+  ArithmeticForm form;
 };
 
 // x + number a b, x + number a / b, the point at number b of the way from x to a, x a, or x / a. An absent b is 1.
 template <class C>
-struct Update : MapOp {
+struct FusedArithmetic : MapOp {
   struct Operands {
     Input x, a, b;
     Output y;
   };
-  using Params = UpdateParams;
+  using Params = ArithmeticParams;
 
   C number;
-  UpdateForm form;
+  ArithmeticForm form;
   bool has_b = false;
 
-  explicit Update(Params params) : number(C(params.number)), form(params.form) {}
+  explicit FusedArithmetic(Params params) : number(C(params.number)), form(params.form) {}
 
   PKC_INLINE void prepare(const Operands& all) { has_b = all.b.present(); }
 
   template <class V>
   PKC_INLINE V operator()(V x, V a, V b) const {
-    if (form == UpdateForm::Multiply) return x * a;
-    if (form == UpdateForm::Divide) return x / a;
-    if (form == UpdateForm::AddQuotient) return x + a * number / b;
-    if (form == UpdateForm::AddProduct) return has_b ? fma(a * number, b, x) : fma(a, V(number), x);
+    if (form == ArithmeticForm::Multiply) return x * a;
+    if (form == ArithmeticForm::Divide) return x / a;
+    if (form == ArithmeticForm::AddQuotient) return x + a * number / b;
+    if (form == ArithmeticForm::AddProduct) return has_b ? fma(a * number, b, x) : fma(a, V(number), x);
     // It starts from the nearer end, so that a weight of 0 or 1 gives that end exactly.
     const V weight = has_b ? b * number : V(number);
     const auto is_near_x = abs(weight) < C(0.5);

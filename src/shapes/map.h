@@ -5,6 +5,7 @@
 // It takes one value of each input, in their order, for any lane type V. Several results are a `tuple`.
 // An op with an Index operand also has `Coins coins`, and gets each element's coin as a last argument.
 // One with long arithmetic may set `kIsHeavy`, so that a loop keeps fewer elements in registers at once.
+// One whose function always asks for float64 may set `kIsAlwaysDouble`, and is compiled for no other computing type.
 // One that seldom has anything to `prepare` may have `bool needs_preparing(Operands)`, which keeps that out of a GPU's
 // plain kernel.
 #pragma once
@@ -26,6 +27,9 @@ constexpr bool kIsRandom = kSlotOf<Op, Role::Index> >= 0;
 
 template <class Op>
 constexpr bool kIsHeavy = requires { requires Op::kIsHeavy; };
+
+template <class Op, class C>
+constexpr bool kIsUnused = std::is_same_v<C, float> && requires { requires Op::kIsAlwaysDouble; };
 
 // How many values an op gives at each element.
 template <class Op>

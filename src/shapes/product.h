@@ -62,14 +62,14 @@ struct Product : Factors {
   }
 
   // The same bits, as y' = b' a'.
-  PKC_INLINE void turn() {
+  PKC_INLINE void transpose() {
     const Product old = *this;
     rows = old.columns;
     columns = old.rows;
-    a = old.b.turned();
-    b = old.a.turned();
-    bias = old.bias.turned();
-    y = old.y.turned();
+    a = old.b.transposed();
+    b = old.a.transposed();
+    bias = old.bias.transposed();
+    y = old.y.transposed();
   }
 
   // The part that gives a block of y.

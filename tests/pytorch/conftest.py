@@ -1,13 +1,9 @@
 import pytest
 import torch
 
-import pkc
 
-
-@pytest.fixture(params=["cpu", "cuda"])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.needs_torch_cuda)])
 def device(request):
-    if request.param == "cuda" and not (torch.cuda.is_available() and "cuda" in pkc.backends()):
-        pytest.skip("needs a GPU, and CUDA builds of PyTorch and pkc")
     return request.param
 
 

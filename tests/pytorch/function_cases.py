@@ -30,6 +30,7 @@ FUNCTIONS = {
     "gelu": ("x", pt.gelu),
     "gelu_mul": ("xx", lambda gate, up: pt.gelu_mul(gate, up, "tanh")),
     "functions": ("x", lambda x: pt.log(pt.sqrt(pt.exp(pt.sin(x)) + pt.rsqrt(pt.cos(pt.tanh(x)))))),
+    "error functions": ("x", lambda x: pt.erfinv(pt.log1p(pt.erf(x) / 2))),
     "pow": ("xv", lambda x, v: pt.pow(pt.pow(2.0, x), v) + pt.pow(x, 3)),
     "sums": ("x", lambda x: pt.sum(x, 0) * pt.mean(x) + pt.norm(x, dim=1, keepdim=True)),
     "layer_norm": ("xvv", lambda x, weight, bias: pt.layer_norm(x, [WIDTH], weight, bias)),

@@ -67,10 +67,16 @@ def check_rank(rank, size, device):
     dist.destroy_process_group()
 
 
-@pytest.mark.parametrize("size", CUTS)
+@pytest.mark.parametrize(
+    ("device", "size"),
+    [
+        ("cpu", 2),
+        ("cpu", 3),
+        pytest.param("cuda", 2, marks=pytest.mark.needs_two_gpus),
+        pytest.param("cuda", 3, marks=pytest.mark.needs_three_gpus),
+    ],
+)
 def test_processes_give_one_processs_bits(size, device, tmp_path):
-    if device == "cuda" and torch.cuda.device_count() < size:
-        pytest.skip(f"NCCL needs {size} GPUs")
     run_ranks(__file__, size, tmp_path, device)
 
 

@@ -27,7 +27,7 @@ def bytes_from_malloc():
     return mallinfo().field4 + mallinfo().field7  # mapped apart, and in use on the heap
 
 
-@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc's count of its memory")
+@pytest.mark.needs_mallinfo
 def test_entering_leaks_nothing():
     def enter(times):
         for _ in range(times):

@@ -1,17 +1,16 @@
 """What only a real GPU can show: streams, graphs, and other frameworks' arrays."""
 
+import importlib
+
 import numpy as np
 import pytest
 import torch
-from calls import arguments_for, as_list, each_array, fingerprint, plain_results
-from devices import DEVICE
+from calls import UPDATED, arguments_for, as_list, each_array, fingerprint, plain_results
 
 import pkc
 import pkc.torch as pt
 from pkc.contracts import CONTRACTS, FORMATS, function_of
 
-HAS_GPU = DEVICE == "cuda" or (torch.cuda.is_available() and "cuda" in pkc.backends())
-needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU, and CUDA builds of PyTorch and pkc")
 X = np.random.default_rng(0).standard_normal((64, 50257), np.float32)
 
 
@@ -25,10 +24,7 @@ def case(request):
 
 @pytest.fixture
 def jax():
-    jax = pytest.importorskip("jax", reason="JAX is not installed")
-    if jax.default_backend() != "gpu" and DEVICE != "cpu":
-        pytest.skip("JAX has no GPU here")
-    return jax
+    return importlib.import_module("jax")
 
 
 def on_gpu(arguments):
@@ -39,7 +35,7 @@ def fingerprint_of_tensors(results):
     return fingerprint([result.cpu().numpy() for result in as_list(results)])
 
 
-@needs_gpu
+@pytest.mark.needs_torch_cuda
 def test_a_call_runs_on_the_current_stream_and_does_not_wait(case):
     function, arguments, expected = case
     function(**on_gpu(arguments))  # loading a kernel may wait
@@ -55,7 +51,7 @@ def test_a_call_runs_on_the_current_stream_and_does_not_wait(case):
     assert fingerprint_of_tensors(results) == expected
 
 
-@needs_gpu
+@pytest.mark.needs_torch_cuda
 def test_a_call_can_be_captured_in_a_graph(case):
     function, arguments, expected = case
     tensors = on_gpu(arguments)
@@ -65,7 +61,7 @@ def test_a_call_can_be_captured_in_a_graph(case):
     assert fingerprint_of_tensors(results) == expected
 
 
-@needs_gpu
+@pytest.mark.needs_torch_cuda
 def test_a_graph_draws_a_new_mask_at_each_replay():
     x, labels = torch.ones(64, 999, device="cuda", requires_grad=True), torch.arange(64, device="cuda")
 
@@ -86,9 +82,10 @@ def test_a_graph_draws_a_new_mask_at_each_replay():
     assert not torch.equal(*masks)
 
 
-@needs_gpu
+@pytest.mark.needs_torch_cuda
+@pytest.mark.needs_cupy
 def test_cupy(case):
-    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+    cupy = importlib.import_module("cupy")
     function, arguments, expected = case
     with cupy.cuda.Stream(non_blocking=True):
         results = as_list(function(**each_array(arguments, cupy.asarray)))
@@ -96,15 +93,18 @@ def test_cupy(case):
         assert fingerprint([result.get() for result in results]) == expected
 
 
+@pytest.mark.needs_jax_cuda
+@pytest.mark.parametrize(
+    "case", [op for op in CONTRACTS if op not in UPDATED], indirect=True
+)  # its arrays are immutable
 def test_jax(case, jax):
     function, arguments, expected = case
-    if function is pkc.bias_add_inplace:
-        pytest.skip("JAX's arrays are immutable")
     results = as_list(function(**each_array(arguments, jax.numpy.asarray)))
     assert all(result.device == jax.devices()[0] for result in results)
     assert fingerprint([np.asarray(result) for result in results]) == expected
 
 
+@pytest.mark.needs_jax_cuda
 def test_jax_orders_its_own_work_around_a_call_and_may_then_donate_the_input(jax):
     x = jax.numpy.asarray(X) * 2
     y = pkc.sigmoid(x)

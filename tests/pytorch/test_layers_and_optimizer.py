@@ -27,7 +27,7 @@ def assert_agree(ours, theirs, inputs):
     assert_close(torch.autograd.grad(ours, inputs, dy), torch.autograd.grad(theirs, inputs, dy))
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt"])
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "log1p", "erf", "erfinv"])
 def test_a_function(name, device):
     ours, theirs, x = getattr(pt, name), getattr(torch, name), leaf(3, 5, device=device)
     assert_agree(ours(x), theirs(x), [x])

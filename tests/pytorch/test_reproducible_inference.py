@@ -9,6 +9,7 @@ import families
 import pytest
 import torch
 import transformers
+from draws import some_of
 from families import DECODERS, ENCODERS, FAMILIES, TYPES, assert_same_bits, build, hash_of, padded, sequences
 
 import pkc
@@ -160,7 +161,7 @@ def test_every_backend_and_thread_count_gives_one_hash(backend, threads, count):
         torch.set_num_threads(before)
 
 
-@pytest.mark.parametrize(("capability", "count", "widest"), [("default", 3, 0), ("avx2", 1, 1)])
+@pytest.mark.parametrize(("capability", "count", "widest"), some_of([("default", 3, 0), ("avx2", 1, 1)]))
 def test_pytorchs_instruction_set_changes_no_hash(capability, count, widest):
     """The test above has run on the processor's widest."""
     settings = {"ATEN_CPU_CAPABILITY": capability, "OMP_NUM_THREADS": str(count), "MKL_DYNAMIC": "false"}
@@ -181,7 +182,7 @@ def test_a_real_model(name):
         check_generation(model, rows, count=2)
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize("dtype", some_of([torch.bfloat16, torch.float16]), ids=str)
 def test_a_real_decoder_in_16_bits(dtype):
     for name in list(REAL)[1:]:
         model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype)

@@ -9,11 +9,15 @@ PKC_INLINE int64_t whole_panels(int64_t columns) { return ceil_div(columns, kTil
 
 class KeyPanels {
  public:
-  // With `turned`, the keys lie across the lanes. Unless it `keeps` chunks, they share one small buffer.
-  KeyPanels(Arena& arena, int64_t keys, int64_t width, bool turned, bool keeps)
-      : chunk_keys(keeps ? 256 : max(32, kTileColumns)), keys_(keys), width_(width), turned_(turned), keeps_(keeps) {
+  // With `transposed`, the keys lie across the lanes. Unless it `keeps` chunks, they share one small buffer.
+  KeyPanels(Arena& arena, int64_t keys, int64_t width, bool transposed, bool keeps)
+      : chunk_keys(keeps ? 256 : max(32, kTileColumns)),
+        keys_(keys),
+        width_(width),
+        transposed_(transposed),
+        keeps_(keeps) {
     const int64_t most = min(chunk_keys, keys);
-    chunk_reals_ = turned ? (width + 1) * whole_panels(most) : (most + 1) * whole_panels(width);
+    chunk_reals_ = transposed ? (width + 1) * whole_panels(most) : (most + 1) * whole_panels(width);
     const int64_t chunks = keeps ? ceil_div(keys, chunk_keys) : 1;
     buffer_ = arena.take<Real>(chunks, chunk_reals_);
     is_packed_ = arena.take<bool>(chunks, 1);
@@ -30,11 +34,11 @@ class KeyPanels {
   Panels<kTileColumns> chunk(int64_t first) {
     const int64_t count = min(chunk_keys, keys_ - first);
     const int64_t number = keeps_ ? first / chunk_keys : 0;
-    const Panels<kTileColumns> panels(buffer_ + number * chunk_reals_, turned_ ? width_ : count);
+    const Panels<kTileColumns> panels(buffer_ + number * chunk_reals_, transposed_ ? width_ : count);
     if (keeps_ && is_packed_[number]) return panels;
     is_packed_[number] = true;
     const Matrix rows = head_.from(first, 0);
-    turned_ ? panels.fill(rows.turned(), count) : panels.fill(rows, width_);
+    transposed_ ? panels.fill(rows.transposed(), count) : panels.fill(rows, width_);
     ahead = Ahead(head_.from(first + count, 0), min(chunk_keys, keys_ - first - count), width_);
     return panels;
   }
@@ -44,7 +48,7 @@ class KeyPanels {
 
  private:
   const int64_t keys_, width_;
-  const bool turned_, keeps_;
+  const bool transposed_, keeps_;
   int64_t chunk_reals_;
   Real* buffer_;
   bool* is_packed_;

@@ -20,21 +20,21 @@ PKC_INLINE bool with_vector_type(Type type, auto use) {
 
 PKC_INLINE int64_t whole_vectors(int64_t count) { return ceil_div(count, kLanes) * kLanes; }
 
-// Calls use(j, vector) with columns j of kLanes contiguous rows, for each j below kTurned<T>.
+// Calls use(j, vector) with columns j of kLanes contiguous rows, for each j below kTransposed<T>.
 template <Type T>
-constexpr int kTurned = T == Type::BFloat16 && kLanes > 1 ? 2 * kLanes : kLanes;
+constexpr int kTransposed = T == Type::BFloat16 && kLanes > 1 ? 2 * kLanes : kLanes;
 template <Type T, class V = Vector>
-PKC_INLINE void each_turned(const char* corner, int64_t stride, auto use) {
-  if constexpr (kTurned<T> > kLanes) {
+PKC_INLINE void each_transposed(const char* corner, int64_t stride, auto use) {
+  if constexpr (kTransposed<T> > kLanes) {
     // Two at a time, as one word, which halves the shuffles.
-    each_turned<Type::Float32>(corner, stride, [&](int j, auto both) PKC_LAMBDA {
+    each_transposed<Type::Float32>(corner, stride, [&](int j, auto both) PKC_LAMBDA {
       use(2 * j, from_bits(bits(both) << 16));
       use(2 * j + 1, from_bits(bits(both) & decltype(bits(both))(0xffff0000u)));
     });
-  } else if constexpr (T == Type::Float32 && requires { Memory<V>::turn_four_columns; }) {
+  } else if constexpr (T == Type::Float32 && requires { Memory<V>::transpose_four_columns; }) {
     each_index<kLanes / 4>([&](int part) PKC_LAMBDA {
       Vector four[4];
-      Memory<V>::turn_four_columns(corner, stride, 4 * part, four);
+      Memory<V>::transpose_four_columns(corner, stride, 4 * part, four);
       each_index<4>([&](int j) PKC_LAMBDA { use(4 * part + j, four[j]); });
     });
   } else {
@@ -94,9 +94,9 @@ class Panels {
       const char* source = from.at(0, column);
       Real* target = at(0, column);
       int64_t row = 0;
-      for (; live == kLanes && row + kTurned<T> <= rows; row += kTurned<T>)
-        each_turned<T>(source + row * size_of(T), from.step,
-                       [&](int j, Vector values) PKC_LAMBDA { store_reals(target + (row + j) * Width, values); });
+      for (; live == kLanes && row + kTransposed<T> <= rows; row += kTransposed<T>)
+        each_transposed<T>(source + row * size_of(T), from.step,
+                           [&](int j, Vector values) PKC_LAMBDA { store_reals(target + (row + j) * Width, values); });
       for (; row < rows; row += kLanes) {
         const int count = int(min<int64_t>(kLanes, rows - row));
         Vector square[kLanes] = {};

@@ -112,8 +112,8 @@ class Backward {
         sizes_(call),
         op_(op),
         block_(arena, sizes_, op, call.has(4)),
-        turned_keys_(arena, sizes_.keys, sizes_.width, true, keeps_keys(sizes_)),
-        turned_values_(arena, sizes_.keys, sizes_.value_width, true, keeps_keys(sizes_)),
+        transposed_keys_(arena, sizes_.keys, sizes_.width, true, keeps_keys(sizes_)),
+        transposed_values_(arena, sizes_.keys, sizes_.value_width, true, keeps_keys(sizes_)),
         keys_(arena, sizes_.keys, sizes_.width, false, keeps_keys(sizes_)),
         p_(arena.take<Real>(block_.most_rows, block_.pitch)),
         ds_(arena.take<Real>(block_.most_rows, block_.pitch)),
@@ -123,8 +123,8 @@ class Backward {
 
   void run(int64_t group, int64_t, int64_t) {
     const Head shared(call_, group, 0);
-    turned_keys_.start(shared.k);
-    turned_values_.start(shared.v);
+    transposed_keys_.start(shared.k);
+    transposed_values_.start(shared.v);
     keys_.start(shared.k);
     dk_.start_group();
     dv_.start_group();
@@ -143,8 +143,8 @@ class Backward {
  private:
   void run_block(const Head& head, int64_t first) {
     block_.start(head, first);
-    block_.multiply(head.q, sizes_.width, turned_keys_, p_);
-    block_.multiply(head.dy, sizes_.value_width, turned_values_, ds_);
+    block_.multiply(head.q, sizes_.width, transposed_keys_, p_);
+    block_.multiply(head.dy, sizes_.value_width, transposed_values_, ds_);
     for (int row = 0; row < block_.rows; row += kTileRows) find_ds(row, min(kTileRows, block_.rows - row));
     if (head.dmask.present()) write_dmask(head.dmask.from(first, 0));
     chain_over_queries(p_, head.dy, sizes_.value_width, dv_.chains);
@@ -212,7 +212,7 @@ class Backward {
     Tile tile{.depth = block_.rows, .earlier = Earlier::Continue};
     for (int64_t key = block_.of_block.begin; key < block_.of_block.end; key += kTileRows) {
       const int64_t keys = min<int64_t>(kTileRows, block_.of_block.end - key);
-      tile.a = matrix_of(weights + key, block_.pitch).turned();
+      tile.a = matrix_of(weights + key, block_.pitch).transposed();
       progress_.add(block_.rows * width / 2);
       for (int64_t column = 0; column < width; column += kTileColumns) {
         const int64_t columns = min<int64_t>(kTileColumns, whole_vectors(width - column));
@@ -228,7 +228,7 @@ class Backward {
   const AttentionSizes sizes_;
   const AttentionOp<Real> op_;
   QueryBlock block_;
-  KeyPanels turned_keys_, turned_values_, keys_;
+  KeyPanels transposed_keys_, transposed_values_, keys_;
   Real *p_, *ds_, *rows_;
   KeyGradient dk_, dv_;
   cpu::Progress progress_;

@@ -17,11 +17,11 @@ struct Stretch {
   bool is_first, is_last;
 };
 
-// Each of b's columns is contiguous, as a linear layer's weights are. They are turned in registers, in Groups of
+// Each of b's columns is contiguous, as a linear layer's weights are. They are transposed in registers, in Groups of
 // kLanes columns.
 template <Type T, int Rows, int Groups>
 void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
-  constexpr int kStep = max(64 / size_of(T), kTurned<T>);
+  constexpr int kStep = max(64 / size_of(T), kTransposed<T>);
   // The next columns are asked for in a few long streams, which memory serves faster than one for each column.
   constexpr int kStreams = 4, kColumnsOfStream = Groups * kLanes / kStreams;
   const Matrix b = stretch.b;
@@ -57,9 +57,10 @@ void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
             asked -= bytes;
             column_ahead += b.step;
           }
-          each_index<kStep / kTurned<T>>([&](int part) PKC_LAMBDA {
-            each_turned<T>(corner + part * kTurned<T> * size_of(T), b.step,
-                           [&](int j, Vector across) PKC_LAMBDA { link(g, a + part * kTurned<T> + j, across); });
+          each_index<kStep / kTransposed<T>>([&](int part) PKC_LAMBDA {
+            each_transposed<T>(corner + part * kTransposed<T> * size_of(T), b.step,
+                               [&](int j, Vector across)
+                                   PKC_LAMBDA { link(g, a + part * kTransposed<T> + j, across); });
           });
         });
       }

@@ -44,8 +44,8 @@ Matrix slab_of(const Matrix& a, int64_t rows, int64_t depth, Real* buffer) {
     Panels<kRun>(buffer, rows).fill(a, depth);
     return matrix_of(buffer, kRun);
   }
-  Panels<kSlabRows>(buffer, depth).fill(a.turned(), rows);
-  return matrix_of(buffer, kSlabRows).turned();
+  Panels<kSlabRows>(buffer, depth).fill(a.transposed(), rows);
+  return matrix_of(buffer, kSlabRows).transposed();
 }
 
 // Few rows do not repay a copy of b. But its rows must spread over the cache's sets, and give a tile several lines.
@@ -106,12 +106,12 @@ void multiply_block(const Product& block, Order order, bool in_y, Ahead next, Sc
 }
 
 // Lanes go across columns, so there should be enough of them, and they should be contiguous in y.
-bool is_better_turned(const Product& product) {
-  constexpr int kFewRows = 8, kMostTurnedRows = 192;
-  // A linear layer's weights can stand for `a` as they lie. Then only the rows are packed, and the result turned.
+bool is_better_transposed(const Product& product) {
+  constexpr int kFewRows = 8, kMostTransposedRows = 192;
+  // A linear layer's weights can stand for `a` as they lie. Then only the rows are packed, and the result transposed.
   const bool weights_lie_well =
       product.b.type == kTypeOf<Real> && product.b.lies_by_columns() && !product.b.lies_by_rows();
-  if (weights_lie_well && product.rows > kFewRowsByColumns && product.rows <= kMostTurnedRows &&
+  if (weights_lie_well && product.rows > kFewRowsByColumns && product.rows <= kMostTransposedRows &&
       product.columns > 4 * product.rows)
     return true;
   if (product.columns <= kFewRows && product.rows >= 4 * kLanes) return true;
@@ -129,8 +129,8 @@ int64_t part_of(int64_t count, int64_t most, int64_t ways, int64_t grain) {
 
 void run_product(const Call& call, Order order) {
   Product first(call, 0);
-  const bool turns = is_better_turned(first);
-  if (turns) first.turn();
+  const bool transposes = is_better_transposed(first);
+  if (transposes) first.transpose();
   const int64_t batches = batches_of(call);
   const bool in_y = sums_wait_in_y(first, order);
   const bool has_few_rows = suits_few_rows(first) && (order == Order::Runs || first.b.lies_by_rows());
@@ -138,7 +138,7 @@ void run_product(const Call& call, Order order) {
   // Reading an element of b takes about as long as four multiply-adds.
   const int64_t threads = threads_for(double(batches) * (first.rows + 4) * first.columns * (first.depth + 4));
   const int64_t ways = batches >= 4 * threads ? 1 : threads;
-  if (!turns && ways == 1 && is_small(first)) return run_small_products(call, threads);
+  if (!transposes && ways == 1 && is_small(first)) return run_small_products(call, threads);
 
   // A short k leaves room for more columns, so that y is written in longer stretches.
   const bool may_widen = in_y && !first.bias.present() && first.depth < kRun;
@@ -160,7 +160,7 @@ void run_product(const Call& call, Order order) {
     Product whole = first;
     if (batches > 1) {
       whole = Product(call, item / blocks);
-      if (turns) whole.turn();
+      if (transposes) whole.transpose();
     }
     const int64_t place = blocks == 1 ? 0 : item % blocks;
     const int64_t row = place < across ? 0 : place / across * rows;

@@ -77,12 +77,12 @@ void QueryBlock::start(const Head& head, int64_t first_query) {
 
 // The last piece overlaps the one before it, or takes in keys that no query sees.
 bool QueryBlock::multiplies_in_place(const Matrix& matrix, int64_t width, const Matrix& keys, Real* products) {
-  if (!few_rows_ || !suits_few_rows({rows, sizes_.keys, width, matrix, keys.turned()})) return false;
+  if (!few_rows_ || !suits_few_rows({rows, sizes_.keys, width, matrix, keys.transposed()})) return false;
   const int64_t most = min(most_columns_of_few_rows(rows), sizes_.keys / kFewRowsGrain * kFewRowsGrain);
   for (int64_t key = of_block.begin; key < of_block.end;) {
     const int64_t count = min(most, max<int64_t>(1, (of_block.end - key) / kFewRowsGrain) * kFewRowsGrain);
     key = min(key, sizes_.keys - count);
-    const Factors piece{rows, count, width, matrix, keys.from(key, 0).turned()};
+    const Factors piece{rows, count, width, matrix, keys.from(key, 0).transposed()};
     const Matrix found = multiply_few_rows(piece, Order::Runs, *few_rows_);
     for (int row = 0; row < rows; ++row) memcpy(products + row * pitch + key, found.at(row, 0), count * sizeof(Real));
     key += count;

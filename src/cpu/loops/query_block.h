@@ -32,7 +32,7 @@ class QueryBlock {
   // Finds which keys each query sees.
   void start(const Head& head, int64_t first_query);
 
-  // products = the block's rows of `matrix`, times keys that are turned.
+  // products = the block's rows of `matrix`, times keys that are transposed.
   void multiply(const Matrix& matrix, int64_t width, KeyPanels& keys, Real* products);
 
   // Turns a row's products into weights, which are 0 for the other keys in `zeros`. Returns their total.

@@ -104,7 +104,7 @@ struct Memory<Floats> {
 
   // Four columns of eight rows of floats. Loading rows into halves saves a third of the shuffles, and half the
   // registers.
-  static PKC_INLINE void turn_four_columns(const char* corner, int64_t stride, int first, Floats (&columns)[4]) {
+  static PKC_INLINE void transpose_four_columns(const char* corner, int64_t stride, int first, Floats (&columns)[4]) {
     __m256 rows[4], t[4];
     const char* lower = corner + 4 * stride;
     asm("" : "+r"(lower));  // so that both halves share three offsets

@@ -71,10 +71,11 @@ struct Memory<Doubles> {
   static PKC_INLINE Flags first_lanes(int count) { return {Raw<int64_t>(Raw<int64_t>(indices()) < count)}; }
 
   static void transpose(Doubles (&v)[kDoubles]) {
-    Doubles turned[kDoubles];
+    Doubles transposed[kDoubles];
     PKC_UNROLL
-    for (int j = 0; j < kDoubles; ++j) turned[j] = raw_from_lanes<double>([&](int i) PKC_LAMBDA { return v[i].v[j]; });
-    memcpy(static_cast<void*>(v), turned, sizeof turned);
+    for (int j = 0; j < kDoubles; ++j)
+      transposed[j] = raw_from_lanes<double>([&](int i) PKC_LAMBDA { return v[i].v[j]; });
+    memcpy(static_cast<void*>(v), transposed, sizeof transposed);
   }
 
   struct Counters {

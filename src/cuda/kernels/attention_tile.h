@@ -56,8 +56,8 @@ class AttentionTile : public AttentionTiling<C> {
   // The products of the first rows of two matrices, which have so many rows.
   PKC_IN_KERNEL void multiply(const Matrix& down, int64_t rows, const Matrix& across, int64_t columns, int64_t width,
                               Square& totals) const {
-    Staged a(down.turned(), rows, threadIdx.x);
-    Staged b(across.turned(), columns, threadIdx.x);
+    Staged a(down.transposed(), rows, threadIdx.x);
+    Staged b(across.transposed(), columns, threadIdx.x);
     Square sums = {};
     each([&](int i, int j) { totals[i][j] = 0; });
     a.fetch(0, width);

@@ -39,7 +39,7 @@ __global__ void __launch_bounds__(ProductTiling<C>::kThreads, 2)
   const int64_t first_column = int64_t(in_band / band_rows) * Tiling::kColumns;
   const Product whole(call, blockIdx.x / (row_tiles * column_tiles));
   const Product block = whole.block(first_row, first_column, Tiling::kRows, Tiling::kColumns);
-  StagedTile<C, T, Tiling::kThreads, kDepth, Tiling::kRows, Tiling::kPitchOfA> a(block.a.turned(), block.rows,
+  StagedTile<C, T, Tiling::kThreads, kDepth, Tiling::kRows, Tiling::kPitchOfA> a(block.a.transposed(), block.rows,
                                                                                  threadIdx.x);
   StagedTile<C, T, Tiling::kThreads, kDepth, Tiling::kColumns, Tiling::kPitchOfB> b(block.b, block.columns,
                                                                                     threadIdx.x);
@@ -121,14 +121,15 @@ struct FewRowsTiling {
 
 template <class Op, class C, Type T>
 __global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
-    few_rows_kernel(const __grid_constant__ CallFor<Op> call, int64_t run_length, unsigned column_tiles, bool turns) {
+    few_rows_kernel(const __grid_constant__ CallFor<Op> call, int64_t run_length, unsigned column_tiles,
+                    bool transposes) {
   using Tiling = FewRowsTiling<C>;
   Product whole(call, blockIdx.x / column_tiles);
-  if (turns) whole.turn();
+  if (transposes) whole.transpose();
   const Product block = whole.block(0, int64_t(blockIdx.x % column_tiles) * kWarp, kFewRows, kWarp);
   const int lane = threadIdx.x % kWarp;
   const int warp = threadIdx.x / kWarp;
-  StagedTile<C, T, kWarp, kWarp, kFewRows, kFewRows> a(block.a.turned(), block.rows, lane);
+  StagedTile<C, T, kWarp, kWarp, kFewRows, kFewRows> a(block.a.transposed(), block.rows, lane);
   StagedTile<C, T, kWarp, kWarp, kWarp, Tiling::kPitchOfB> b(block.b, block.columns, lane);
   C* buffers = reinterpret_cast<C*>(pkc_shared_memory);
   C* of_a = buffers + warp * Tiling::kBuffer;
@@ -179,10 +180,10 @@ void launch_product(const CallFor<Op>& call, const Op& op, Queue queue) {
   const auto grid = [&](int64_t tiles) { return grid_of(batches_of(call) * tiles); };
   if (min(first.rows, first.columns) <= kFewRows) {
     using Tiling = FewRowsTiling<C>;
-    const bool turns = first.rows > kFewRows;
-    const int64_t tiles = ceil_div(turns ? first.rows : first.columns, kWarp);
+    const bool transposes = first.rows > kFewRows;
+    const int64_t tiles = ceil_div(transposes ? first.rows : first.columns, kWarp);
     Launch(queue, grid(tiles), dim3(Tiling::kWarps * kWarp), Tiling::kWarps * Tiling::kBuffer * sizeof(C))
-        .run(few_rows_kernel<Op, C, T>, call, run_length, unsigned(tiles), turns);
+        .run(few_rows_kernel<Op, C, T>, call, run_length, unsigned(tiles), transposes);
   } else {
     using Tiling = ProductTiling<C>;
     const int64_t row_tiles = ceil_div(first.rows, Tiling::kRows);

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pkc._kernels import _update
+from pkc._kernels import _fused_arithmetic
 from pkc.torch.block.names import stem
 from pkc.torch.block.original_kernel import OriginalKernel, constant
 from pkc.torch.block.replacements import (
@@ -72,7 +72,7 @@ def _updated(form: str, x: Any, a: Any, b: Any, number: Any, out: Tensor | None,
     data = _data_among(x, a, b)
     operands = torch.broadcast_tensors(*[_on_device_of(data, each, dtype) for each in (x, a, b) if each is not None])
     x, a, *factor = operands
-    return _update(form, x, a, factor[0] if factor else None, number, out=if_it_fits(out, x))
+    return _fused_arithmetic(form, x, a, factor[0] if factor else None, number, out=if_it_fits(out, x))
 
 
 def _scaled_sum(original: OriginalKernel, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc._kernels import _update
+from pkc._kernels import _fused_arithmetic
 from pkc.records import RECORDS
 from pkc.records.record import Function
 from pkc.torch.block.replacements import FLOATS, Unsupported, converted, if_it_fits, replaces, widened
@@ -47,7 +47,7 @@ def silu_backward(dy: Tensor, x: Tensor) -> Any:
 def tanh_backward(dy: Tensor, y: Tensor) -> Any:
     dy, y = torch.broadcast_tensors(dy, widened(y))
     squares = y * y
-    return _update("product", dy, dy, squares, -1, out=if_it_fits(squares, dy))
+    return _fused_arithmetic("product", dy, dy, squares, -1, out=if_it_fits(squares, dy))
 
 
 def _cube(x: Tensor) -> Tensor:
@@ -107,13 +107,6 @@ _in_float64("log2")(lambda x: _logarithm(x, 2.0, 0.6931471805599453))
 _in_float64("log10")(lambda x: _logarithm(x, 10.0, 2.302585092994046))
 
 
-@_in_float64("log1p")
-def log1p(x: Tensor) -> Tensor:
-    """Kahan's correction: the rounding of 1 + x cancels between the logarithm and the divisor."""
-    u = x + 1.0
-    return torch.where((u == 1) | (u == math.inf), x, u.log() * (x / (u - 1.0)))
-
-
 @_in_float64("expm1")
 def expm1(x: Tensor) -> Tensor:
     u = x.exp()
@@ -133,34 +126,8 @@ def sinh(x: Tensor) -> Tensor:
     return torch.where(x.abs() < 20, (expm1(x) - expm1(-x)) / 2.0, cosh(x)).copysign(x)
 
 
-_SLOPE_OF_ERF = 2 / math.sqrt(math.pi)
-
-
 @_in_float64("erfc")
 def erfc(x: Tensor) -> Any:
     """From gelu(z) = z erfc(-z / sqrt(2)) / 2, which is accurate in the tail."""
     z = x.clamp(-40, 40) * -math.sqrt(2)
     return torch.where(x.abs() < 1e-100, 1.0, pkc.gelu(z) / z * 2.0)
-
-
-@_in_float64("erf")
-def erf(x: Tensor) -> Any:
-    """Near 0, 1 - erfc would cancel, so there it is the Taylor series."""
-    series = torch.zeros_like(x)
-    for n in reversed(range(13)):
-        series = series * -(x * x) + 1 / (math.factorial(n) * (2 * n + 1))
-    return torch.where(x.abs() < 0.5, series * x * _SLOPE_OF_ERF, (1.0 - erfc(x.abs())).copysign(x))
-
-
-@_in_float64("erfinv")
-def erfinv(y: Tensor) -> Tensor:
-    """Winitzki's approximation, and then Halley's method. Older PyTorch draws truncated normals with it."""
-    size = y.abs()
-    log_gap = log1p(-size * size)
-    middle = 2 / (math.pi * 0.147) + log_gap / 2.0
-    x = ((middle * middle - log_gap / 0.147).sqrt() - middle).clamp_min(0).sqrt()
-    for _ in range(3):
-        excess = torch.where(size < 0.5, erf(x) - size, (1.0 - size) - erfc(x))
-        step = excess / ((-x * x).exp() * _SLOPE_OF_ERF)
-        x = x - step / (1.0 + x * step)
-    return torch.where(size == 1, math.inf, x).copysign(y)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc._kernels import _update
+from pkc._kernels import _fused_arithmetic
 from pkc.torch.block.replacements import converted, replaces, require, splits, widened
 from pkc.torch.core.conversions import into
 
@@ -21,7 +21,9 @@ def _scaled(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> T
         return converted(product.mul_(alpha), a.dtype)
     if alpha != 1:
         product.mul_(alpha)
-    return converted(_update("product", product, start.expand(product.shape), None, beta, out=product), a.dtype)
+    return converted(
+        _fused_arithmetic("product", product, start.expand(product.shape), None, beta, out=product), a.dtype
+    )
 
 
 def _as_type(dtype: torch.dtype, a: Tensor, b: Tensor, axes: int, out: Tensor | None) -> Tensor:
