@@ -52,7 +52,10 @@ def softmax(x: ArrayLike, axis: Axis = None) -> Any:
 
 
 def log_softmax(x: ArrayLike, axis: Axis = None) -> Any:
-    """x - logsumexp(x), by default over the whole array."""
+    """x - logsumexp(x), by default over the whole array.
+
+    A +inf makes its whole row NaN, where SciPy gives -inf beside it.
+    """
     return _normalised(pkc.log_softmax, x, axis)
 
 
@@ -84,7 +87,11 @@ def _weighted(a: Any, b: Any, axis: Axis) -> tuple[Any, Any]:
 def logsumexp(
     a: ArrayLike, axis: Axis = None, b: ArrayLike | None = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
-    """log(sum(b * exp(a))), by default over the whole array. A negative sum gives NaN, unless `return_sign` is set."""
+    """log(sum(b * exp(a))), by default over the whole array. A negative sum gives NaN, unless `return_sign` is set.
+
+    An empty axis gives -inf. With `b`, it is computed in float64 from pkc's `exp`, `sum` and `log`. That has the same
+    bits on every machine, but takes several passes, and terms of both signs may cancel.
+    """
     values = _real(a, "a")
     weights = _real(1 if b is None else b, "b")
     dtype = _float_type(a) if b is None else _float_type(a, b)
@@ -105,7 +112,10 @@ def logsumexp(
 def expit(
     x: ArrayLike, /, out: Any = None, *, where: Any = True, dtype: DTypeLike | None = None, **ufunc_options: Any
 ) -> Any:
-    """1 / (1 + exp(-x)). It also takes a ufunc's `casting`, `order` and `subok`."""
+    """1 / (1 + exp(-x)). It also takes a ufunc's `casting`, `order` and `subok`.
+
+    It is not a ufunc object, and an `np.matrix` gives a plain array.
+    """
     values = _real(x, "x")
     (out,) = out if isinstance(out, tuple) else (out,)
     is_usual = where is True and dtype is None and not ufunc_options

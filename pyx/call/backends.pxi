@@ -33,6 +33,8 @@ cdef int require_backend(int backend, int device=HOST) except -1:
 def backends() -> tuple[str, ...]:
     """The names of the backends that can run here.
 
+    For "cuda" it loads a kernel on the current GPU, which makes a CUDA context there.
+
     >>> pkc.backends()[0]
     'scalar'
     """

@@ -7,6 +7,8 @@ cdef str PTX_ENTRY = r"(?ms)^(?:\.visible |\.weak )?\.entry (\w+).*?^\}\n(?=\s*(
 def ptx(op: str) -> str:
     """One PTX module with the kernels of an op, for every type. It needs a CUDA build of pkc, but no GPU.
 
+    The module is for the oldest architecture that was built.
+
     >>> ".entry" in pkc.ptx("sigmoid")  # doctest: +SKIP
     True
     """

@@ -8,7 +8,8 @@ def _cores_in_quota(root):
 def get_num_threads() -> int:
     """The most threads that a CPU call uses.
 
-    It starts as PKC_NUM_THREADS, else OMP_NUM_THREADS, else the cores that this process may use.
+    It starts as PKC_NUM_THREADS, else OMP_NUM_THREADS, else the number of cores that the process's affinity and its
+    cgroups' quotas allow.
 
     >>> pkc.get_num_threads() >= 1
     True
@@ -18,6 +19,9 @@ def get_num_threads() -> int:
 
 def set_num_threads(n: int) -> None:
     """Sets the most threads that a CPU call uses. No result depends on it.
+
+    The pool of threads survives `fork`. A calling thread needs 64 KiB of stack, and keeps up to 4 MiB of scratch
+    memory for each thread that it uses.
 
     >>> pkc.set_num_threads(pkc.get_num_threads())
     """

@@ -21,6 +21,8 @@ def sigmoid_backward(dy: ArrayLike, x: ArrayLike, *, out: ArrayLike | None = Non
 def silu(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """x * sigmoid(x), within 3.5 ULP.
 
+    It never decreases for x > 0, and stays above -0.279, or -0.28 in bfloat16.
+
     >>> pkc.silu([-np.inf, 0, 100])
     array([ -0.,   0., 100.])
     """
@@ -29,6 +31,8 @@ def silu(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -
 
 def silu_backward(dy: ArrayLike, x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The gradient of `silu` at its input x, within 8 ULP away from the derivative's zero.
+
+    For x in [-2, -0.5], around that zero, the error may instead be `2^-22 abs(dy)`.
 
     >>> pkc.silu_backward([1, 1, 1], [-np.inf, 0, np.inf])
     array([0. , 0.5, 1. ])

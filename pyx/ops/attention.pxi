@@ -118,6 +118,26 @@ def attention(
 ) -> ArrayLike:
     """softmax(scale * q @ k.mT + mask) @ v, for arrays of (batch, heads, rows, width). A masked key changes no bit.
 
+    - k and v may have fewer heads than q, which consecutive heads of q share. v may have another width.
+    - `mask` broadcasts to (batch, heads, queries, keys). It holds booleans, where True attends, or floats to add to
+      the scores, where -inf masks. Integers could mean either, and are a TypeError.
+    - `causal` aligns the last query with the last key, as decoding needs, where PyTorch aligns the first. It combines
+      with `mask`.
+    - `scale` is any finite number, and by default `1 / sqrt(width)`.
+
+    A query's bits do not depend on the other queries, or on whether it is decoded alone against a cache. A query with
+    no key gives +0, and a score of NaN or +inf makes its own query NaN. A very negative finite mask, such as
+    transformers', gives the bits of a boolean one, if the keys are finite and the query sees another. The result is
+    in C order, and no array of queries by keys is made.
+
+    The bounds use `R` and `u` of `matmul`. They are to first order, and short of underflow and of overflow in the sum
+    of the values. A score that lies `d` below the largest has the error `D`, and its probability `p` has `Ep`. A sum
+    of n values `v` with weights `w`, whose errors are `E`, has `Esum`:
+
+        D    = u ((R(width) + 2) abs(scale) sum(abs(q k)) + abs(mask) + 2 d + 5)
+        Ep   = p (D + sum(p D) + 3 u + 2^-17 keys u)
+        Esum = sum((E + (n + 1) u abs(w)) abs(v))
+
     >>> q = k = np.zeros((1, 1, 3, 1))
     >>> pkc.attention(q, k, np.reshape([2, 4, 9], (1, 1, 3, 1)), causal=True).ravel()
     array([2., 3., 5.])
@@ -138,6 +158,12 @@ def attention_backward(
     backend: str = "auto",
 ) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
     """The gradients of `attention`, as (dq, dk, dv).
+
+    All three have q's type. Each has the bound `Esum` of `attention`, times `abs(scale)` for dq and dk. The weights
+    of those two are the scores' gradients, whose error is `Eds`, with `dp = sum(dy v)` and `A = sum(abs(dy v))`:
+
+        Edp = R(v's width) u A
+        Eds = (Ep + 2 u p) abs(dp - sum(p dp)) + p (Edp + sum(Ep A + p (Edp + keys u A)))
 
     >>> q = k = v = np.zeros((1, 1, 2, 1))
     >>> pkc.attention_backward(np.ones((1, 1, 2, 1)), q, k, v, causal=True)[2].ravel()

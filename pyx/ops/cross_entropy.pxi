@@ -147,11 +147,18 @@ def cross_entropy(
 ) -> ArrayLike:
     """The cross-entropy of logits against class indices or a distribution, in float32 or wider.
 
-    `targets` is integers of the logits' shape without `axis`, or floats of the logits' shape.
-    `reduction` is "mean", "sum" or "none". The mean divides by the number, or the weight, of the indices that
-    are not `ignore_index`, or by the number of rows for a distribution, or by `denominator`; a divisor of 0 gives 0.
-    `weight` and `label_smoothing` are as in PyTorch. `z_loss` adds z_loss * logsumexp(row)**2 to each row.
-    `softcap` first maps each logit to softcap * tanh(logit / softcap).
+    The logits come first, as in PyTorch. `targets` is integers of the logits' shape without `axis`, or floats of the
+    logits' shape.
+
+    - `reduction` is "mean", "sum" or "none". The mean divides by the number, or the weight, of the indices that are
+      not ignored, or by the number of rows for a distribution. A divisor of 0 gives 0.
+    - A row whose index is `ignore_index` has a loss and a gradient of 0, whatever its logits hold.
+    - `weight` has a finite value for each class, which may be negative. It and `label_smoothing`, in [0, 1], are as
+      in PyTorch.
+    - `z_loss` adds `z_loss * logsumexp(row)**2`, unweighted, to each row that is not ignored.
+    - `softcap` first maps each logit to `softcap * tanh(logit / softcap)`.
+    - `denominator` is a finite number, or a scalar on the device, that replaces the mean's divisor. The other
+      reductions do not use it.
 
     >>> pkc.cross_entropy(np.float32([[20, 0], [0, 0]]), [0, 1], reduction="none")
     array([2.0611537e-09, 6.9314718e-01], dtype=float32)

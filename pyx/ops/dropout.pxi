@@ -91,9 +91,20 @@ def dropout(
 ) -> ArrayLike:
     """Drops each element with probability p, and scales the others by 1 / (1 - p).
 
-    The mask depends only on the seed and on offset + row * row_stride + column, so a shard of a larger array
-    gets its part of that array's mask. The seed is in [0, 2**64), or is a one-element 64-bit integer array on
-    x's device, which a CUDA graph reads again at each replay. With `return_mask`, the result is (y, mask).
+    p is in [0, 1), and the scale is computed in double and rounded once. With `return_mask`, the result is (y, mask).
+    The seed is in [0, 2**64), or is a one-element 64-bit integer array on x's device, which a CUDA graph reads again
+    at each replay.
+
+    The mask depends only on the seed and on each element's index `i`. So a part of a larger array, given its `offset`
+    and `row_stride`, gets its part of that array's mask. Rows are the leading axes in C order, and `row_stride`
+    defaults to the last axis's length. This is pkc's random stream, modulo 2^64 and with `G = 0x9E3779B97F4A7C15`:
+
+        i    = offset + row * row_stride + column
+        z    = (seed xor (i * G)) + G
+        z    = (z xor (z >> 30)) * 0xBF58476D1CE4E5B9
+        z    = (z xor (z >> 27)) * 0x94D049BB133111EB
+        z    =  z xor (z >> 31)
+        keep = (z >> 40) / 2^24 >= float32(p)
 
     >>> x = np.ones((2, 6), np.float32)
     >>> whole = pkc.dropout(x, 0.5, seed=7)

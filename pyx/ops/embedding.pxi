@@ -24,6 +24,9 @@ def embedding_backward(
 ) -> ArrayLike:
     """The gradient of `table[index]`, for a table of so many rows. Each is summed in order of position.
 
+    The result has dy's type, and is rounded to it once. The row at `padding_index`, which may count from the end, is
+    0. An index outside the table is an IndexError on the host, and makes the whole result NaN on a GPU.
+
     >>> pkc.embedding_backward([[1, 2], [3, 4], [5, 6]], [2, 0, 2], 3, padding_index=0)
     array([[0., 0.],
            [0., 0.],

@@ -36,6 +36,8 @@ def tanh(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -
 def sin(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The sine, within 1 ULP however large x is.
 
+    Angles from 2^17 on take longer, or from 2^30 in float64.
+
     >>> pkc.sin(1e22)
     array(-0.85220085)
     """
@@ -44,6 +46,8 @@ def sin(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") ->
 
 def cos(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The cosine, within 1 ULP however large x is.
+
+    Angles from 2^17 on take longer, or from 2^30 in float64.
 
     >>> pkc.cos([0, np.pi])
     array([ 1., -1.])
@@ -111,6 +115,8 @@ cdef bint is_scalar(value, str name) except -1:
 
 def pow(x: ArrayLike, y: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """x**y, within 1 ULP. y broadcasts to x, unless x is a number or a 0-d array, and y is the data.
+
+    A square is correctly rounded. A number is first rounded to the type in which the data is computed.
 
     >>> pkc.pow(np.float32([-2, 10]), 3), pkc.pow(4, [0.5, -1])
     (array([  -8., 1000.], dtype=float32), array([2.  , 0.25]))

@@ -7,6 +7,9 @@ cdef cbool is_tanh_form(approximate) except *:
 def gelu(x: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """x * Phi(x), within 8 ULP in the negative tail too. With approximate="tanh", GPT-2's form of it.
 
+    That form is `x sigmoid(z)`, with `z = sqrt(8 / pi) (x + 0.044715 x^3)`. For a negative x, it adds `4 abs(z)` ULP
+    to the bound.
+
     >>> pkc.gelu([-np.inf, 0, 100])
     array([ -0.,   0., 100.])
     """
@@ -17,6 +20,9 @@ def gelu_backward(
     dy: ArrayLike, x: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto"
 ) -> ArrayLike:
     """The gradient of `gelu` at its input x.
+
+    It has the bound of `gelu`. For x in [-2, -0.25], around the derivative's zero, the error may instead be `2^-22
+    abs(dy)`.
 
     >>> pkc.gelu_backward([1, 1, 1], [-np.inf, 0, np.inf])
     array([0. , 0.5, 1. ])

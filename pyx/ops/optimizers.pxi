@@ -51,6 +51,22 @@ def adamw(
 ) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
     """One step of AdamW on param, m and v themselves, which it returns. `step` counts from 1.
 
+    The four arrays have one shape and may not overlap. Each has its own float type, so 16-bit weights may have
+    float32 moments. float16 weights need them: a small gradient's square is 0 in float16, and the next step can then
+    be huge. On a GPU, a `step` below 1 or a negative `lr` that is given as an array makes the weights NaN.
+
+    `fma(a, b, c)` is `a * b + c` with one rounding. Each value in brackets is computed in double, with powers by
+    repeated squaring, and rounded once. A 16-bit moment is rounded only as it is stored.
+
+        m     = fma(grad - m, [1 - beta1], m)    or, for a beta1 of at most 0.5, fma(grad - m, -[beta1], grad)
+        v     = fma(grad * [1 - beta2], grad, v * [beta2])
+        u     = m / fma(sqrt(v), [1 / sqrt(1 - beta2^step)], [eps])
+        param = fma(param, [1 - lr weight_decay], u * -[lr / (1 - beta1^step)])
+
+    Short of overflow and underflow, v is within 3 ULP, and m within `3 ulp(min(beta1, 1 - beta1) (abs(grad) + abs(old
+    m))) + ulp(m)`. param has what m's error carries over, and 10 ULP of the update, 2 of the decayed weight and 1 of
+    the result.
+
     >>> param, m, v = np.ones(2), np.zeros(2), np.zeros(2)
     >>> pkc.adamw(param, [5, 0], m, v, 1, lr=0.1)[0]
     array([0.899, 0.999])

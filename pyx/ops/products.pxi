@@ -110,6 +110,13 @@ cdef object product_of(a, b, Order order, out, backend):
 def matmul(a: ArrayLike, b: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The matrix product, with NumPy's rules for vectors and batches. A row's bits do not depend on the other rows.
 
+    Nor do they depend on the other columns, on either operand's layout, or on zeros at the end of the shared axis. No
+    term is skipped, so 0 times an infinity is NaN. A shared axis of length 0 gives zeros. The result is in C order,
+    and has a's type.
+
+    With k terms, the error is at most `R(k) u sum(abs(a b))`, to first order and short of underflow and overflow.
+    Here `R(k) = min(k, 256) + k / 256 + 1`, and `u` is 2^-24, or 2^-53 for float64.
+
     >>> pkc.matmul(np.float32([[1, 2], [3, 4]]), [10, 1])
     array([12., 34.], dtype=float32)
     """
@@ -130,6 +137,8 @@ def linear(
     backend: str = "auto",
 ) -> ArrayLike:
     """x @ weight.T + bias, where weight has shape (outputs, inputs). The bias is added before the result is rounded.
+
+    It has the bits of `matmul`, and a bias adds half a ULP to the bound.
 
     >>> pkc.linear(np.float32([[1, 2]]), [[1, 1], [10, 0], [0, 10]], [0, 0, 5])
     array([[ 3., 10., 25.]], dtype=float32)
@@ -158,6 +167,9 @@ def linear_backward(
     dy: ArrayLike, x: ArrayLike, weight: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
 ) -> tuple[ArrayLike, ArrayLike]:
     """The gradients of `linear`, as (dx, dweight). The bias's is `bias_add_backward(dy)`.
+
+    dweight has the weight's type if that is float32 or narrower and x is not float64. Otherwise it has the type in
+    which x is computed.
 
     >>> pkc.linear_backward([[1, 10]], [[2, 3, 4]], np.eye(2, 3))
     (array([[ 1., 10.,  0.]]), array([[ 2.,  3.,  4.],

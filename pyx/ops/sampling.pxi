@@ -56,9 +56,26 @@ def sample(
 ) -> ArrayLike:
     """Draws a class from softmax(logits / temperature) along the last axis, after top_k, top_p and min_p in turn.
 
-    `seed` is one integer, or an array with one for each row. A row with its own seed draws the same class in any batch.
-    Give each step of a sequence its own `offset`. A temperature of 0 gives the first largest class. A top_p of 0
-    keeps only the largest, and draws among those that tie for it.
+    The result has one int64 for each row, and a row has fewer than 2^24 classes. A row with a NaN, a +inf or no
+    finite logit is a ValueError on the host, and gives -1 on a GPU.
+
+    `seed` is one integer in [0, 2**64), or a list or array with one for each row; an array's negative seeds count
+    modulo 2^64. Only a row with its own seed draws the same class in any batch. With such seeds, add 1 to `offset` at
+    each step. With a shared seed, add the number of rows, or the draws repeat.
+
+    A temperature of 0 gives the first largest class. Otherwise these are the steps:
+
+    - A class's weight is the integer nearest to `exp((x - max) / temperature) * 2^40`, with pkc's `exp`.
+    - `top_k` keeps the k largest logits.
+    - `top_p` then keeps the fewest largest logits that have at least that part of the remaining weight, and always
+      the largest.
+    - `min_p` then keeps the classes with at least that part of the largest weight.
+    - `z` comes from the stream of `dropout`, at index `offset` for a row with its own seed, and at `offset + row` for
+      a shared seed.
+    - The result is the first kept class at which the running weight exceeds `floor(z * total / 2^64)`.
+
+    Logits that tie at a filter's border are all kept, and a class of weight 0 is never drawn. So a `top_p` of 0, like
+    a `top_k` of 1, draws among the classes that tie for the largest.
 
     >>> pkc.sample(np.log([[0.4, 0.3, 0.2, 0.1]] * 3), [1, 2, 3], top_k=2, top_p=0.55)
     array([0, 0, 0])

@@ -95,6 +95,13 @@ def loss_shard(
 
     Class indices and `weight` are those of the whole row. A distribution is split like the logits.
 
+    The shards may have any widths. Run these steps on each, and merge their results across the shards in between:
+
+    - `shard_leaders`, merged with `merge_leaders`;
+    - `shard_peaks`, only if `shard.needs_peaks`, merged with an elementwise maximum;
+    - `shard_sums`, which gives 3, 6 or 9 integers a row, merged by adding;
+    - `shard_finish` for the whole rows' result, and `shard_backward` for this shard's columns of the gradient.
+
     >>> logits, targets = np.float32([[1, 2, 3, 4, 5]]), [3]
     >>> shards = [pkc.loss_shard(logits[:, :2], targets, 0, 5), pkc.loss_shard(logits[:, 2:], targets, 2, 5)]
     >>> leaders = pkc.merge_leaders([pkc.shard_leaders(shard) for shard in shards])
@@ -122,6 +129,8 @@ def logprob_shard(
     backend: str = "auto",
 ) -> Shard:
     """A shard of `token_logprobs`: the columns from `start` on, of rows with `classes` in all.
+
+    Its steps are those of `loss_shard`, up to `shard_finish`.
 
     >>> pkc.logprob_shard(np.zeros((4, 100)), [7, 150, 3, 9], start=100, classes=200).needs_peaks
     False
@@ -205,6 +214,8 @@ def shard_backward(
 
 def merge_leaders(parts: Iterable[ArrayLike], *, backend: str = "auto") -> ArrayLike:
     """The whole rows' leaders, from a sequence of every shard's `shard_leaders`, in any order.
+
+    A row's leaders are its two largest logits.
 
     >>> pkc.merge_leaders([[[5, 3, 0, 1.0]], [[4, 2, 0, -np.inf]]])
     array([[5., 4., 0., 1.]])

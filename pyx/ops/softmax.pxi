@@ -49,7 +49,7 @@ def log_softmax(
     backend: str = "auto",
     _statistics: object = None,
 ) -> ArrayLike:
-    """x - logsumexp(x) along an axis, accurate even for the leader of a confident row.
+    """x - logsumexp(x) along an axis, accurate even for the largest value of a confident row.
 
     `dtype` is the result's type, such as float32 from 16-bit logits.
 
@@ -103,6 +103,9 @@ def softmax_backward(
     _statistics: object = None,
 ) -> ArrayLike:
     """The gradient of `softmax` at its input x.
+
+    Where its terms cancel, a small result may have no right digit. For dy = [1, 0] and x = [20, 0], float32 gives 0
+    in place of 2.06e-9, which is inside the bound of 4.5e-6.
 
     >>> pkc.softmax_backward([1, 0], [0, 0])
     array([ 0.25, -0.25])

@@ -85,6 +85,9 @@ cdef object summed_over(Op op, bint is_mean, x, axis, keepdims, backend):
 def sum(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike:
     """The sum over all axes, or over these, in float32 or wider. Neither the order nor added zeros change a bit.
 
+    `axis` is one axis, a tuple of them, or None for all. The sum overflows only where its exact value does, and has
+    fewer than 2^34 terms. A sum of nothing, or of zeros, is +0.
+
     >>> pkc.sum(np.ones(20_000_000, np.float16))
     np.float32(2e+07)
     """
@@ -93,6 +96,8 @@ def sum(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str
 
 def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike:
     """`sum` over the number of its terms, with no overflow on the way.
+
+    A mean of nothing is NaN.
 
     >>> pkc.mean(np.float32([[3e38, 3e38], [1, 2]]), axis=1)
     array([3.0e+38, 1.5e+00], dtype=float32)

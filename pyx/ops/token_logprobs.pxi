@@ -93,6 +93,9 @@ def token_logprobs(
     `ignore_index` gives 0. `temperature` is a number, or one for each row, and comes after any `softcap`.
     With `return_entropy`, the result is (logprobs, each row's entropy).
 
+    Temperatures may have length 1 along any axis that shares them, so (batch, 1) gives one to each sequence. One that
+    is not positive and finite is a ValueError on the host, and makes its row NaN on a GPU.
+
     >>> pkc.token_logprobs(np.log([[0.5, 0.25, 0.25]]), [[0, 2, -100]]) / np.log(2)
     array([[-1., -2.,  0.]])
     """
@@ -112,6 +115,9 @@ def token_logprobs_backward(
     backend: str = "auto",
 ) -> ArrayLike:
     """The gradient of `token_logprobs` in the logits. dlogprobs has the shape of `index`; dentropy is one value a row.
+
+    A row is 0 if all its indices are ignored and its dentropy is absent or 0. With k indices a row, the row's time
+    grows by k log k.
 
     >>> pkc.token_logprobs_backward([1], [[0, 0]], [0])
     array([[ 0.5, -0.5]])
@@ -148,6 +154,8 @@ def entropy_backward(
     dy: ArrayLike, logits: ArrayLike, axis: Axes = -1, *, out: ArrayLike | None = None, backend: str = "auto"
 ) -> ArrayLike:
     """The gradient of `entropy` at its logits. dy is a scalar, or one value a row.
+
+    A row whose dy is 0 gets 0.
 
     >>> pkc.entropy_backward(4, np.log([3, 1])) / np.log(3)
     array([-0.75,  0.75])

@@ -24,9 +24,19 @@ def _follow_entries() -> None:
 class reproducible:
     """Inside it, every float operator is pkc's, or exact, or raises `NotReproducibleError`.
 
-    So a model's bits depend on its input alone: not on the batch, the padding, the threads or the machine. It is a
-    context manager and a decorator, and holds for the whole process and the children that multiprocessing starts.
-    `backend` is what runs on tensors on the host. `allow` names refused operators to run as PyTorch has them.
+    So a model's bits depend on its input alone: not on the batch, the padding, the threads or the machine.
+
+    It is a context manager, and a decorator for functions and generators. It replaces PyTorch's kernels for the whole
+    process, so it holds in every thread and in backward passes. Blocks nest, and other threads may run operators
+    while one opens or closes. Afterwards PyTorch is as it was, even if Ctrl-C interrupts the entry or the exit.
+
+    `backend` is what runs on tensors on the host, and the latest block's applies. Tensors on a GPU use "cuda".
+
+    `allow` names refused operators to run as PyTorch has them, such as "lgamma" or "aten::lgamma". Their results
+    carry no promise. A name covers the in-place, `out=` and `_foreach` forms, the backward pass, and any refused
+    operator that these call. It only lifts refusals: with `allow=["convolution"]` a transposed convolution runs, and
+    an ordinary one is still pkc's. A thread or an asyncio task obeys its own innermost block. One with no block of
+    its own may run only what every open block allows.
     """
 
     def __init__(self, backend: str = "auto", allow: Iterable[Any] | str = ()) -> None:

@@ -15,7 +15,20 @@ _FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
 class StockCodeWarning(UserWarning):
-    """A part of a patched model ran PyTorch's code in place of pkc's. The message says why."""
+    """A part of a patched model ran PyTorch's code in place of pkc's. The message says why.
+
+    Each swap that `patch` made checks at every call that it still applies. These cases run the original code:
+
+    - an MLP's activation, if its `act_fn` has a hook or was replaced;
+    - a fused output layer, which then returns its logits, if it has a hook or LoRA, if the model has another
+      `loss_function`, or if anything uses the logits before the loss;
+    - a model's own norm, if its class has another `forward`;
+    - any module that meets a sparse, nested or complex tensor, another subclass of Tensor, or a device with no
+      backend.
+
+    `warnings.simplefilter("error", pkc.torch.StockCodeWarning)` makes these errors. There is no warning under
+    `torch.compile` and export, since it would break the graph.
+    """
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 
 class NotReproducibleError(RuntimeError):
-    """Something whose bits pkc cannot vouch for ran inside `reproducible`. `operator` is its name in `allow`."""
+    """Something whose bits pkc cannot vouch for ran inside `reproducible`. `operator` is its name in `allow`.
+
+    It is a RuntimeError. A refused operator raises it before it writes anything.
+    """
 
     operator = ""
 

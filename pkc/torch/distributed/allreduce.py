@@ -14,6 +14,9 @@ def ordered_allreduce(group: dist.ProcessGroup | None, bucket: GradBucket) -> to
 
     It is a hook for DistributedDataParallel: `model.register_comm_hook(None, pkc.torch.ordered_allreduce)`, with the
     model's process group in place of None if that is not the default one.
+
+    The ranks get the bits of one process that accumulates their batches in that order, with dropout off. It has run
+    on gloo, and not on NCCL.
     """
     gradients, ranks = bucket.buffer(), dist.get_world_size(group)
     # Each rank sums one share of the bucket, so the traffic is a ring's.

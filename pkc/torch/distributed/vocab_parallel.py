@@ -218,6 +218,10 @@ def vocab_parallel_cross_entropy(
     Ranks hold the columns in rank order, in shards of any widths. Class indices and `weight` are the whole row's;
     a distribution is split like the logits. On a GPU, giving this shard's `start` and the total `classes` saves
     two small exchanges that make the host wait.
+
+    Every rank raises an error if one refuses its arguments, if the shards do not lie end to end over `classes`, or if
+    the ranks differ in their labels, weights, smoothing or cap. On a GPU, `start` and `classes` skip that check.
+    `weight` and `denominator` are not differentiable here. It has run on gloo, and not on NCCL.
     """
     require_tensor(logits_shard, "logits_shard")
     try:

@@ -16,8 +16,12 @@ from pkc.torch.ops.sampling import sample
 class Sampler:
     """A logits processor that draws each sequence's next token from its own seed, and masks all the others.
 
-    So a prompt and its seed give one text in any batch. Pass it as `logits_processor=[sampler]`. The options are those
-    of `pkc.sample`. It counts the tokens that it has drawn, and starts again at a call that does not continue the last.
+    So a prompt and its seed give one text in any batch, whatever `do_sample` is. Pass it to transformers' `generate`
+    as `logits_processor=[sampler]`. Give the options, which are those of `pkc.sample`, to the Sampler: `generate`'s
+    own come too late to matter. It is not for beam search, assisted decoding or prompt lookup.
+
+    It counts the tokens that it has drawn, and starts again at a call that does not continue the last. A prompt that
+    is exactly the last call's output does continue it, so make a new Sampler for that.
     """
 
     def __init__(

@@ -107,7 +107,12 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """As torch.nn.functional.scaled_dot_product_attention. A mask and `is_causal` may be given together."""
+    """As torch.nn.functional.scaled_dot_product_attention. A mask and `is_causal` may be given together.
+
+    `is_causal` aligns the first query with the first key, as in PyTorch, and the mask may be a `CausalBias`. Dropout
+    uses the mask that `dropout` draws for an array of (batch, heads, queries, keys). Such an array is held only for a
+    mask that needs a gradient.
+    """
     for name, tensor in (("query", query), ("key", key), ("value", value)):
         require_floats(tensor, name)
         if tensor.ndim < 2:

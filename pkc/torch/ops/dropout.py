@@ -111,7 +111,11 @@ def dropout(
     offset: int = 0,
     row_stride: int | None = None,
 ) -> Tensor:
-    """As torch.nn.functional.dropout. Ranks that pass one seed, and their own offset and row_stride, share one mask."""
+    """As torch.nn.functional.dropout. Ranks that pass one seed, and their own offset and row_stride, share one mask.
+
+    With no seed it draws one from PyTorch's generator, so it follows `torch.manual_seed`, checkpointing and CUDA
+    graph replays. Its masks are pkc.dropout's, and not PyTorch's. It saves only its seed for the backward pass.
+    """
     _check_probability(p)
     if not training or p == 0:
         return input

@@ -52,6 +52,8 @@ def _takes(module: nn.Module, *tensors: Any) -> bool:
 
 
 class Sigmoid(_Kernel, nn.Sigmoid):
+    """A torch.nn.Sigmoid that calls pkc.torch.sigmoid."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input):
@@ -60,6 +62,8 @@ class Sigmoid(_Kernel, nn.Sigmoid):
 
 
 class SiLU(_Kernel, nn.SiLU):
+    """A torch.nn.SiLU that calls pkc.torch.silu."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input):
@@ -68,6 +72,8 @@ class SiLU(_Kernel, nn.SiLU):
 
 
 class GELU(_Kernel, nn.GELU):
+    """A torch.nn.GELU that calls pkc.torch.gelu."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input):
@@ -76,6 +82,8 @@ class GELU(_Kernel, nn.GELU):
 
 
 class LayerNorm(_Kernel, nn.LayerNorm):
+    """A torch.nn.LayerNorm that calls pkc.torch.layer_norm."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input, self.weight, self.bias):
@@ -85,6 +93,8 @@ class LayerNorm(_Kernel, nn.LayerNorm):
 
 
 class RMSNorm(_Kernel, nn.RMSNorm):
+    """A torch.nn.RMSNorm that calls pkc.torch.rms_norm."""
+
     def forward(self, x: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, x, self.weight):
@@ -93,6 +103,8 @@ class RMSNorm(_Kernel, nn.RMSNorm):
 
 
 class Dropout(_Kernel, nn.Dropout):
+    """A torch.nn.Dropout that calls pkc.torch.dropout."""
+
     def __getattr__(self, name: str) -> Any:
         """`as_stock` is what a graph of torch.fx takes in this one's place. TorchScript would compile a property."""
         return (
@@ -113,6 +125,8 @@ class Dropout(_Kernel, nn.Dropout):
 
 
 class Softmax(_Kernel, nn.Softmax):
+    """A torch.nn.Softmax that calls pkc.torch.softmax."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input):
@@ -121,6 +135,8 @@ class Softmax(_Kernel, nn.Softmax):
 
 
 class LogSoftmax(_Kernel, nn.LogSoftmax):
+    """A torch.nn.LogSoftmax that calls pkc.torch.log_softmax."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not is_scripting():
             if _takes(self, input):
@@ -129,7 +145,7 @@ class LogSoftmax(_Kernel, nn.LogSoftmax):
 
 
 class CrossEntropyLoss(_Kernel, nn.CrossEntropyLoss):
-    """Also takes `z_loss` and `softcap`, as keywords."""
+    """A torch.nn.CrossEntropyLoss that calls pkc.torch.cross_entropy. It also takes `z_loss` and `softcap`."""
 
     z_loss, softcap = 0.0, None  # for a torch.nn module that `patch` has made into this
     __constants__ = [*nn.CrossEntropyLoss.__constants__, "z_loss", "softcap"]  # noqa: RUF012, TorchScript reads these

@@ -95,7 +95,16 @@ def _params_of(groups: Sequence[dict[str, Any]]) -> list[Any]:
 class AdamW(torch.optim.AdamW):
     """torch.optim.AdamW with pkc's step, and a `state_dict` that loads into that and back.
 
-    The moments of 16-bit parameters are float32. `foreach` and `fused` change nothing.
+    `foreach` and `fused` change nothing. It refuses `amsgrad`, `capturable` and `differentiable`, and `torch.compile`
+    leaves its `step` eager.
+
+    The moments of 16-bit parameters are float32, which is 8 bytes for each weight. In bfloat16, `exp_avg_sq` would
+    stop at 0.25 under gradients of 1, where it should reach 0.865 after 2,000 steps. The weights keep their own type,
+    so an update of less than half their ULP is still lost.
+
+    The moments keep every bit through `state_dict`, pickle, `deepcopy` and `torch.distributed.checkpoint`, so a
+    resumed run equals an unbroken one. 16-bit moments are widened exactly as they load. torch.optim.AdamW rounds
+    float32 ones to the parameter's type.
     """
 
     def __init__(

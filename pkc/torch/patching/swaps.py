@@ -39,7 +39,7 @@ _LOSSES = {
 
 @dataclass
 class PatchReport:
-    """By dotted name: what now runs there, and why something was left as it was."""
+    """What `patch` did. `swapped` maps dotted names to what runs there now, and `skipped` to why nothing changed."""
 
     swapped: dict[str, str] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -206,8 +206,34 @@ def _require_module(model: Any) -> None:
 def patch(model: nn.Module, *, fused_loss: bool = False) -> PatchReport:
     """Swaps the model's dropout, activations, norms, softmaxes, gated MLPs and loss for pkc's, in place.
 
-    Its state_dict stays as it was. With `fused_loss`, a causal language model trains through `linear_cross_entropy`,
-    and then returns no logits. Calling it again reports on the model as it is then.
+    It adds speed, and leaves the state_dict as it was. A patched model is reproducible only inside `reproducible`,
+    since its products and attention are otherwise PyTorch's. `repr(model)` shows the swaps, and calling it again
+    reports on the model as it is then. It swaps:
+
+    - each torch.nn module that pkc.torch has a subclass of, and transformers' SiLU and GELUs;
+    - a transformers model's own norm, if on a small input it gives an RMS norm times its weight, or times 1 plus its
+      weight;
+    - the activation of an MLP whose forward is exactly Llama's or Phi-3's, and of transformers' experts other than
+      the `eager` ones, for `silu_mul` or `gelu_mul`;
+    - `apply_rotary_pos_emb`, if it pairs the halves of a head as Llama's does, for one kernel with the same bits, in
+      inference on a CPU;
+    - a causal language model's `loss_function`, for `causal_lm_loss`. transformers then no longer reads `loss_type`,
+      so set that first. Keywords of `cross_entropy` that are passed to the model reach the loss;
+    - the loss of a masked-language, sequence-to-sequence or token-classification head, and any CrossEntropyLoss that
+      a transformers model makes in its forward. So a 16-bit model's loss is float32.
+
+    It skips attention dropout, which runs inside the attention kernel, and TorchScript children.
+
+    With `fused_loss`, a causal language model's output layer, soft cap and loss become one `linear_cross_entropy`. In
+    training mode and with labels, its `logits` are then None, and so is `output[1]`. A model that scales its logits,
+    such as Cohere, is not fused. Under FSDP2, the output layer stays fused if it is sharded by itself and its
+    `output_dtype` has more than 16 bits. One that tensor parallelism splits by class is not fused, and gets
+    `vocab_parallel_cross_entropy`.
+
+    `torch.export`, ONNX export, `torch.fx` and TorchScript give a graph of PyTorch's own ops, which runs without pkc.
+    `torch.fx` calls each dropout as the module `<its name>.as_stock`, so the graph follows `train` and `eval`. A
+    pickle of the model itself needs pkc. Call `patch` again on a model that pkc 0.1.0 pickled, before making replicas
+    of it.
     """
     _require_module(model)
     report = PatchReport()

@@ -56,6 +56,8 @@ def causal_lm_loss(
     """A transformers model's `loss_function`: the mean loss of each next token, or their sum over `num_items_in_batch`.
 
     It also takes the keywords of `cross_entropy`. It ignores all others, since a model passes its own on to the loss.
+
+    It shifts the labels, and makes no copy of the logits.
     """
     require_floats(logits, "logits")
     targets, given = next_tokens_and_options(

@@ -112,7 +112,12 @@ def cross_entropy(
 ) -> Tensor:
     """As torch.nn.functional.cross_entropy, with classes on axis 1, and a float32 or wider result.
 
-    With `overwrite_logits`, the backward pass writes the gradient over `input`, which saves memory of its size.
+    `z_loss`, `softcap` and `denominator` are those of pkc.cross_entropy. With `overwrite_logits`, an eager backward
+    pass writes the gradient over `input`, which saves memory of its size.
+
+    The backward pass reads the logits, since a copy would cost their size again. So autograd raises an error if they
+    were changed in place. Class indices may have any integer type, and one out of range gives NaN on a GPU.
+    `ignore_index` has no effect on a distribution, and a loss with no classes is a ValueError.
     """
     require_floats(input, "input")
     require_tensor(target, "target")

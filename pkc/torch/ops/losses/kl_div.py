@@ -39,7 +39,10 @@ _kl_div: Operator = define("kl_div", _in_pytorch, saving(2), _gradients, keeps_s
 
 
 def kl_div(logits: Tensor, target_logits: Tensor, *, temperature: float = 1.0) -> Tensor:
-    """As pkc.kl_div, on logits. torch.nn.functional.kl_div is another function, of log-probabilities."""
+    """As pkc.kl_div, on logits. torch.nn.functional.kl_div is another function, of log-probabilities.
+
+    The gradient of the target has no kernel, and takes several arrays of the logits' size.
+    """
     require_floats(logits, "logits")
     require_tensor(target_logits, "target_logits")
     require_constants(temperature=temperature)

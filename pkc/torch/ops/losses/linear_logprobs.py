@@ -103,6 +103,10 @@ def linear_token_logprobs(
     """token_logprobs(linear(input, linear_weight, linear_bias), index), holding `chunk_size` rows of logits at a time.
 
     The backward pass computes them again. A temperature that needs a gradient makes it hold them all.
+
+    The types are as in `linear_cross_entropy`. By default a chunk has 1,024 rows, or 2,048 on a GPU outside
+    `reproducible`. Inside it, the results and the input's gradient have the bits of the separate steps. So has the
+    weight's gradient, if `chunk_size` is a multiple of 256.
     """
     x, matrix, chunk = read_layer(input, linear_weight, linear_bias, chunk_size, rows_on_host=1024)
     require_tensor(index, "index")

@@ -147,8 +147,16 @@ def linear_cross_entropy(
 ) -> Tensor:
     """The cross-entropy of linear(input, linear_weight, linear_bias), holding `chunk_size` rows of logits at a time.
 
-    `input` is (..., features) and `linear_weight` is (classes, features). PyTorch's matrix product makes the logits,
-    so it has the same bits only inside `reproducible`.
+    `input` is (..., features) and `linear_weight` is (classes, features). The weight has the input's type, unless
+    autocast is on, and the bias is rounded to that type. By default a chunk has 256 rows, or 2,048 on a GPU outside
+    `reproducible`.
+
+    It finds the gradients during the forward pass, and adds up the chunks' in float32 or wider. With
+    `reduction="none"`, in float16, or where a target or a class weight needs a gradient, it instead computes each
+    chunk's logits again in the backward pass.
+
+    PyTorch's matrix product makes the logits, so it has the same bits only inside `reproducible`. From equal logits,
+    the loss has the bits of `cross_entropy` at any `chunk_size`.
     """
     x, linear_weight, chunk = read_layer(input, linear_weight, linear_bias, chunk_size)
     require_tensor(target, "target")
