@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import write_benchmarks
 
 import pkc
 import pkc.jax
@@ -16,7 +17,7 @@ import pkc.special
 import pkc.torch
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FUNCTIONS = {
     name: f for module in (pkc, pkc.testing) for name in module.__all__ if inspect.isroutine(f := getattr(module, name))
 } | {"sum": pkc.sum, "pow": pkc.pow}
@@ -37,10 +38,17 @@ def test_page(page):
         assert (page.parent / link).exists(), link
 
 
-def test_the_manual_names_every_function():
-    for page, module in {"api": pkc, "pytorch": pkc.torch, "jax": pkc.jax, "scipy": pkc.special}.items():
-        text = (ROOT / "docs" / f"{page}.md").read_text()
-        assert [name for name in module.__all__ if not re.search(rf"\b{name}\b", text)] == []
+@pytest.mark.parametrize("module", [pkc, pkc.testing, pkc.special, pkc.torch, pkc.jax], ids=lambda each: each.__name__)
+def test_every_public_name_has_a_docstring_for_the_reference(module):
+    public = {name: getattr(module, name) for name in module.__all__}
+    assert [name for name, value in public.items() if callable(value) and not value.__doc__] == []
+
+
+@pytest.mark.parametrize("page", write_benchmarks.PAGES, ids=lambda page: page.name)
+def test_the_figures_are_those_of_the_reports(page):
+    text = page.read_text()
+    assert "<!-- generated: " in text
+    assert text == write_benchmarks.filled(text, write_benchmarks.PARTS), "run tools/write_benchmarks.py"
 
 
 def test_ci_runs_the_readmes_test_command():

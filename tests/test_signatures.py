@@ -1,20 +1,16 @@
-"""A signature is written in the function, its stub and the manual, and the loss's options in several functions."""
+"""A signature is written in the function and its stub, and the loss's options in several functions."""
 
 import ast
 import inspect
-import re
-from pathlib import Path
 
-import pytest
 import torch
 import write_stubs
 
 import pkc
 import pkc.torch
-from pkc.contracts import CONTRACTS, PRIVATE, function_of
+from pkc.contracts import CONTRACTS, function_of
 from pkc.torch.ops.losses.options import options_for
 
-ROOT = Path(__file__).parent.parent
 KERNELS = {f.__name__: f for name in {*pkc.__all__, *CONTRACTS} if inspect.isroutine(f := function_of(name))}
 LOSS_DEFAULTS = {
     name: parameter.default
@@ -36,16 +32,6 @@ def test_every_public_function_has_its_types():
     for name, function in KERNELS.items():
         wanted = {*inspect.signature(function).parameters, "return"}
         assert name.startswith("_") or function.__annotations__.keys() == wanted, name
-
-
-@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in PRIVATE])
-def test_the_manual_matches_the_module(op):
-    """It leaves out what every op takes, and gives the loss's options in a table of their own."""
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("api.md", "layers.md", "training.md"))
-    written = re.search(rf"(?m)(?:^|^\| |`, )`{op}\(([a-z_]+(?:,[^`]*)?)\)`", manual)[1]
-    options = ", ".join(re.search(rf"\| `({name}=[^`]*)` \|", manual)[1] for name in LOSS_DEFAULTS)
-    function = eval(f"lambda {written.replace('**options', f'*, {options}')}: None")
-    assert described(function) == described(KERNELS[op], without=("out", "backend", "_statistics"))
 
 
 def test_every_loss_has_the_same_defaults():

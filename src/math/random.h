@@ -1,4 +1,4 @@
-// The random stream of docs/api.md: SplitMix64's mixer, applied to each element's index.
+// The random stream of pkc.dropout: SplitMix64's mixer, applied to each element's index.
 #pragma once
 #include "core/lane.h"
 

@@ -1,4 +1,4 @@
-// AdamW, whose steps docs/training.md gives, and the updates that PyTorch's own optimizers are made of.
+// AdamW, whose steps pkc.adamw's docstring gives, and the updates that PyTorch's own optimizers are made of.
 #pragma once
 #include "shapes/map.h"
 #include "shapes/total.h"

@@ -1,4 +1,4 @@
-// Drawing a class from each row of logits. docs/training.md gives the steps.
+// Drawing a class from each row of logits. pkc.sample's docstring gives the steps.
 #pragma once
 #include "math/exp.h"
 #include "math/random.h"

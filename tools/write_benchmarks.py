@@ -1,0 +1,152 @@
+"""Writes the figures of README.md and docs/benchmarks.md from the reports in docs/benchmarks, and shrinks those."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from statistics import geometric_mean
+from typing import Any
+
+from pkc.bench.report import fastest_peer, speedup
+from pkc.bench.workloads import WORKLOADS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "docs/benchmarks.md"]
+KERNELS = {"core": "core kernels", "layers": "layers and functions", "products": "products and attention"}
+REPORTS = {name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models")}
+WAYS = {"unpatched": "In the block", "patched": "Patched, in the block", "onnxruntime": "ONNX Runtime"}
+
+Cell = dict[str, Any]
+
+
+def filled(page: str, parts: Mapping[str, Callable[[], str]]) -> str:
+    """Replaces what stands between `<!-- generated: NAME -->` and `<!-- end -->`."""
+    pattern = r"(?s)(<!-- generated: (\w+) -->).*?(<!-- end -->)"
+    return re.sub(pattern, lambda match: f"{match[1]}\n\n{parts[match[2]]()}\n\n{match[3]}", page)
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [head, ["---"] * len(head), *rows]
+    return "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+
+
+def _report(name: str) -> Any:
+    return json.loads(REPORTS[name].read_text())
+
+
+def _cells(name: str) -> list[Cell]:
+    return list(_report(name)["cells"])
+
+
+def _ratio(value: float) -> str:
+    return f"**{value:.2f}**" if round(value, 2) < 1 else f"{value:.2f}"
+
+
+def _shape(cell: Cell) -> str:
+    return " x ".join(f"{length:,}" for length in cell["shape"])
+
+
+def _processor() -> str:
+    processors = {_report(name)["machine"]["cpu"] for name in REPORTS}
+    if len(processors) != 1:
+        raise ValueError(f"the reports must be from one machine, got {sorted(processors)}")
+    return str(processors.pop())
+
+
+def _machine() -> str:
+    machine = _report("core")["machine"]
+    peers = {peer: version for name in KERNELS for peer, version in _report(name)["peers"].items()}
+    rows = [
+        ["Processor", _processor()],
+        ["Cores", str(machine["threads"])],
+        ["Backend", machine["backends"][-1]],
+        ["Build", f"pkc {machine['pkc']}, {machine['compiler']}, Python {machine['python']}, {machine['system']}"],
+        ["Peers", ", ".join(f"{peer} {version}" for peer, version in peers.items())],
+    ]
+    return table(["Setting", "Value"], rows)
+
+
+def _ratios() -> dict[str, list[float]]:
+    """No peer has a fast generator, so seeded dropout would lift a mean a good deal."""
+    groups = {
+        "models in the block, against PyTorch": [cell["ratios"]["unpatched"] for cell in _cells("models")],
+        "the same after `patch`": [cell["ratios"]["patched"] for cell in _cells("models")],
+    }
+    for name, title in KERNELS.items():
+        cells = [cell for cell in _cells(name) if fastest_peer(cell) and not WORKLOADS[cell["op"]].random]
+        groups[f"{title}, against the fastest peer"] = list(map(speedup, cells))
+    return groups
+
+
+def _summary() -> str:
+    rows = []
+    for title, ratios in _ratios().items():
+        slower = sum(round(ratio, 2) < 1 for ratio in ratios)
+        figures = map(_ratio, (geometric_mean(ratios), min(ratios), max(ratios)))
+        rows.append([title, *figures, str(len(ratios)), str(slower)])
+    return table(["Speed-up of", "Geometric mean", "Worst", "Best", "Cases", "Slower cases"], rows)
+
+
+def _headline() -> str:
+    rows = [[title, _ratio(geometric_mean(ratios)), _ratio(min(ratios))] for title, ratios in _ratios().items()]
+    return f"{table(['Speed-up of', 'Geometric mean', 'Worst case'], rows)}\n\nThe processor is {_processor()}."
+
+
+def _limit(cell: Cell) -> float:
+    """The seconds that the bare arithmetic or the bare traffic of this call takes."""
+    seconds = cell["seconds"]
+    if "peak" in seconds:
+        return float(max(seconds["peak"], seconds["read"]))
+    if "read" in seconds:
+        return float(WORKLOADS[cell["op"]].moved * seconds["read"])
+    return float(cell["least_traffic"] * seconds["copy"])
+
+
+def _kernels(name: str) -> str:
+    rows = []
+    notes = {f"{peer} was not timed: {why}." for peer, why in _report(name)["missing_peers"].items()}
+    for cell in _cells(name):
+        own, peer = cell["seconds"]["pkc"], fastest_peer(cell)
+        time = f"{own * 1e6:,.{1 if own < 1e-4 else 0}f}"
+        race = [peer, _ratio(speedup(cell))] if peer else ["none", ""]
+        rows.append([f"`{cell['op']}`", _shape(cell), time, f"{_limit(cell) / own:.0%}", *race])
+        absent = [peer for peer, why in cell["absent"].items() if why != "not offered"]
+        notes |= {f"{peer} failed or disagreed on `{cell['op']}` at {_shape(cell)}." for peer in absent}
+    head = ["Op", "Shape", "pkc, microseconds", "Of the limit", "Fastest peer", "Speed-up"]
+    return "\n\n".join([table(head, rows), *sorted(notes)])
+
+
+def _models() -> str:
+    cells = _cells("models")
+    ways = [way for way in WAYS if any(way in cell["ratios"] for cell in cells)]
+    rows = []
+    for cell in cells:
+        ratios = [_ratio(cell["ratios"][way]) if way in cell["ratios"] else "" for way in ways]
+        time = f"{cell['seconds']['stock'] * 1e3:,.0f}"
+        memory = f"{cell['peak_bytes']['patched'] / cell['peak_bytes']['stock']:.0%}"
+        rows.append([f"`{cell['case']}`", str(cell["threads"]), time, *ratios, memory])
+    return table(["Case", "Threads", "PyTorch, ms", *(WAYS[way] for way in ways), "Patched peak memory"], rows)
+
+
+PARTS: dict[str, Callable[[], str]] = {
+    "headline": _headline,
+    "summary": _summary,
+    "machine": _machine,
+    "models": _models,
+    **{name: functools.partial(_kernels, name) for name in KERNELS},
+}
+
+
+def _shrunk(path: Path) -> str:
+    """With four digits, one line a cell, and without the expressions that were timed. `--compare` still reads it."""
+    report = json.loads(path.read_text(), parse_float=lambda text: float(f"{float(text):.4g}"))
+    cells = [json.dumps({key: cell[key] for key in cell if key != "timed"}) for cell in report.pop("cells")]
+    return json.dumps(report).removesuffix("}") + ', "cells": [\n' + ",\n".join(cells) + "\n]}\n"
+
+
+if __name__ == "__main__":
+    for path in REPORTS.values():
+        path.write_text(_shrunk(path))
+    for path in PAGES:
+        path.write_text(filled(path.read_text(), PARTS))
