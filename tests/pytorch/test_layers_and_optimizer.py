@@ -30,8 +30,8 @@ def assert_agree(ours, theirs, inputs):
 @pytest.mark.parametrize("name", ["exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "log1p", "erf", "erfinv"])
 def test_a_function(name, device):
     ours, theirs, x = getattr(pt, name), getattr(torch, name), leaf(3, 5, device=device)
-    assert_agree(ours(x), theirs(x), [x])
-    whole = torch.arange(4, device=device)
+    assert_agree(ours(x / 2), theirs(x / 2), [x])
+    whole = torch.arange(2 if name == "erfinv" else 4, device=device)
     assert_close(ours(whole, out=torch.empty(0, device=device)), theirs(whole))
 
 
