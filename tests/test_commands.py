@@ -245,7 +245,9 @@ def test_the_finetuning_example(tmp_path):
     config = transformers.GPT2Config(n_layer=1, n_embd=32, n_head=2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
     transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2").save_pretrained(tmp_path)
-    output = python("examples/finetune.py", text, "--model", tmp_path, "--steps=3", "--plot", tmp_path / "plot.png")
+    output = python(
+        "examples/finetune.py", text, "--model", tmp_path, "--steps=3", "--length=32", "--plot", tmp_path / "plot.png"
+    )
     first, _, last = np.array(re.findall(r"stock ([\d.]+), patched ([\d.]+)", output), float)
     assert (last < first).all()
     assert output.count("s a step, peak memory") == 2

@@ -61,8 +61,8 @@ class Record:
 
         an array, or `result`
         another argument, or an array's `<name>_shape` or `<name>_dtype`
-        `statistics`, from the forward kernel, to give a backward one as `_statistics`
-        `wanted`, which says for each array whether it needs a gradient
+        either `statistics`, from the forward kernel, to give a backward one as `_statistics`,
+        or `wanted`, which says for each array whether it needs a gradient
 
     Where the frameworks differ in an op's arguments or in its rarer gradients, it has none, and each gives its own.
     """

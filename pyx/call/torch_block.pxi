@@ -71,7 +71,7 @@ cdef class _BlockKernel:
             check_helpers_if_needed(arguments[0])
         if unwatched:
             watch_result(unwatched.pop(<unsigned long>PyThread_get_thread_ident(), None))
-        result = PyObject_Call(self.kernel, arguments, keywords)
+        result = call_any(self.kernel, arguments, keywords)
         if self.is_below_autograd and is_recorded(arguments):
             unwatched[<unsigned long>PyThread_get_thread_ident()] = result
         return result

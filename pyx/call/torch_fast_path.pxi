@@ -55,6 +55,7 @@ cdef class _FastPath:
 
     recorded       takes the kernel's place where autograd records the call. Without it, `general` does.
     one_type       says that the tensors must be floats of one type, on one device.
+    only_tensors   says that there must be no other arguments.
     views          gives the kernel views in place of tensors, which it need not check again. The tensors must be on the
                    host. `general` gets a call that the kernel refuses, since PyTorch takes more, and has its own errors.
     is_dispatched  says that the call comes from below autograd, where the modes and transforms have had their turn.
@@ -62,11 +63,14 @@ cdef class _FastPath:
 
     cdef object kernel, general
     cdef public object recorded
-    cdef bint one_type, views, is_dispatched
+    cdef bint one_type, only_tensors, views, is_dispatched
 
-    def __init__(self, kernel, general=None, *, recorded=None, bint one_type=False, bint views=False, bint is_dispatched=False):
+    def __init__(
+        self, kernel, general=None, *,
+        recorded=None, bint one_type=False, bint only_tensors=False, bint views=False, bint is_dispatched=False,
+    ):
         self.kernel, self.general, self.recorded = kernel, general, recorded
-        self.one_type, self.views, self.is_dispatched = one_type, views, is_dispatched
+        self.one_type, self.only_tensors, self.views, self.is_dispatched = one_type, only_tensors, views, is_dispatched
 
     cdef bint suits(self, source, const DLTensor* tensor, const DLTensor* first) except -1:
         cdef Type element = dlpack_type(tensor)
@@ -83,7 +87,7 @@ cdef class _FastPath:
         cdef Py_ssize_t place
         for place in range(len(arguments)):
             source = arguments[place]
-            if place and not is_torch(source):
+            if place and not self.only_tensors and not is_torch(source):
                 continue
             if not is_plain_tensor(source, &tensor):
                 return None
@@ -98,7 +102,10 @@ cdef class _FastPath:
         return tuple(taken) if self.views else arguments
 
     def __call__(self, *arguments, **keywords):
-        cdef tuple taken = self.guarded(arguments)
+        return self.call(arguments, keywords)
+
+    cdef object call(self, tuple arguments, dict keywords):
+        cdef tuple taken = None if self.only_tensors and keywords else self.guarded(arguments)
         result = NotImplemented
         if taken is None:
             pass
@@ -112,4 +119,11 @@ cdef class _FastPath:
             return self.recorded(*arguments)
         if result is not NotImplemented or self.general is None:
             return result
-        return PyObject_Call(self.general, arguments, keywords)
+        return call_any(self.general, arguments, keywords)
+
+
+cdef inline object call_any(function, tuple arguments, dict keywords):
+    """Python's way to call a fast path would copy the keywords."""
+    if type(function) is _FastPath:
+        return (<_FastPath>function).call(arguments, keywords)
+    return PyObject_Call(function, arguments, keywords)

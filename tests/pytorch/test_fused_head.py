@@ -19,6 +19,13 @@ import pkc.torch as pt
 pytestmark = pytest.mark.filterwarnings("ignore::pkc.torch.StockCodeWarning")
 
 
+@pytest.mark.filterwarnings("error::pkc.torch.StockCodeWarning")
+def test_it_is_fused_inside_the_block():
+    pt.patch(model := llama(), fused_loss=True)
+    with pt.reproducible():
+        assert model(**batch(model)).logits is None
+
+
 def test_it_still_evaluates_generates_copies_and_compiles():
     stock, model = with_patched_copy(llama(), fused_loss=True)
     inputs = batch(stock)

@@ -87,7 +87,9 @@ def test_a_traced_function_has_the_kernels_bits(name):
 
 
 # That exporter has no XOR of integers, which a seeded mask takes, and no erfinv. The loss is a patched model's part.
-@pytest.mark.parametrize("name", [name for name in FUNCTIONS if name not in (*SEEDED, "error functions", "causal_lm_loss")])
+@pytest.mark.parametrize(
+    "name", [name for name in FUNCTIONS if name not in (*SEEDED, "error functions", "causal_lm_loss")]
+)
 def test_the_older_onnx_exporter_takes_the_formulas(name):
     model, letters = Calling(FUNCTIONS[name][1]), FUNCTIONS[name][0]
     example, inputs = (inputs_of(name, dtype=torch.float32) for _ in range(2))

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import torch
+from torch import float32
 
 import pkc
 from pkc._kernels import _attention_in_order_of_q, _FastPath
@@ -14,30 +15,22 @@ from pkc.torch.block.original_kernel import OriginalKernel, cached_constant
 _UNARY = {record.in_pytorch: getattr(pkc, name) for name, record in RECORDS.items() if record.in_pytorch}
 
 
-def _one_operation(original: Function, divides: bool) -> Function:
-    """PyTorch's own kernel takes one IEEE operation for each element, where the two operands have one type."""
-
-    def kernel(a: Any, b: Any, **options: Any) -> Any:
-        if options:
-            return NotImplemented
-        if type(b) is not float:
-            return original(a, b) if isinstance(b, torch.Tensor) else NotImplemented
+def _with_number(original: Function, divides: bool) -> Function:
+    def kernel(a: Any, b: Any, alpha: Any = None) -> Any:
         # The cache would take -0 for 0. A GPU would multiply by the reciprocal of a divisor that is on the host.
-        if b == 0 or a.dtype is not torch.float32 or (divides and not a.is_cpu):
+        if type(b) is not float or not b or alpha is not None or a.dtype is not float32 or (divides and not a.is_cpu):
             return NotImplemented
-        return original(a, cached_constant(b, torch.float32))
+        return original(a, cached_constant(b, float32))
 
     return kernel
 
 
-def _copy(original: Function) -> Function:
+def _conversion(original: Function) -> Function:
     """Processors differ only where they make integers or float16."""
 
     def kernel(destination: Any, source: Any, *options: Any) -> Any:
         dtype = destination.dtype
-        is_exact = isinstance(source, torch.Tensor) and (
-            dtype is source.dtype or dtype in (torch.float32, torch.bfloat16)
-        )
+        is_exact = isinstance(source, torch.Tensor) and (dtype is source.dtype or dtype in (float32, torch.bfloat16))
         return original(destination, source, *options) if is_exact else NotImplemented
 
     return kernel
@@ -55,20 +48,22 @@ def _square() -> Function:
 
 
 def _mean_of_rows(view: Any, dim: Any, keepdim: bool = False, **options: Any) -> Any:
-    if options or dim != [-1] or view.source.dtype is not torch.float32:
+    if options or dim != [-1] or view.source.dtype is not float32:
         return NotImplemented
     return pkc.mean(view, -1, keepdims=keepdim)
 
 
 def with_fast_path(original: OriginalKernel, general: Function) -> Function:
     below_autograd = functools.partial(_FastPath, general=general, one_type=True, is_dispatched=True)
+    # For floats of one type, PyTorch's own kernels copy exactly, and take one IEEE operation for each element.
+    if_alike = functools.partial(below_autograd, original.on_tensors, only_tensors=True)
     match name := original.name.removeprefix("aten::"):
         case "add.Tensor" | "sub.Tensor" | "mul.Tensor" | "add_.Tensor" | "sub_.Tensor" | "mul_.Tensor":
-            return below_autograd(_one_operation(original.on_tensors, divides=False))
+            return if_alike(general=below_autograd(_with_number(original.on_tensors, divides=False)))
         case "div.Tensor" | "div_.Tensor":
-            return below_autograd(_one_operation(original.on_tensors, divides=True))
+            return if_alike(general=below_autograd(_with_number(original.on_tensors, divides=True)))
         case "copy_":
-            return below_autograd(_copy(original.on_tensors), one_type=False)
+            return if_alike(general=below_autograd(_conversion(original.on_tensors), one_type=False))
         case "pow.Tensor_Scalar":
             return below_autograd(_square())
         case "mean.dim":

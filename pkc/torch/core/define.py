@@ -91,12 +91,14 @@ def _by_position(record: Record) -> Function:
     keywords = [name for name in record.names if parameters[name].kind is inspect.Parameter.KEYWORD_ONLY]
     count = len(record.names) - len(keywords)
 
-    def kernel(*arguments: Any, **named: Any) -> Any:
-        for place, name in enumerate(keywords, count):
-            named[name] = arguments[place]
-        return function(*arguments[:count], **named)
+    def with_one_keyword(*arguments: Any, **named: Any) -> Any:
+        named[keywords[0]] = arguments[-1]
+        return function(*arguments[:-1], **named)
 
-    return kernel if keywords else function
+    def with_keywords(*arguments: Any, **named: Any) -> Any:
+        return function(*arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)), **named)
+
+    return function if not keywords else with_one_keyword if len(keywords) == 1 else with_keywords
 
 
 def define(

@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from pkc._kernels import _are_plain
 from pkc.records.record import Function, names_in
 from pkc.records.rows import Arguments, Rows
 from pkc.torch.core import private_api
@@ -32,8 +34,8 @@ def statistics_of(ctx: Any) -> Any:
 
 def _dense(gradient: Any) -> Any:
     """Autograd may hand over a sparse gradient, or zeros that have no memory."""
-    if gradient is None or torch.compiler.is_dynamo_compiling():
-        return gradient
+    if gradient is None:
+        return None
     if gradient.is_sparse:
         return gradient.to_dense()
     return gradient.clone() if private_api.is_zero_tensor(gradient) else gradient
@@ -66,12 +68,14 @@ class Definition:
     def gradients(self) -> Function:
         """A function that gives one for each argument. Autograd binds it to a node, so it cannot be a method."""
         name, backward = self.name.removesuffix("_backward"), self.backward
+        nothing = (None,) * (len(self.names) + 1)  # the dispatcher may add an argument of its own
 
         def gradients(ctx: Any, *upstream: Any) -> tuple[Any, ...]:
             if backward is None:
                 raise RuntimeError(f"pkc.torch.{name} has no second derivative")
-            count = len(ctx.needs_input_grad)
-            return (*backward(ctx, *map(_dense, upstream)), *[None] * count)[:count]
+            if not is_dynamo_compiling() and not _are_plain(*upstream):
+                upstream = tuple(map(_dense, upstream))
+            return (*backward(ctx, *upstream), *nothing)[: len(ctx.needs_input_grad)]
 
         return gradients
 

@@ -45,13 +45,21 @@ def watch_node(node: Any, thread: int | None = None) -> None:
         private_api.share_hooks(node, _HOOKED)
 
 
+def _watch_tensor(tensor: torch.Tensor, thread: int | None) -> None:
+    """A write to a view changes the node of its base."""
+    watch_node(tensor.grad_fn, thread)
+    if (base := private_api.written_base(tensor)) is not None:
+        watch_node(base.grad_fn, thread)
+
+
 def watch(result: Any, thread: int | None = None) -> None:
-    """For a result that autograd has recorded, or several of one operator. A write to a view changes its base."""
+    """For a result that autograd has recorded, or several of one operator."""
     for each in result if type(result) is tuple else (result,):
-        if isinstance(each, torch.Tensor) and each.requires_grad:
-            watch_node(each.grad_fn, thread)
-            if (base := private_api.written_base(each)) is not None:
-                watch_node(base.grad_fn, thread)
+        if type(each) is torch.Tensor:
+            _watch_tensor(each, thread)
+        elif isinstance(each, torch.Tensor):
+            with private_api.without_torch_function():  # a subclass might take a look at it for a use
+                _watch_tensor(each, thread)
 
 
 def watch_the_last() -> None:

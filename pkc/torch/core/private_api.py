@@ -139,7 +139,7 @@ def is_zero_tensor(tensor: Tensor) -> bool:
 
 def written_base(tensor: Tensor) -> Tensor | None:
     """What the tensor is a view of, if either has been written in place."""
-    return tensor._base if tensor._version else None
+    return None if tensor._base is None or tensor.is_inference() or not tensor._version else tensor._base
 
 
 def new_wrapper(kind: Any, shape: tuple[int, ...], **options: Any) -> Any:

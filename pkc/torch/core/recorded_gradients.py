@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pkc.records.record import WIDE, Function, Record
+from pkc.torch.core.definition import statistics_of
 from pkc.torch.core.results import statistic_type
 
 
@@ -42,7 +43,18 @@ class TorchOps:
 
 
 OPS: Any = TorchOps()
-_OF_CONTEXT = {"statistics": "statistics", "wanted": "needs_input_grad"}
+_OF_CONTEXT = {"statistics": statistics_of, "wanted": operator.attrgetter("needs_input_grad")}
+
+
+def _picker(places: list[int]) -> Function:
+    """Gives a tuple of the items at these places. `itemgetter` would give a single item bare."""
+    if len(places) > 1:
+        return operator.itemgetter(*places)
+    return operator.itemgetter(slice(places[0], places[0] + 1) if places else slice(0))
+
+
+def _read(value: Any, attribute: str) -> Any:
+    return getattr(value, attribute) if attribute else value
 
 
 def setup_for(record: Record) -> Function:
@@ -54,18 +66,26 @@ def setup_for(record: Record) -> Function:
     parts = [(name, "") if name in places else name.rsplit("_", 1) for name in others]
     options = [(places[name], attribute) for name, attribute in parts]
 
+    of_arrays = _picker(arrays)
+    of_options = _picker([place for place, _ in options])
+    attributes = [attribute for _, attribute in options]
+    reads_attributes = any(attributes)
+
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         values = (*inputs, output)
-        ctx.save_for_backward(*[values[place] for place in arrays])
-        ctx.options = [getattr(values[place], name) if name else values[place] for place, name in options]
+        ctx.save_for_backward(*of_arrays(values))
+        picked = of_options(values)
+        ctx.options = tuple(map(_read, picked, attributes)) if reads_attributes else picked
 
     return setup
 
 
 def backward_for(record: Record, gradient: Function) -> Function:
-    last = [_OF_CONTEXT[name] for name in record.reads if name in _OF_CONTEXT]
+    last = _OF_CONTEXT.get(record.reads[-1]) if record.reads else None
 
     def backward(ctx: Any, dy: Tensor) -> Any:
-        return gradient(OPS, dy, *ctx.saved_tensors, *ctx.options, *[getattr(ctx, name, None) for name in last])
+        if last is None:
+            return gradient(OPS, dy, *ctx.saved_tensors, *ctx.options)
+        return gradient(OPS, dy, *ctx.saved_tensors, *ctx.options, last(ctx))
 
     return backward
