@@ -24,8 +24,9 @@ def described(function, without=()):
     return [(each.name, each.kind, each.default) for each in parameters if each.name not in without]
 
 
-def test_the_stub_file_is_what_its_script_writes():
-    assert ast.dump(ast.parse(write_stubs.PATH.read_text())) == ast.dump(ast.parse(write_stubs.stubs()))
+def test_the_stubs_are_what_their_script_writes():
+    for path, text in write_stubs.stubs().items():
+        assert ast.dump(ast.parse(path.read_text())) == ast.dump(ast.parse(text)), path
 
 
 def test_every_public_function_has_its_types():

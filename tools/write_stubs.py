@@ -1,4 +1,4 @@
-"""Writes pkc/_kernels.pyi from the installed bindings, so that type checkers can read their signatures."""
+"""Writes the stubs of what a type checker cannot read: the installed bindings, and the functions made from records."""
 
 import inspect
 import subprocess
@@ -8,10 +8,10 @@ from typing import Any
 
 import pkc
 from pkc import _kernels
+from pkc.records import FUNCTIONS
 
-PATH = Path(__file__).parents[1] / "pkc" / "_kernels.pyi"
+PACKAGE = Path(__file__).parents[1] / "pkc"
 HEADER = """\
-# Written by tools/write_stubs.py.
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -47,7 +47,7 @@ def _class(name: str, kind: Any) -> str:
     return "\n    ".join([f"class {name}:", *lines])
 
 
-def stubs() -> str:
+def _bindings() -> str:
     """Of the public names, and of the private ones that the package uses."""
     parts = [HEADER]
     for name, value in sorted(vars(_kernels).items()):
@@ -62,6 +62,22 @@ def stubs() -> str:
     return "\n".join(parts) + "\n"
 
 
+def _elementary(imports: str, signature: str) -> str:
+    return "\n".join(
+        [imports, f"__all__ = {sorted(FUNCTIONS)}", *[f"def {name}{signature}: ..." for name in FUNCTIONS]]
+    )
+
+
+def stubs() -> dict[Path, str]:
+    of_tensors = "(input: Tensor, *, out: Tensor | None = None) -> Tensor"
+    return {
+        PACKAGE / "_kernels.pyi": _bindings(),
+        PACKAGE / "torch/ops/elementary.pyi": _elementary("from torch import Tensor\n", of_tensors),
+        PACKAGE / "jax/elementary.pyi": _elementary("from typing import Any\n", "(x: Any) -> Any"),
+    }
+
+
 if __name__ == "__main__":
-    PATH.write_text(stubs())
-    subprocess.run([sys.executable, "-m", "ruff", "format", PATH], check=True)
+    for path, text in stubs().items():
+        path.write_text(f"# Written by tools/write_stubs.py.\n{text}")
+        subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", path], check=True)

@@ -1,4 +1,4 @@
-"""Run a transformers model stock and reproducible, and count the outputs that change with how it is run."""
+"""Run a transformers model without pkc (stock) and with it, and count the outputs that change with how it is run."""
 
 import argparse
 import contextlib

@@ -235,7 +235,7 @@ CONTRACTS = [
     ),
     Contract(
         "silu_backward",
-        "8 ULP, or 2^-22 |dy| near the zero",
+        "8 ULP, or 2^-22 |dy| where the slope is near 0",
         backward_cases,
         silu_backward,
         {
@@ -248,14 +248,14 @@ CONTRACTS = [
     ),
     Contract(
         "silu_mul",
-        "silu's, then one product",
+        "that of silu, and one rounding",
         gate_cases,
         silu_mul,
         {"the bits of the separate steps": _silu_mul_is_separate_steps},
     ),
     Contract(
         "silu_mul_backward",
-        "those of its steps",
+        "those of the separate ops",
         lambda draws: gate_cases(draws, "dy"),
         silu_mul_backward,
         {"the bits of the separate steps": _silu_mul_backward_is_separate_steps},

@@ -234,7 +234,7 @@ CONTRACTS = [
     ),
     Contract(
         "attention_backward",
-        "the same, through dp and its mean",
+        "that of attention, carried through the softmax's gradient",
         backward_cases,
         attention_backward,
         _invariants("attention_backward"),

@@ -115,7 +115,7 @@ CONTRACTS = [
     Contract("bias_add_inplace", "exact", bias_add_cases, bias_add, {"equals bias_add": _in_place_is_the_same}),
     Contract(
         "bias_add_backward",
-        "2^-21 of the terms' sizes",
+        "2^-21 of the sum of |dy|",
         sum_cases,
         lambda setting, dy: [column_sums(setting, setting.maths.lift(dy))],
         {
@@ -133,7 +133,7 @@ CONTRACTS = [
     ),
     Contract(
         "bias_silu_backward",
-        "those of its steps",
+        "those of the separate ops",
         lambda draws: cases(draws, "dy", "x", "bias"),
         bias_silu_backward,
         {"the bits of the separate ops": _bias_silu_backward_is_separate_steps},

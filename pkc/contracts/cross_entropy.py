@@ -180,7 +180,7 @@ def _masked_gets_zero(run: Runner, draws: Draws) -> Any:
 CONTRACTS = [
     Contract(
         "cross_entropy",
-        "log_softmax's; with options, as a sum",
+        "that of log_softmax; with options, that of a sum",
         cases,
         lambda setting, **arguments: [Loss(setting, **arguments).loss()],
         {
@@ -192,13 +192,17 @@ CONTRACTS = [
     ),
     Contract(
         "cross_entropy_backward",
-        "softmax's; with options, as a sum",
+        "that of softmax; with options, that of a sum",
         backward_cases,
         lambda setting, dloss, **arguments: [Loss(setting, **arguments).gradient(setting.maths.lift(dloss))],
         {"exactly 0 at -inf": _masked_gets_zero},
     ),
     Contract(
-        "cross_entropy_with_grad", "those of the two", cases, with_grad, {"the bits of the two": _one_pass_is_both}
+        "cross_entropy_with_grad",
+        "those of cross_entropy and its backward op",
+        cases,
+        with_grad,
+        {"the bits of cross_entropy and its backward op": _one_pass_is_both},
     ),
 ]
 

@@ -48,7 +48,7 @@ CONTRACTS = [
         "the IEEE sum in order of position",
         cases,
         embedding_backward,
-        {"600 ones are 600 in every type": _counts_past_256, "other indices change no bit": _ignores_other_rows},
+        {"600 ones add up to 600 in every type": _counts_past_256, "other indices change no bit": _ignores_other_rows},
     )
 ]
 

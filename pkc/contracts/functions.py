@@ -158,7 +158,7 @@ _INVARIANTS: dict[str, dict[str, Invariant]] = {
     "erfinv": {"odd": _mirrors("erfinv", -1)},
     "pow": {
         "small powers are exact": _small_powers_are_exact,
-        "a number is an array of it": _a_number_is_an_array_of_it,
+        "a number gives the bits of an array of it": _a_number_is_an_array_of_it,
     },
 }
 _CASES = {"sin": _angle_cases, "cos": _angle_cases, "pow": _pow_cases} | dict.fromkeys(FLOAT64_BOUNDS, _unit_cases)
@@ -175,7 +175,10 @@ CONTRACTS = [
         _stated_bound(op),
         _CASES.get(op, _cases),
         _reference(op),
-        {"C99's special values": _keeps_c99s_values(op), "its neighbours change no bit": _ignores_its_neighbours(op)}
+        {
+            "the right zeros, ones, infinities and NaNs": _keeps_c99s_values(op),
+            "other elements change no bit of a result": _ignores_its_neighbours(op),
+        }
         | _INVARIANTS.get(op, {}),
     )
     for op in BOUNDS

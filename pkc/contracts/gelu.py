@@ -134,7 +134,7 @@ CONTRACTS = [
     ),
     Contract(
         "gelu_backward",
-        "gelu's, or 2^-22 |dy| near the zero",
+        "that of gelu, or 2^-22 |dy| where the slope is near 0",
         _cases("x", "dy"),
         gelu_backward,
         {
@@ -144,14 +144,14 @@ CONTRACTS = [
     ),
     Contract(
         "gelu_mul",
-        "gelu's, then one product",
+        "that of gelu, and one rounding",
         _cases("gate", "up"),
         gelu_mul,
         {"the bits of the separate steps": _in_both_forms(_product_is_separate_steps)},
     ),
     Contract(
         "gelu_mul_backward",
-        "those of its steps",
+        "those of the separate ops",
         _cases("gate", "up", "dy"),
         gelu_mul_backward,
         {"the bits of the separate steps": _in_both_forms(_backward_is_separate_steps)},

@@ -137,7 +137,7 @@ CONTRACTS = [
         backward_cases,
         layer_norm_backward,
         {
-            "one row of ones gives no dx, the result and ones": _gradients_of_one_row,
+            "for one row with a dy of ones, dx is 0, dweight is the result and dbias is 1": _gradients_of_one_row,
             norms.PERMUTES: norms.permutes("layer_norm_backward", 2),
         },
     ),

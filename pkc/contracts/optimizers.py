@@ -182,7 +182,10 @@ CONTRACTS = [
         "10 ULP of the update, and 3 of each moment's terms",
         cases,
         adamw,
-        {"with no gradient the weight only decays": _only_decays, "the first step is lr": _first_step_is_the_rate},
+        {
+            "with no gradient the weight only decays": _only_decays,
+            "the first step moves each weight by lr": _first_step_is_the_rate,
+        },
     ),
     Contract(
         "_fused_arithmetic",

@@ -174,7 +174,7 @@ CONTRACTS = [
         matmul_cases,
         matmul,
         {
-            "it adds runs of 256, each one chain": _follows_the_order,
+            "it sums each group of 256 terms in order, and then the groups": _follows_the_order,
             "a product is not rounded before it is added": _fuses,
             "other rows and columns change no bit": _ignores_other_rows_and_columns,
             "zeros at the end of k change no bit": _ignores_zeros_at_the_end,
@@ -187,7 +187,13 @@ CONTRACTS = [
         linear,
         {"it is matmul with the weight transposed": _is_matmul, "the bias is added last": _adds_the_bias_last},
     ),
-    Contract("linear_backward", "as matmul", backward_cases, linear_backward, {"both are matmul": _are_products}),
+    Contract(
+        "linear_backward",
+        "as matmul",
+        backward_cases,
+        linear_backward,
+        {"both gradients have matmul's bits": _are_products},
+    ),
 ]
 
 # Rows, k and columns. Decoding, against a vocabulary, against a large layer and against one in the cache; then batches.

@@ -96,7 +96,7 @@ def _follows_the_probabilities(run: Runner, draws: Draws) -> list[Any]:
 CONTRACTS = [
     Contract(
         "sample",
-        "the token of its integer weights",
+        "exact, once the probabilities are rounded to integers",
         cases,
         sample,
         {

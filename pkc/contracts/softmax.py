@@ -133,7 +133,7 @@ def _typed_cases(draws: Draws) -> Iterator[Case]:
 
 
 _PERMUTES = "permuting the classes permutes the bits"
-_SUMS = "the terms' own, and 2^-21 of their sizes"
+_SUMS = "its terms' errors, plus 2^-21 of their sizes"
 CONTRACTS = [
     Contract(
         "log_softmax",
@@ -158,12 +158,12 @@ CONTRACTS = [
         log_softmax_backward,
         {
             _PERMUTES: _permutes("log_softmax_backward", 2),
-            "a confident leader's gradient does not cancel": _leader_keeps_its_gradient,
+            "the gradient of a class with nearly all the probability keeps its digits": _leader_keeps_its_gradient,
         },
     ),
     Contract(
         "softmax",
-        "log_softmax's, and 4 + |x - max|",
+        "that of log_softmax, plus 4 + |x - max| ULP",
         _typed_cases,
         softmax,
         {
@@ -186,7 +186,7 @@ CONTRACTS = [
     ),
     Contract(
         "logsumexp_backward",
-        "softmax's",
+        "that of softmax",
         lambda draws: (Case({"dy": draws.any_size(x.shape[:-1], -9, 24), "x": x}, r) for x, r in logits(draws, False)),
         logsumexp_backward,
         {"softmax, where dy is 1": _gradient_is_softmax, "equal classes share dy equally": _gradient_sums_to_dy},

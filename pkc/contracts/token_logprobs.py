@@ -163,11 +163,11 @@ def _cold_gradient_survives(run: Runner, draws: Draws) -> Any:
 CONTRACTS = [
     Contract(
         "token_logprobs",
-        "log_softmax's; the entropy as a sum",
+        "that of log_softmax; for the entropy, that of a sum",
         cases,
         token_logprobs,
         {
-            "minus the loss": _is_minus_the_loss,
+            "it is the negative of cross_entropy": _is_minus_the_loss,
             "the same bits alone as in a batch": _alone_as_in_a_batch,
             "a temperature gives the bits of logits divided by it": _temperature_divides_first,
             "a row's own temperature gives the bits of a shared one": _own_temperatures("token_logprobs"),
@@ -177,7 +177,7 @@ CONTRACTS = [
     ),
     Contract(
         "token_logprobs_backward",
-        "the terms' own, and 2^-21 of their sizes",
+        "its terms' errors, plus 2^-21 of their sizes",
         backward_cases,
         token_logprobs_backward,
         {
@@ -189,14 +189,14 @@ CONTRACTS = [
     ),
     Contract(
         "entropy",
-        "the terms' own, and 2^-21 of their sizes",
+        "its terms' errors, plus 2^-21 of their sizes",
         entropy_cases,
         entropy,
         {"the bits of token_logprobs' entropy": _is_the_entropy_of_logprobs},
     ),
     Contract(
         "entropy_backward",
-        "the terms' own, and 2^-21 of their sizes",
+        "its terms' errors, plus 2^-21 of their sizes",
         entropy_backward_cases,
         entropy_backward,
         {"a masked logit gets 0": lambda run, _: run("entropy_backward", 1.0, np.array([1, 2, -np.inf]))[2] == 0},

@@ -1,8 +1,7 @@
 """pkc for JAX: each forward op under its own name, for jit, grad and vmap."""
 
-import typing as _typing
-
-from pkc.jax.elementwise import OF_ONE_ARRAY as _OF_ONE_ARRAY
+from pkc.jax import elementary as _elementary
+from pkc.jax.elementary import *  # noqa: F403
 from pkc.jax.elementwise import (
     bias_add,
     bias_dropout_add,
@@ -65,10 +64,4 @@ __all__ = [
     "softmax",
     "token_logprobs",
 ]
-
-# Such as `exp`. pkc/records/functions.py lists them.
-globals().update(_OF_ONE_ARRAY)
-__all__ += list(_OF_ONE_ARRAY)
-if _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _typing.Callable[[_typing.Any], _typing.Any]: ...
+__all__ += _elementary.__all__

@@ -1,4 +1,4 @@
-"""Activations, the elementary functions, the bias and dropout."""
+"""Activations, the power, the bias and dropout."""
 
 from typing import Any
 
@@ -8,9 +8,7 @@ import pkc
 from pkc.jax.ffi import Arrays, Function
 from pkc.jax.registry import Call, as_floats, define
 from pkc.jax.seeds import seeds
-from pkc.records import FUNCTIONS
 
-OF_ONE_ARRAY = {name: define(name) for name in FUNCTIONS}
 sigmoid = define("sigmoid")
 silu = define("silu")
 gelu = define("gelu")

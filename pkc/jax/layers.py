@@ -11,14 +11,14 @@ from pkc.jax.arithmetic import OPS
 from pkc.jax.ffi import Arrays, Function, launch
 from pkc.jax.registry import Call, as_array, as_floats, define, recorded_gradient
 from pkc.records import RECORDS
-from pkc.records.rows import named_axes
+from pkc.records.rows import listed_axes
 
 
 def _sum(name: str) -> Function:
     def gradient(call: Call, dy: Any) -> Arrays:
         """The record's is for a call that keeps its axes."""
         x, y = call["x"], call.result
-        axes = tuple(named_axes(x, call["axis"])) if x.ndim else ()
+        axes = tuple(listed_axes(x, call["axis"])) if x.ndim else ()
         if not call["keepdims"]:
             dy, y = (jnp.expand_dims(each, axes) for each in (dy, y))
         return recorded_gradient(RECORDS[name], dataclasses.replace(call, options={"axes": axes}, result=y), dy)

@@ -46,15 +46,11 @@ Gradient = Callable[[Call, Any], Arrays]
 
 
 def recorded_gradient(record: Record, call: Call, dy: Any) -> Arrays:
-    def read(name: str) -> Any:
-        if name in call.arrays or name in call.options:
-            return call[name]
-        others = {"result": call.result, "statistics": None, "wanted": [each in call.wanted for each in record.arrays]}
-        array, _, attribute = name.rpartition("_")
-        return others[name] if name in others else getattr(call[array], attribute)
-
+    wanted = [name in call.wanted for name in record.arrays]
+    values = call.options | call.arrays | {"result": call.result, "statistics": None, "wanted": wanted}
+    read = [getattr(values[name], attribute) if attribute else values[name] for name, attribute in record.reads]
     assert record.gradient is not None
-    return dict(zip(record.arrays, record.gradient(OPS, dy, *map(read, record.reads)), strict=True))
+    return dict(zip(record.arrays, record.gradient(OPS, dy, *read), strict=True))
 
 
 def as_array(value: Any, name: str) -> Any:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pkc.records.record import WIDE, Array, Result, like, record, row_shape
-from pkc.records.rows import Arguments, Rows, along_last_axis, named_axes
+from pkc.records.rows import Arguments, Rows, along_last_axis, listed_axes
 
 LOSS_OPTIONS = (
     "Tensor? weight, Tensor? denominator, int axis, str reduction, int ignore_index, float label_smoothing, "
@@ -22,7 +22,7 @@ def _loss_shape(
 
 
 def _unless_reduced(arguments: Arguments) -> Any:
-    return named_axes(arguments["logits"], arguments["axis"]) if arguments["reduction"] == "none" else None
+    return listed_axes(arguments["logits"], arguments["axis"]) if arguments["reduction"] == "none" else None
 
 
 _LOSS = f"Tensor logits, Tensor targets, {LOSS_OPTIONS}"

@@ -22,6 +22,13 @@ class Result(NamedTuple):
     dtype: Any = None
 
 
+class Read(NamedTuple):
+    """Something that a gradient is given."""
+
+    name: str
+    attribute: str = ""  # of the array of that name
+
+
 class Ops(Protocol):
     """What a gradient is written in. Each framework has one, whose steps give the same bits.
 
@@ -72,7 +79,7 @@ class Record:
     shapes: Function
     rows: Rows | None
     gradient: Function | None
-    reads: tuple[str, ...]
+    reads: tuple[Read, ...]
     results: int
     in_pytorch: str | None  # the operator that computes the same from the same arguments, which the block replaces
 
@@ -83,6 +90,9 @@ class Record:
     @property
     def arrays(self) -> list[str]:
         return re.findall(r"Tensor\?? (\w+)", self.parameters)
+
+    def is_array(self, read: Read) -> bool:
+        return read.name in (*self.arrays, "result") and not read.attribute
 
 
 RECORDS: dict[str, Record] = {}
@@ -121,7 +131,13 @@ def record(
     """By default the result is like the first argument, and the gradient reads what its parameters are named for."""
     if reads is None:
         reads = list(inspect.signature(gradient).parameters)[2:] if gradient else []
-    RECORDS[name] = Record(name, parameters, shapes or like(0), rows, gradient, tuple(reads), results, in_pytorch)
+    parsed = tuple(Read(*each.rsplit("_", each.endswith(("_shape", "_dtype")))) for each in reads)
+    op = Record(name, parameters, shapes or like(0), rows, gradient, parsed, results, in_pytorch)
+    stages = [0 if op.is_array(read) else 1 if read.name in op.names else 2 for read in parsed]
+    last = [read.name for read, stage in zip(parsed, stages, strict=True) if stage == 2]
+    if stages != sorted(stages) or last not in ([], ["statistics"], ["wanted"]):
+        raise ValueError(f"the gradient of {name} must read what `Record` lists, in that order, got {reads}")
+    RECORDS[name] = op
 
 
 def by_backward_kernel(name: str) -> Function:

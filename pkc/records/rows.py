@@ -45,10 +45,10 @@ def along_last_axis(*arrays: str, per_row: tuple[str, ...] = ()) -> Rows:
     return Rows(arrays, per_row, lambda arguments: (-1,))
 
 
-def named_axes(data: Any, axis: Any) -> Any:
+def listed_axes(data: Any, axis: Any) -> Any:
     """From one axis, several, or None for all."""
     return range(data.ndim) if axis is None else axis if isinstance(axis, (tuple, list)) else (axis,)
 
 
 def along_axis(*arrays: str, per_row: tuple[str, ...] = ()) -> Rows:
-    return Rows(arrays, per_row, lambda arguments: named_axes(arguments[arrays[0]], arguments["axis"]))
+    return Rows(arrays, per_row, lambda arguments: listed_axes(arguments[arrays[0]], arguments["axis"]))

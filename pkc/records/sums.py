@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pkc.records.record import WIDE, Array, Ops, Result, record
-from pkc.records.rows import Arguments, Rows, named_axes
+from pkc.records.rows import Arguments, Rows, listed_axes
 
 
 def _kept_shape(x: Array, axes: Sequence[int]) -> Result:
@@ -14,7 +14,7 @@ def _kept_shape(x: Array, axes: Sequence[int]) -> Result:
 
 def _summed_axes(arguments: Arguments) -> Any:
     """The kernel calls them `axis`."""
-    return named_axes(arguments["x"], arguments.get("axes", arguments.get("axis"))) or None
+    return listed_axes(arguments["x"], arguments.get("axes", arguments.get("axis"))) or None
 
 
 def _sum_gradient(ops: Ops, dy: Array, x_shape: Sequence[int], x_dtype: Any) -> tuple[Array]:

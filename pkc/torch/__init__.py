@@ -1,7 +1,5 @@
 """pkc for PyTorch: `reproducible` and `patch` for whole models, differentiable functions, modules and losses."""
 
-import typing as _typing
-
 import torch as _torch  # noqa: F401 Under `pkc run` it opens the block, which needs the modules below whole.
 
 from pkc.torch.block.context import reproducible
@@ -10,7 +8,7 @@ from pkc.torch.core.open_blocks import NotReproducibleError, is_reproducible
 from pkc.torch.distributed.allreduce import ordered_allreduce
 from pkc.torch.distributed.vocab_parallel import vocab_parallel_cross_entropy
 from pkc.torch.models.sampler import Sampler
-from pkc.torch.ops import functions as _functions
+from pkc.torch.ops import elementary as _elementary
 from pkc.torch.ops.activations import (
     bias_add,
     bias_add_inplace,
@@ -24,8 +22,8 @@ from pkc.torch.ops.activations import (
 )
 from pkc.torch.ops.attention import scaled_dot_product_attention
 from pkc.torch.ops.dropout import bias_dropout_add, dropout, dropout_eval, dropout_train
+from pkc.torch.ops.elementary import *  # noqa: F403
 from pkc.torch.ops.embeddings import embedding, embedding_backward
-from pkc.torch.ops.functions import pow as pow
 from pkc.torch.ops.losses.causal_lm import causal_lm_loss
 from pkc.torch.ops.losses.cross_entropy import cross_entropy, cross_entropy_with_grad
 from pkc.torch.ops.losses.kl_div import kl_div
@@ -45,6 +43,7 @@ from pkc.torch.ops.modules import (
 )
 from pkc.torch.ops.norms import layer_norm, rms_norm
 from pkc.torch.ops.optimizers import AdamW, adamw
+from pkc.torch.ops.power import pow as pow
 from pkc.torch.ops.products import linear, matmul
 from pkc.torch.ops.sampling import sample
 from pkc.torch.ops.softmax import log_softmax, logsumexp, softmax
@@ -112,14 +111,7 @@ __all__ = [
     "unpatch",
     "vocab_parallel_cross_entropy",
 ]
-
-# Such as `exp`. pkc/records/functions.py lists them.
-globals().update(_functions.OF_ONE_TENSOR)
-__all__ += list(_functions.OF_ONE_TENSOR)
-if _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> _functions.Unary: ...
-
+__all__ += _elementary.__all__
 
 _public = {name: globals()[name] for name in (*__all__, "pow", "sum")}
 _publish(_public)

@@ -80,6 +80,13 @@ cpdef bint _is_below_autograd() except -1:
     return core._dispatch_tls_is_dispatch_key_excluded(core.DispatchKey.ADInplaceOrView)
 
 
+cdef bint is_observed() except -1:
+    """Whether a mode, a tracer, torch.func or forward-mode AD has to see each operator."""
+    if torch_modes._is_in_torch_dispatch_mode or torch_forward_ad._current_level >= 0:
+        return True
+    return torch_is_tracing() or torch_transforms_are_active()
+
+
 cdef int refuse_gradient(source, str name) except -1:
     if source.requires_grad and torch_is_grad_enabled() and not _is_below_autograd():
         raise TypeError(f"{name} requires a gradient, which these functions do not record: use pkc.torch, or detach it")

@@ -54,17 +54,17 @@ cdef int check_helpers_if_needed(source) except -1:
 cdef class _BlockKernel:
     """What PyTorch's dispatcher calls inside the block."""
 
-    cdef object kernel, stock
+    cdef object kernel, original
     cdef bint is_below_autograd
 
-    def __init__(self, kernel, stock, bint is_below_autograd=False):
-        self.kernel, self.stock, self.is_below_autograd = kernel, stock, is_below_autograd
+    def __init__(self, kernel, original, bint is_below_autograd=False):
+        self.kernel, self.original, self.is_below_autograd = kernel, original, is_below_autograd
 
     def __call__(self, *arguments, **keywords):
         if claims:
             claims.pop(<unsigned long>PyThread_get_thread_ident(), None)
         if is_rehearsing:
-            return self.stock(*arguments, **keywords)
+            return self.original(*arguments, **keywords)
         if not is_default_floating_point():
             refuse_floating_point()
         if checked_block != outermost_blocks and arguments:

@@ -19,11 +19,16 @@ cdef int64_t bytes_of(const DLTensor* tensor) noexcept:
     return count
 
 
-cdef bint is_observed() except -1:
-    """Whether a mode, a tracer, torch.func or forward-mode AD has to see each operator."""
-    if torch_modes._is_in_torch_dispatch_mode or torch_forward_ad._current_level >= 0:
-        return True
-    return torch_is_tracing() or torch_transforms_are_active()
+cdef bint has_clear_order(const DLTensor* tensor) noexcept:
+    """Whether a result like it would have PyTorch's strides. Those of axes shorter than 2 are its own, unless in C order."""
+    cdef bint has_short_axis = False, is_in_c_order = True
+    cdef int64_t stride = 1
+    cdef int axis
+    for axis in range(tensor.ndim - 1, -1, -1):
+        has_short_axis |= tensor.shape[axis] < 2
+        is_in_c_order &= tensor.strides[axis] == stride
+        stride *= tensor.shape[axis]
+    return is_in_c_order or not has_short_axis
 
 
 cdef bint is_recorded(tuple arguments) except -1:
@@ -36,20 +41,9 @@ cdef bint is_recorded(tuple arguments) except -1:
     return False
 
 
-def _are_plain(*arguments):
-    """The guard: the first of these is a tensor, every tensor among them is plain, and nothing observes the call."""
-    cdef DLTensor tensor
-    if not is_plain_tensor(arguments[0], &tensor):
-        return False
-    for each in arguments[1:]:
-        if is_torch(each) and not is_plain_tensor(each, &tensor):
-            return False
-    return not is_observed()
-
-
 @cython.final
 cdef class _FastPath:
-    """Calls `kernel` where `_are_plain` holds, and otherwise `general`, which must give the same bits.
+    """Calls `kernel` on plain tensors that nothing observes, and otherwise `general`, which must give the same bits.
 
     The kernel may pass a call on by returning NotImplemented. With no `general`, that is then the result.
 
@@ -78,10 +72,12 @@ cdef class _FastPath:
             return False
         if not self.views:
             return True
-        return element != Type.Absent and tensor.device_type == kDLCPU and (self.is_dispatched or not source.is_neg())
+        if element == Type.Absent or tensor.device_type != kDLCPU:
+            return False
+        return has_clear_order(tensor) if self.is_dispatched else not source.is_neg()
 
     cdef tuple guarded(self, tuple arguments):
-        """The kernel's arguments, or None."""
+        """The guard. It gives the kernel's arguments, or None. The first must be a tensor."""
         cdef DLTensor first, tensor
         cdef list taken = list(arguments) if self.views else None
         cdef Py_ssize_t place
@@ -127,3 +123,11 @@ cdef inline object call_any(function, tuple arguments, dict keywords):
     if type(function) is _FastPath:
         return (<_FastPath>function).call(arguments, keywords)
     return PyObject_Call(function, arguments, keywords)
+
+
+cdef _FastPath no_options = _FastPath(None)
+
+
+def _are_plain(*arguments):
+    """The guard alone."""
+    return no_options.guarded(arguments) is not None

@@ -10,12 +10,13 @@ from families import TYPES, assert_same_bits
 
 import pkc
 import pkc.torch as pt
+from pkc.records import FUNCTIONS
 from pkc.torch.block import kernels
 
 
 def drawn(dtype, shape=(2, 3, 5, 8)):
     order = torch.randperm(len(shape) - 1).tolist()
-    return torch.empty_permuted(shape, [*order, len(order)], dtype=dtype).copy_(torch.rand(shape) + 0.5)
+    return torch.empty_permuted(shape, [*order, len(order)], dtype=dtype).copy_(torch.rand(shape) / 2 + 0.25)
 
 
 def in_numpy(op):
@@ -36,7 +37,7 @@ CALLS = {
     "attention": (lambda a, b: F.scaled_dot_product_attention(a, b, b), lambda a, b: pkc.attention(a, b, b)),
     "silu": (lambda a, b: F.silu(a), lambda a, b: pkc.silu(a)),
 }
-for _name in ("rsqrt", "sigmoid", "tanh"):
+for _name in (*FUNCTIONS, "sigmoid"):
     CALLS[_name] = (lambda a, b, name=_name: getattr(a, name)(), lambda a, b, name=_name: getattr(pkc, name)(a))
 for _name, _form in itertools.product(["add", "sub", "mul", "truediv"], ["", "i"]):
     _op, _reference = getattr(operator, _form + _name), in_numpy(getattr(operator, _name))
@@ -79,3 +80,14 @@ def test_both_paths_give_the_references_bits_and_pytorchs_strides(path, dtype):
                 assert bool(path[1]) == (path[0] == "general"), name
             assert_same_bits(found, expected[name][0])
             assert found.stride() == expected[name][1], name
+
+
+def test_short_axes_get_pytorchs_strides():
+    def strides():
+        parts = [torch.rand(4, 3, 5, 6)[:1, :, :columns] for columns in (5, 1)]
+        views = [x.permute(order) for x in parts for order in itertools.permutations(range(4))]
+        return [y.stride() for x in views for y in (x.exp(), x.mean(-1, keepdim=True), x**2)]
+
+    expected = strides()
+    with pt.reproducible(), torch.no_grad():
+        assert strides() == expected

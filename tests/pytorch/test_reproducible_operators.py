@@ -78,7 +78,7 @@ def test_values_and_gradients_are_right_and_depend_on_no_layout(dtype):
                     ours.double(), exact, rtol=0, atol=allowance, msg=lambda text, name=name: f"{name}: {text}"
                 )
                 assert_same_bits(ours, again)
-            with torch.no_grad():  # where linear and attention take their compiled shortcuts
+            with torch.no_grad():  # where linear and attention take their fast paths
                 assert_same_bits(calls[name](a, b), found[0])
 
 

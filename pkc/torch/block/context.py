@@ -44,6 +44,10 @@ class reproducible:
         self.backend = backend
         self.allow = allowed.families_of(allow)
 
+    def clone(self) -> "reproducible":
+        """A decorated function calls this for its block, so its pickle names this method."""
+        return self
+
     def __call__(self, function: Any) -> Any:
         inner = inspect.unwrap(function)
         if inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner):
@@ -54,7 +58,7 @@ class reproducible:
                 "function must not be a class or a wrapped generator, such as a context manager, since its work would "
                 "run after the block: use `with` where it is used"
             )
-        return private_api.context_decorator(lambda: self, function)
+        return private_api.context_decorator(self.clone, function)
 
     # These two call the three below, in such a way that no interrupt leaves PyTorch half changed.
     __enter__ = _kernels._enter_block

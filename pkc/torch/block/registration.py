@@ -1,7 +1,7 @@
 """Puts the block's kernels in PyTorch's dispatcher, and takes them out.
 
 Each function goes on from where an interrupt stopped it. The kernels and the libraries are made once, since PyTorch
-keeps a few bytes for good each time that it makes a library or hands out a original kernel.
+keeps a few bytes for good each time that it makes a library or hands out an original kernel.
 """
 
 import functools

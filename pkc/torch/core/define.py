@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 import pkc
 from pkc._kernels import _FastPath, _Statistics
 from pkc.records import RECORDS, Record
-from pkc.records.record import Function
+from pkc.records.record import Function, Read
 from pkc.records.rows import Rows
 from pkc.torch.core import dispatcher, late_backward, private_api
 from pkc.torch.core.definition import Definition, saving
@@ -124,7 +124,7 @@ def define(
         backward,
         formula=formula,
         rows=record.rows,
-        keeps_statistics=keeps_statistics or "statistics" in record.reads,
+        keeps_statistics=keeps_statistics or Read("statistics") in record.reads,
     )
     setattr(OPS, record.name, function)
     return function

@@ -43,7 +43,7 @@ class TorchOps:
 
 
 OPS: Any = TorchOps()
-_OF_CONTEXT = {"statistics": statistics_of, "wanted": operator.attrgetter("needs_input_grad")}
+_OF_CONTEXT: dict[str, Function] = {"statistics": statistics_of, "wanted": operator.attrgetter("needs_input_grad")}
 
 
 def _picker(places: list[int]) -> Function:
@@ -60,15 +60,10 @@ def _read(value: Any, attribute: str) -> Any:
 def setup_for(record: Record) -> Function:
     """Saves what the gradient reads, and no more."""
     places = {name: place for place, name in enumerate([*record.names, "result"])}
-    arrays = [places[name] for name in record.reads if name in (*record.arrays, "result")]
-    others = [name for name in record.reads[len(arrays) :] if name not in _OF_CONTEXT]
-    # Such as "axis", or "x" and "shape".
-    parts = [(name, "") if name in places else name.rsplit("_", 1) for name in others]
-    options = [(places[name], attribute) for name, attribute in parts]
-
-    of_arrays = _picker(arrays)
-    of_options = _picker([place for place, _ in options])
-    attributes = [attribute for _, attribute in options]
+    options = [read for read in record.reads if read.name in places and not record.is_array(read)]
+    of_arrays = _picker([places[read.name] for read in record.reads if record.is_array(read)])
+    of_options = _picker([places[read.name] for read in options])
+    attributes = [read.attribute for read in options]
     reads_attributes = any(attributes)
 
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -81,7 +76,7 @@ def setup_for(record: Record) -> Function:
 
 
 def backward_for(record: Record, gradient: Function) -> Function:
-    last = _OF_CONTEXT.get(record.reads[-1]) if record.reads else None
+    last = _OF_CONTEXT.get(record.reads[-1].name) if record.reads else None
 
     def backward(ctx: Any, dy: Tensor) -> Any:
         if last is None:

@@ -4,8 +4,9 @@ Formats 1 and 2 (releases 0.1.0 and 0.2.0) name each function and class by the m
 """
 
 import functools
+import importlib.util
 import sys
-import types
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from torch import Tensor, nn
@@ -108,7 +109,7 @@ _PUBLIC_NAMES_OF_PACKAGES = {
 def _old_module(name: str) -> dict[str, Any]:
     """Its names. Pickle imports `pkc.torch` before it looks for the module, and then finds this one."""
     path = f"pkc.torch.{name}"
-    return vars(sys.modules.setdefault(path, types.ModuleType(path)))
+    return vars(sys.modules.setdefault(path, importlib.util.module_from_spec(ModuleSpec(path, None))))
 
 
 def serve_old_names(public: dict[str, Any]) -> None:

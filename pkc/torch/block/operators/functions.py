@@ -12,7 +12,7 @@ from pkc.records import RECORDS
 from pkc.records.record import Function
 from pkc.torch.block.replacements import FLOATS, Unsupported, converted, if_it_fits, replaces, widened
 from pkc.torch.core.conversions import as_floats
-from pkc.torch.ops import functions
+from pkc.torch.ops import power as powers
 
 
 def _replace_with_kernel(name: str, kernel: Function) -> None:
@@ -77,7 +77,7 @@ def power(base: Any, exponent: Any) -> Any:
     if dtype not in FLOATS:
         return NotImplemented
     with torch.no_grad():
-        return functions.pow(base, exponent)
+        return powers.pow(base, exponent)
 
 
 def _in_float64(name: str) -> Function:

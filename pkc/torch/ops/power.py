@@ -1,33 +1,14 @@
-"""The elementary functions."""
+"""The power."""
 
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import pkc
-from pkc.records import FUNCTIONS
-from pkc.torch.core.conversions import as_floats, checked_into, number_as_tensor
+from pkc.torch.core.conversions import checked_into, number_as_tensor
 from pkc.torch.core.define import define
 from pkc.torch.core.definition import Operator
-
-
-class Unary(Protocol):
-    def __call__(self, input: Tensor, *, out: Tensor | None = None) -> Tensor: ...
-
-
-def _unary(name: str) -> Unary:
-    operator = define(name)
-
-    def function(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-        return checked_into(out, operator(as_floats(input, "input")))
-
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"As torch.{name}."
-    return function
-
-
-OF_ONE_TENSOR = {name: _unary(name) for name in FUNCTIONS}
 
 
 def _broadcast(x: Tensor, y: Tensor) -> Any:
