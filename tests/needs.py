@@ -54,6 +54,7 @@ NEEDS: dict[str, tuple[str, Callable[[], object]]] = {
     "two_gpus": ("several GPUs", lambda: _gpus() >= 2),
     "three_gpus": ("several GPUs", lambda: _gpus() >= 3),
     "jax_cuda": ("a GPU in JAX", lambda: DEVICE == "cpu" or _jax_has_a_gpu()),
+    "torch_2_13": ("PyTorch 2.13 or later", lambda: import_module("torch").__version__ >= "2.13"),
     "cupy": ("CuPy", lambda: _installed("cupy")),
     "cuda_build": ("a build with CUDA", lambda: ARCHITECTURES),
     "cpu_build": ("a build without CUDA", lambda: not ARCHITECTURES),

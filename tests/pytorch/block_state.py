@@ -26,7 +26,7 @@ def state():
         torch.library.Library.impl,
         torch._register_device_module,
         torch.set_flush_denormal,
-        vars(torch.autograd.function._SingleLevelFunction).get("apply"),
+        vars(torch.autograd.Function)["apply"],
         vars(C.ScriptFunction)["__call__"],
     ]
     values = X.sqrt().tolist(), X.lgamma().tolist()

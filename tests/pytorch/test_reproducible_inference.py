@@ -140,7 +140,11 @@ def test_long_sequences_and_a_static_cache_change_nothing():
     assert_same_bits(generated(model, rows, None, cache_implementation="static")[1], generated(model, rows, None)[1])
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+# PyTorch 2.11 draws truncated normals, and so ViT's first weights, in another way.
+VIT = pytest.param("vit", marks=pytest.mark.needs_torch_2_13)
+
+
+@pytest.mark.parametrize("family", [VIT if family == "vit" else family for family in FAMILIES])
 def test_the_hashes_are_the_stored_ones(family):
     assert families.hashes(family) == json.loads(families.STORED.read_text())[family]
 
@@ -161,6 +165,7 @@ def test_every_backend_and_thread_count_gives_one_hash(backend, threads, count):
         torch.set_num_threads(before)
 
 
+@pytest.mark.needs_torch_2_13
 @pytest.mark.parametrize(("capability", "count", "widest"), some_of([("default", 3, 0), ("avx2", 1, 1)]))
 def test_pytorchs_instruction_set_changes_no_hash(capability, count, widest):
     """The test above has run on the processor's widest."""

@@ -33,17 +33,6 @@ def _attribute(owner: Any, name: str, value: Any) -> Change:
     return Change(functools.partial(setattr, owner, name), value, outside)
 
 
-def _override(kind: type, name: str, method: Any) -> Change:
-    """Of a method that the class only inherits."""
-
-    def put(is_inside: bool) -> None:
-        setattr(kind, name, method)
-        if not is_inside:
-            delattr(kind, name)
-
-    return Change(put, True, False)
-
-
 def _wrapped(owner: Any, name: str, replacement: Function) -> Change:
     """`replacement` gets the original function first. The program may keep the wrapper beyond the block."""
     original = getattr(owner, name)
@@ -138,7 +127,9 @@ def _changes() -> Iterator[Change]:
     yield _pytorchs_threads()
     # False is how it says that it cannot flush.
     yield _wrapped(torch, "set_flush_denormal", lambda put, mode: not mode and put(False))
-    yield _override(private_api.FunctionBase, "apply", classmethod(late_backward.watched_apply))
+    yield _attribute(
+        torch.autograd.Function, "apply", late_backward.watched_apply(vars(torch.autograd.Function)["apply"])
+    )
     yield _wrapped(*place("vjp"), late_backward.watched_vjp)
     for module in children.spawning_modules():
         yield _wrapped(module, "get_preparation_data", children.with_block)

@@ -69,11 +69,16 @@ def watch_the_last() -> None:
     _kernels._unwatched.clear()
 
 
-def watched_apply(function: Any, *arguments: Any, **keywords: Any) -> Any:
+def watched_apply(original: Any) -> Any:
     """An `autograd.Function`, such as a checkpoint, records nothing of the operators inside it."""
-    result = super(private_api.FunctionBase, function).apply(*arguments, **keywords)
-    watch(result)
-    return result
+
+    def apply(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        result = original.__get__(None, function)(*arguments, **keywords)
+        if entries:  # the program may keep this beyond the block
+            watch(result)
+        return result
+
+    return classmethod(apply)
 
 
 def watched_vjp(vjp: Callable[..., Any], *arguments: Any, **keywords: Any) -> tuple[Any, ...]:
