@@ -9,6 +9,8 @@ from pkc.torch.block.names import family
 from pkc.torch.core import private_api
 from pkc.torch.core.open_blocks import NotReproducibleError, applying
 
+# The names in `allow` that are not operators: a transformers model's own code, and the options of `generate`.
+NOT_OPERATORS = frozenset({"architecture", "generate"})
 _thread = threading.local()
 
 
@@ -22,7 +24,8 @@ def families_of(allow: Any) -> frozenset[str]:
         if not isinstance(item, str | private_api.OpOverload | private_api.OpOverloadPacket):
             raise TypeError(f"allow must hold names of operators, got {type(item).__name__}")
         found.add(family(str(item).lower().removeprefix("torch.").removeprefix("ops.").removeprefix("aten.")))
-    unknown = found and found - {family(name) for name in private_api.all_operators() if not name.startswith("pkc::")}
+    operators = found - NOT_OPERATORS
+    unknown = operators and operators - {family(name) for name in private_api.all_operators() if not name.startswith("pkc::")}
     if unknown:
         raise ValueError(f"allow must hold names of PyTorch's operators, such as 'lgamma', got {min(unknown)!r}")
     return frozenset(found)
@@ -43,13 +46,19 @@ def lifting(original: Function, *arguments: Any, **keywords: Any) -> Any:
         _thread.is_inside = was_inside
 
 
-def require(name: str, what: str = "of its own", advice: str = "Compute it from other operators") -> None:
-    """Refuses the operator, unless it is allowed."""
+def refuse(name: str, reason: str) -> None:
+    """Raises, unless `name` is allowed. The reason ends with advice, which the message goes on from."""
     if covers(name):
         return
-    error = NotReproducibleError(
-        f"{name} is not reproducible: its bits may change with the batch, the thread count or the machine, "
-        f"and pkc has none {what}. {advice}, or accept that with pkc.torch.reproducible(allow=[{family(name)!r}])."
-    )
+    error = NotReproducibleError(f"{reason}, or accept that with pkc.torch.reproducible(allow=[{family(name)!r}]).")
     error.operator = family(name)
     raise error from None
+
+
+def require(name: str, what: str = "of its own", advice: str = "Compute it from other operators") -> None:
+    """Refuses the operator, unless it is allowed."""
+    refuse(
+        name,
+        f"{name} is not reproducible: its bits may change with the batch, the thread count or the machine, "
+        f"and pkc has none {what}. {advice}",
+    )

@@ -7,9 +7,11 @@ from typing import Any
 import torch
 
 from pkc import _kernels
-from pkc.torch.block import allowed, floating_point, registration, settings
+from pkc.torch.block import allowed, changes, floating_point, registration, settings
 from pkc.torch.core import late_backward, private_api
 from pkc.torch.core.open_blocks import Entry, NotReproducibleError, entries, last_entered, own_entries
+
+changes.SOURCES.append(settings.of_pytorch)
 
 
 def _follow_entries() -> None:
@@ -17,7 +19,7 @@ def _follow_entries() -> None:
     _kernels._set_auto_backend(entries[-1].backend if entries else "auto")
     if not entries:
         registration.remove()
-        settings.restore()
+        changes.undo_all()
         late_backward.watch_the_last()
 
 
@@ -77,7 +79,7 @@ class reproducible:
             late_backward.note_entering(is_first=len(entries) == 1)
             if len(entries) == 1:
                 _kernels._start_checks(floating_point.refuse, floating_point.check_helpers, late_backward.watch)
-                settings.change()
+                changes.make_all()
                 registration.install()
             registration.install_lifting(self.allow)
             _follow_entries()

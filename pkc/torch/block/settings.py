@@ -5,7 +5,7 @@ import ctypes
 import functools
 import weakref
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import torch.utils.deterministic
@@ -13,40 +13,15 @@ import torch.utils.deterministic
 from pkc import _kernels
 from pkc.records.record import Function
 from pkc.torch.block import children, registration
+from pkc.torch.block.changes import Change, attribute, wrapped
 from pkc.torch.core import late_backward, private_api
-from pkc.torch.core.open_blocks import NotReproducibleError, entries
+from pkc.torch.core.open_blocks import NotReproducibleError
 from pkc.torch.core.private_api import place
-
-
-class Change(NamedTuple):
-    put: Function
-    inside: Any
-    outside: Any
-
-
-_made: list[Change] = []
-
-
-def _attribute(owner: Any, name: str, value: Any) -> Change:
-    # getattr would unwrap a method of one of PyTorch's compiled classes.
-    outside = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
-    return Change(functools.partial(setattr, owner, name), value, outside)
-
-
-def _wrapped(owner: Any, name: str, replacement: Function) -> Change:
-    """`replacement` gets the original function first. The program may keep the wrapper beyond the block."""
-    original = getattr(owner, name)
-
-    @functools.wraps(original)
-    def wrapper(*arguments: Any, **keywords: Any) -> Any:
-        return replacement(original, *arguments, **keywords) if entries else original(*arguments, **keywords)
-
-    return _attribute(owner, name, wrapper)
 
 
 def _held_off(get: Function, owner: Any, setter: str) -> Iterator[Change]:
     yield Change(getattr(owner, setter), False, get())
-    yield _wrapped(owner, setter, lambda put, *wish, **named_wish: put(False))
+    yield wrapped(owner, setter, lambda put, *wish, **named_wish: put(False))
 
 
 def _refuse_package(run: Function, *arguments: Any, **keywords: Any) -> None:
@@ -56,12 +31,12 @@ def _refuse_package(run: Function, *arguments: Any, **keywords: Any) -> None:
 def _without_fused_code() -> Iterator[Change]:
     """Compilers and fused kernels run code of their own, which the dispatcher never sees."""
     stance = getattr(*place("stance"))
-    yield _attribute(*place("stance"), private_api.Stance("force_eager"))
-    yield _wrapped(*place("set_stance"), lambda put, wish: stance)
+    yield attribute(*place("stance"), private_api.Stance("force_eager"))
+    yield wrapped(*place("set_stance"), lambda put, wish: stance)
     for name, runner in vars(private_api.compiled_models).items():
         for method in ("run", "boxed_run"):
             if name.startswith("AOTIModel") and hasattr(runner, method):
-                yield _wrapped(runner, method, _refuse_package)
+                yield wrapped(runner, method, _refuse_package)
 
     yield from _held_off(torch.backends.mha.get_fastpath_enabled, torch.backends.mha, "set_fastpath_enabled")
     yield Change(
@@ -79,8 +54,8 @@ def _without_fused_code() -> Iterator[Change]:
                 private_api.forget_fusions(script)
         return call(script, *arguments, **keywords)
 
-    yield _wrapped(torch.ScriptFunction, "__call__", call_unfused)
-    yield _wrapped(torch.ScriptMethod, "__call__", call_unfused)
+    yield wrapped(torch.ScriptFunction, "__call__", call_unfused)
+    yield wrapped(torch.ScriptMethod, "__call__", call_unfused)
 
 
 def _interpolate(unused: Function, x: torch.Tensor, *options: Any) -> Any:
@@ -90,11 +65,11 @@ def _interpolate(unused: Function, x: torch.Tensor, *options: Any) -> Any:
 def _with_one_formula() -> Iterator[Change]:
     """Where PyTorch's Python picks a formula by the sizes, the device or an option, it gets a CPU's default."""
     # It would order an einsum's products by their sizes.
-    yield _wrapped(torch.backends.opt_einsum, "is_available", lambda original: False)
-    yield _wrapped(*place("deterministic_interpolation"), _interpolate)
-    yield _wrapped(*place("devices_with_foreach"), lambda original: [])
+    yield wrapped(torch.backends.opt_einsum, "is_available", lambda original: False)
+    yield wrapped(*place("deterministic_interpolation"), _interpolate)
+    yield wrapped(*place("devices_with_foreach"), lambda original: [])
     for module, name, plain_step in private_api.steps_of_optimizers():
-        yield _attribute(module, name, plain_step)
+        yield attribute(module, name, plain_step)
 
 
 def _with_ordered_writes() -> Iterator[Change]:
@@ -103,13 +78,13 @@ def _with_ordered_writes() -> Iterator[Change]:
     was_on = torch.are_deterministic_algorithms_enabled()
     warned = torch.is_deterministic_algorithms_warn_only_enabled()
     options: Any = torch.utils.deterministic
-    yield _attribute(options, "fill_uninitialized_memory", was_on and options.fill_uninitialized_memory)
+    yield attribute(options, "fill_uninitialized_memory", was_on and options.fill_uninitialized_memory)
     yield Change(lambda modes: put(modes[0], warn_only=modes[1]), (True, warned or not was_on), (was_on, warned))
 
     def keep_on(put: Function, mode: bool, *, warn_only: bool = False) -> None:
         put(True, warn_only=warn_only or not mode)
 
-    yield _wrapped(*place("set_deterministic"), keep_on)
+    yield wrapped(*place("set_deterministic"), keep_on)
 
 
 @functools.cache
@@ -120,31 +95,19 @@ def _pytorchs_threads() -> Change:
     return Change(lambda pair: _kernels._borrow_threads(*pair), addresses, (0, 0))
 
 
-def _changes() -> Iterator[Change]:
+def of_pytorch() -> Iterator[Change]:
     yield from _without_fused_code()
     yield from _with_one_formula()
     yield from _with_ordered_writes()
     yield _pytorchs_threads()
     # False is how it says that it cannot flush.
-    yield _wrapped(torch, "set_flush_denormal", lambda put, mode: not mode and put(False))
-    yield _attribute(
+    yield wrapped(torch, "set_flush_denormal", lambda put, mode: not mode and put(False))
+    yield attribute(
         torch.autograd.Function, "apply", late_backward.watched_apply(vars(torch.autograd.Function)["apply"])
     )
-    yield _wrapped(*place("vjp"), late_backward.watched_vjp)
+    yield wrapped(*place("vjp"), late_backward.watched_vjp)
     for module in children.spawning_modules():
-        yield _wrapped(module, "get_preparation_data", children.with_block)
-    yield _wrapped(torch.library.Library, "impl", registration.after_new_kernel)
-    yield _wrapped(*place("register_device"), registration.after_new_device)
-    yield _wrapped(*place("register_lazy_device"), registration.after_new_device)
-
-
-def change() -> None:
-    for each in _changes():
-        _made.append(each)  # first, so that an interrupt cannot lose it
-        each.put(each.inside)
-
-
-def restore() -> None:
-    while _made:
-        _made[-1].put(_made[-1].outside)
-        _made.pop()
+        yield wrapped(module, "get_preparation_data", children.with_block)
+    yield wrapped(torch.library.Library, "impl", registration.after_new_kernel)
+    yield wrapped(*place("register_device"), registration.after_new_device)
+    yield wrapped(*place("register_lazy_device"), registration.after_new_device)

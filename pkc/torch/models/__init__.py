@@ -1,1 +1,3 @@
-"""What pkc knows of transformers' generation."""
+"""What pkc knows of transformers. Importing a module here records how the block adapts that library."""
+
+from pkc.torch.models import adapting  # noqa: F401

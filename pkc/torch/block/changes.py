@@ -1,0 +1,52 @@
+"""A change to a library that lasts while the block is open, and the list from which each is undone."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from pkc.records.record import Function
+from pkc.torch.core.open_blocks import entries
+
+
+class Change(NamedTuple):
+    put: Function
+    inside: Any
+    outside: Any
+
+
+SOURCES: list[Callable[[], Iterable[Change]]] = []  # each is asked when the first block opens
+_made: list[Change] = []
+
+
+def attribute(owner: Any, name: str, value: Any) -> Change:
+    # getattr would unwrap a method of one of PyTorch's compiled classes.
+    outside = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
+    return Change(functools.partial(setattr, owner, name), value, outside)
+
+
+def wrapped(owner: Any, name: str, replacement: Function) -> Change:
+    """`replacement` gets the original function first. The program may keep the wrapper beyond the block."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*arguments: Any, **keywords: Any) -> Any:
+        return replacement(original, *arguments, **keywords) if entries else original(*arguments, **keywords)
+
+    return attribute(owner, name, wrapper)
+
+
+def make(changes: Iterable[Change]) -> None:
+    for each in changes:
+        _made.append(each)  # first, so that an interrupt cannot lose it
+        each.put(each.inside)
+
+
+def make_all() -> None:
+    for source in SOURCES:
+        make(source())
+
+
+def undo_all() -> None:
+    while _made:
+        _made[-1].put(_made[-1].outside)
+        _made.pop()
