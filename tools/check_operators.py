@@ -27,6 +27,7 @@ import pkc
 import pkc.torch
 
 TYPES = (torch.float32, torch.bfloat16, torch.int64)
+COMPLEX_TOO = ("mul", "add", "sub", "rsub", "neg", "sum", "sgn")  # the operators whose complex forms pkc computes
 # ATEN_CPU_CAPABILITY, the backend, the threads and the device. The first is also compared with stock PyTorch.
 ON_CPU = [("avx512", "auto", "2", "cpu"), ("default", "scalar", "1", "cpu"), ("avx2", "auto", "3", "cpu")]
 ON_GPU = [("avx512", "auto", "1", "cpu"), ("avx512", "auto", "1", "cuda")]
@@ -74,7 +75,7 @@ def results_of(op: Any, call: Call, dtype: torch.dtype, device: str = "cpu") -> 
     output = op.op(*arguments, **keywords)
     results, strides = dense_tensors(output), strides_of(output)
     inputs = [each for each in tree_leaves(arguments) if isinstance(each, Tensor) and each.requires_grad]
-    outputs = [each for each in results if each.requires_grad and each.is_floating_point()]
+    outputs = [each for each in results if each.requires_grad]
     if outputs and inputs:
         upstream = [(torch.arange(each.numel()) % 7 - 3).view(each.shape).to(each) for each in outputs]
         results += dense_tensors(torch.autograd.grad(outputs, inputs, upstream, allow_unused=True))
@@ -82,7 +83,7 @@ def results_of(op: Any, call: Call, dtype: torch.dtype, device: str = "cpu") -> 
         unrecorded = op.op(*arguments, **keywords)
         results += dense_tensors(unrecorded)
         strides += strides_of(unrecorded)
-        if isinstance(output, Tensor) and op.supports_out and dtype == torch.float32:
+        if isinstance(output, Tensor) and op.supports_out and dtype in (torch.float32, torch.complex64):
             results.append(op.op(*arguments, **keywords, out=output.new_empty(0)))
         keeps_type = getattr(output, "dtype", None) == getattr(arguments[0], "dtype", "none")
         if op.inplace_variant and keeps_type and call.fits_in_place:
@@ -203,6 +204,7 @@ def outcomes(options: argparse.Namespace, backend: str, device: str, compares: b
     ops = [op for op in ops if not any(word in op.name for word in UNWRITTEN)][part :: options.jobs]
     draws = random.Random(options.seed)
     pairs = [(op, dtype) for op in ops for dtype in TYPES if dtype in op.dtypes and draws.random() < options.share]
+    pairs += [(op, torch.complex64) for op in ops if op.name in COMPLEX_TOO]
     with pkc.torch.reproducible(backend):  # so that the samples are the same everywhere
         drawn = [(op, dtype, list(accepted(op, samples_of(op, dtype)))) for op, dtype in pairs]
     cases = [(op, dtype, list(expected_of(op, dtype, samples, options.seed))) for op, dtype, samples in drawn]

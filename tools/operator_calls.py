@@ -46,7 +46,7 @@ def _is_dense(value: Any) -> bool:
 
 def _remade(x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
     changed = change(x.detach())
-    return changed.requires_grad_(x.requires_grad and changed.is_floating_point())
+    return changed.requires_grad_(x.requires_grad and (changed.is_floating_point() or changed.is_complex()))
 
 
 def in_another_layout(call: Call, draws: random.Random) -> Call:

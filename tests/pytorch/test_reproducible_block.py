@@ -90,13 +90,13 @@ def test_allow_lifts_refusals_and_nothing_else():
         return F.conv2d(images, filters), rows @ rows.T, X.sqrt(), X.logsumexp(0), torch.randn(9), F.linear(rows, rows)
 
     def refused():
-        return F.conv_transpose2d(images, filters), COMPLEX * COMPLEX, sparse @ SQUARE
+        return F.conv_transpose2d(images, filters), COMPLEX / COMPLEX, sparse @ SQUARE
 
     sparse = SQUARE.to_sparse()
     stock = refused()
     with pt.reproducible():
         expected = own()
-    with pt.reproducible(allow=["convolution", "mul", "mm", "sqrt", "randn", "matmul", "logsumexp", "linear"]):
+    with pt.reproducible(allow=["convolution", "div", "mm", "sqrt", "randn", "matmul", "logsumexp", "linear"]):
         assert all(map(torch.equal, own(), expected))
         lifted = refused()
     torch.testing.assert_close(lifted, stock, rtol=0, atol=1e-4)
@@ -174,9 +174,10 @@ REFUSED = {
         *[SQUARE[None, None]] * 2, None, *[[1, 1]] * 3, 1
     ),
     "fused attention": lambda x: torch._scaled_dot_product_flash_attention_for_cpu(*[SQUARE[None, None]] * 3),
-    "complex product": lambda x: COMPLEX * COMPLEX,
-    "complex factor": lambda x: x * 1j,
-    "complex sum": lambda x: COMPLEX.sum(),
+    "complex quotient": lambda x: COMPLEX / COMPLEX,
+    "complex divisor": lambda x: x / 1j,
+    "complex mean": lambda x: COMPLEX.mean(),
+    "complex matrix product": lambda x: COMPLEX @ COMPLEX,
     "complex running product": lambda x: COMPLEX.cumprod(0),
     "complex exponent": lambda x: x ** (2 + 0j),
     "complex size": lambda x: COMPLEX.abs(),

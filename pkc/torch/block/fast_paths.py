@@ -62,6 +62,8 @@ def with_fast_path(original: OriginalKernel, general: Function) -> Function:
             return if_alike(general=below_autograd(_with_number(original.on_tensors, divides=False)))
         case "div.Tensor" | "div_.Tensor":
             return if_alike(general=below_autograd(_with_number(original.on_tensors, divides=True)))
+        case "neg":
+            return if_alike()
         case "copy_":
             return if_alike(general=below_autograd(_conversion(original.on_tensors), one_type=False))
         case "pow.Tensor_Scalar":

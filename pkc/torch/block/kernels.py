@@ -16,6 +16,7 @@ from pkc.torch.block.names import family, stem
 from pkc.torch.block.original_kernel import OriginalKernel, is_python_kernel
 from pkc.torch.block.rehearsal import with_rehearsal
 from pkc.torch.block.replacements import (
+    COMPLEX,
     FLOATS,
     GUARDED,
     LAYERS,
@@ -101,6 +102,8 @@ def _replacing(original: OriginalKernel) -> Function:
         return original.deliver(replacement.function(*arguments, **keywords), destinations)
 
     def takes(*values: Any) -> bool:
+        if replacement.takes_complex and inexact_types(*values) & COMPLEX:
+            return True
         return holds_floats(*values) or replacement.takes_integers
 
     is_rehearsed = replacement.is_rehearsed and original.name not in table.PRODUCTS_INTO_FLOAT32

@@ -19,8 +19,8 @@ def dispatch_key(name: str) -> Any:
 
 
 def constant(number: Any, dtype: torch.dtype) -> Tensor:
-    """A 0-d tensor on the host, which nothing may write. The cache would take -0 for 0."""
-    return cached_constant(number, dtype) if number else _constant(number, dtype)
+    """A 0-d tensor on the host, which nothing may write. The cache would take -0 for 0, in a complex number too."""
+    return cached_constant(number, dtype) if number and type(number) is not complex else _constant(number, dtype)
 
 
 def _constant(number: Any, dtype: torch.dtype) -> Tensor:

@@ -12,12 +12,14 @@ from pkc.records.record import Function
 F = TypeVar("F", bound=Function)
 FLOATS = frozenset({torch.float32, torch.bfloat16, torch.float16, torch.float64})
 NARROW = (torch.bfloat16, torch.float16)
+COMPLEX = frozenset({torch.complex64, torch.complex128})
 
 
 @dataclass(frozen=True)
 class Replacement:
     function: Function
     takes_integers: bool
+    takes_complex: bool
     only_on_gpu: bool
     is_rehearsed: bool
 
@@ -50,19 +52,20 @@ def _recording(table: dict[str, Any], names: tuple[str, ...], entry: Function = 
 
 
 def replaces(
-    *names: str, integers: bool = False, only_on_gpu: bool = False, rehearsed: bool = True
+    *names: str, integers: bool = False, complex_too: bool = False, only_on_gpu: bool = False, rehearsed: bool = True
 ) -> Callable[[F], F]:
     """The function takes the arguments of the functional form, and the in-place and `out=` forms are made from it.
 
     Autograd has already recorded the call, and a rehearsal has checked all but its values. A call with no floats stays
-    PyTorch's unless `integers` is set, and so does one for which the function returns NotImplemented. It may ask for
-    these by having a parameter of that name:
+    PyTorch's unless `integers` is set, and so does one for which the function returns NotImplemented. One with complex
+    numbers is refused unless `complex_too` is set. The function may ask for these by having a parameter of that name:
 
         out        where the result will go, which it may write and return
         in_place   whether that is the in-place form's first argument
         dtype      which, if the call gives none, is the type of `out`
     """
-    return _recording(REPLACED, names, lambda function: Replacement(function, integers, only_on_gpu, rehearsed))
+    options = integers, complex_too, only_on_gpu, rehearsed
+    return _recording(REPLACED, names, lambda function: Replacement(function, *options))
 
 
 def guards(*names: str) -> Callable[[F], F]:

@@ -35,7 +35,7 @@ EXACT = _MOVING | frozenset(
     logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
     bitwise_left_shift bitwise_right_shift __lshift__ __rshift__ __ilshift__ __irshift__ gcd lcm
 
-    neg floor ceil trunc frac nextafter frexp
+    floor ceil trunc frac nextafter frexp
     _amp_foreach_non_finite_check_and_unscale _amp_update_scale
     """.split()  # noqa: SIM905
 )
@@ -95,7 +95,8 @@ PRODUCTS_INTO_FLOAT32 = {
     f"aten::{name}.{form}" for name in ("mm", "bmm", "addmm", "baddbmm") for form in ("dtype", "dtype_out")
 }
 _VIEW_COPIES = {f"{name}_copy" for name in EXACT | COMPOSED}
-_IN_ANY_LAYOUT = EXACT | {"copy", "signbit"} | (COMPOSED - {"linear", "softmax", "log_softmax", "_safe_softmax", "mv"})
+_ONLY_DENSE = {"linear", "softmax", "log_softmax", "_safe_softmax", "mv"}
+_IN_ANY_LAYOUT = EXACT | {"copy", "signbit", "neg"} | (COMPOSED - _ONLY_DENSE)
 # Enough to bring a tensor from there.
 _ON_ANY_DEVICE = _MOVING | _COPYING | _VIEW_COPIES | {"copy", "_copy_from", "_copy_from_and_resize"}
 

@@ -2,6 +2,7 @@
 
 from pkc.torch.block.operators import (  # noqa: F401
     arithmetic,
+    complex_numbers,
     conversions,
     convolution,
     decomposed,

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from pkc._kernels import _fused_arithmetic
 from pkc.torch.block.names import stem
+from pkc.torch.block.operators import complex_numbers
 from pkc.torch.block.original_kernel import OriginalKernel, constant
 from pkc.torch.block.replacements import (
+    COMPLEX,
     FLOATS,
     NARROW,
     Unsupported,
@@ -84,24 +86,39 @@ def _scaled_sum(original: OriginalKernel, a: Any, b: Any, alpha: Any, sign: int,
     return original.deliver(result, destinations)
 
 
+def _complex_operands(a: Any, b: Any) -> tuple[Tensor, Tensor] | None:
+    """Both in the result's type, if that is complex. As in PyTorch, a real one gets an imaginary part of 0."""
+    dtype = torch.result_type(a, b)
+    if dtype not in COMPLEX:
+        return None
+    data = _data_among(a, b)
+    return _on_device_of(data, a, dtype), _on_device_of(data, b, dtype)
+
+
+def _sum(original: OriginalKernel, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:
+    """a + sign alpha b."""
+    if operands := _complex_operands(a, b):
+        left, right = operands
+        if isinstance(alpha, complex):
+            result = complex_numbers.scaled_sum(left, right * alpha, sign)
+        else:
+            result = complex_numbers.scaled_sum(left, right, sign * alpha)
+        return original.deliver(result, original.destinations((a,), keywords))
+    if alpha == 1:
+        return _one_operation(original, a, b, keywords, torch.add if sign > 0 else torch.sub, False)
+    return _scaled_sum(original, a, b, alpha, sign, keywords)
+
+
 @guards("add")
 @rehearsed
 def add(original: OriginalKernel, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
-    return (
-        _one_operation(original, a, b, out, torch.add, False)
-        if alpha == 1
-        else _scaled_sum(original, a, b, alpha, 1, out)
-    )
+    return _sum(original, a, b, alpha, 1, out)
 
 
 @guards("sub")
 @rehearsed
 def sub(original: OriginalKernel, a: Any, b: Any, *, alpha: Any = 1, **out: Tensor) -> Any:
-    return (
-        _one_operation(original, a, b, out, torch.sub, False)
-        if alpha == 1
-        else _scaled_sum(original, a, b, alpha, -1, out)
-    )
+    return _sum(original, a, b, alpha, -1, out)
 
 
 @guards("rsub")
@@ -114,6 +131,8 @@ def rsub(original: OriginalKernel, a: Any, b: Any, *, alpha: Any = 1) -> Any:
 def mul(original: OriginalKernel, a: Any, b: Any, **out: Tensor) -> Any:
     if not isinstance(a, Tensor):  # as `mul_` passes a scalar
         a, b = b, a
+    if operands := _complex_operands(a, b):
+        return original.deliver(complex_numbers.product(*operands), original.destinations((a,), out))
     return _one_operation(original, a, b, out, torch.mul, True)
 
 
@@ -155,10 +174,27 @@ _QUOTIENTS: dict[str, Any] = {
 }
 
 
-@guards("abs", "reciprocal", "sgn")
+@guards("abs", "reciprocal")
 def of_real_numbers(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
     _result_type(x, x)
     return original.on_tensors(x, **out)
+
+
+@guards("neg")
+@rehearsed
+def neg(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
+    """Some of a CPU's kernels subtract a complex number from 0, which turns no part into -0."""
+    if x.dtype not in COMPLEX:
+        return original.on_tensors(x, **out)
+    return original.deliver(torch.complex(-x.real, -x.imag), original.destinations((x,), out))
+
+
+@guards("sgn")
+@rehearsed
+def sgn(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
+    if x.dtype not in COMPLEX:
+        return of_real_numbers(original, x, **out)
+    return original.deliver(complex_numbers.direction(x), original.destinations((x,), out))
 
 
 @guards("maximum", "minimum", "fmax", "fmin", "max", "min", "amax", "amin", "aminmax")

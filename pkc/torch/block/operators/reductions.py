@@ -11,6 +11,7 @@ from pkc.records.record import Function
 from pkc.torch.block.names import stem
 from pkc.torch.block.original_kernel import OriginalKernel
 from pkc.torch.block.replacements import (
+    COMPLEX,
     NARROW,
     Unsupported,
     converted,
@@ -33,8 +34,11 @@ def _reduced(kernel: Function, x: Tensor, dim: Dims, keepdim: bool, dtype: torch
     return converted(kernel(x, dim if dim and x.ndim else None, keepdims=keepdim), dtype)
 
 
-@replaces("sum")
+@replaces("sum", complex_too=True)
 def total(x: Tensor, dim: Dims, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Any:
+    if (dtype or x.dtype) in COMPLEX:
+        z = x.to(dtype or x.dtype)
+        return torch.complex(total(z.real, dim, keepdim), total(z.imag, dim, keepdim))
     return _reduced(pkc.sum, x, dim, keepdim, dtype)
 
 
