@@ -1,5 +1,9 @@
-"""Convolution, as an unfold and a product whose k is a window's channels and then its places, in C order."""
+"""Convolution, as an unfold and a product whose k is a window's channels and then its places, in C order.
 
+Where each group has one channel, passes over the elements take the same steps much faster.
+"""
+
+import functools
 import itertools
 import math
 from dataclasses import dataclass
@@ -10,7 +14,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
-from pkc.torch.block.replacements import Unsupported, replaces, widened
+from pkc._kernels import _RUN, _fused_arithmetic
+from pkc.torch.block.replacements import NARROW, Unsupported, replaces, widened
+
+_LEAST_ROW = 64  # elements that repay the start of a loop
 
 
 @dataclass
@@ -25,6 +32,27 @@ class _Windows:
 
     def padded(self, x: Tensor) -> Tensor:
         return F.pad(x, [each for each in reversed(self.padding) for _ in range(2)]) if any(self.padding) else x
+
+    def zeros_around(self, x: Tensor, dtype: torch.dtype) -> Tensor:
+        """Zeros in the padded shape of x. Loops run along the axis that is last in memory, so that one is long."""
+        space = [length + 2 * gap for length, gap in zip(x.shape[2:], self.padding, strict=True)]
+        if space[-1] < _LEAST_ROW:
+            return x.new_zeros(len(x), *space, x.shape[1], dtype=dtype).movedim(-1, 1)
+        return x.new_zeros(*x.shape[:2], *space, dtype=dtype)
+
+    def inner(self, padded: Tensor) -> Tensor:
+        """A view without the padding."""
+        for axis, gap in enumerate(self.padding, 2):
+            padded = padded.narrow(axis, gap, padded.shape[axis] - 2 * gap)
+        return padded
+
+    def places(self) -> list[tuple[int, ...]]:
+        """In a window, in C order."""
+        return list(itertools.product(*map(range, self.size)))
+
+    def factors(self, weight: Tensor) -> Tensor:
+        """For each place, the depthwise weights in a shape that broadcasts over the space."""
+        return widened(weight).flatten(1).T.contiguous().view(-1, len(weight), *[1] * len(self.size))
 
     def of(self, padded: Tensor) -> Tensor:
         """A view of (batch, channels, *places, *size)."""
@@ -48,13 +76,15 @@ def _windows(x: Tensor, weight: Tensor, *geometry: Any) -> _Windows:
     return _Windows(weight.shape[2:], stride, padding, dilation, groups)
 
 
+def _is_depthwise(weight: Tensor, windows: _Windows) -> bool:
+    return weight.shape[1] == 1 and windows.groups > 1
+
+
 def _by_group(weight: Tensor, groups: int) -> Any:
     return weight.flatten(1).unflatten(0, (groups, -1))
 
 
-@replaces("convolution")
-def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
-    windows = _windows(x, weight, *geometry)
+def _as_product(x: Tensor, weight: Tensor, bias: Tensor | None, windows: _Windows) -> Tensor:
     rows, places = windows.rows(x)
     y: Tensor = pkc.matmul(widened(rows), _by_group(weight, windows.groups).mT)
     if bias is not None:
@@ -63,16 +93,58 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) 
     return y.reshape(len(x), len(weight), *places).to(x.dtype).contiguous()
 
 
+def _depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, windows: _Windows) -> Tensor:
+    """One pass of fused multiply-adds for each place in a window."""
+    if len(weight) > windows.groups:
+        x = x.repeat_interleave(len(weight) // windows.groups, 1)
+    wide = torch.promote_types(x.dtype, torch.float32)
+    padded = windows.zeros_around(x, wide)
+    windows.inner(padded).copy_(x)
+    in_windows = windows.of(padded)
+    factors = windows.factors(weight)
+    terms = [(in_windows[(..., *place)], factor) for place, factor in zip(windows.places(), factors, strict=True)]
+    runs = []
+    for first in range(0, len(terms), _RUN):
+        chain = _fused_arithmetic("multiply", *terms[first], None, 1)
+        for values, factor in terms[first + 1 : first + _RUN]:
+            _fused_arithmetic("product", chain, values, factor, 1, out=chain)
+        runs.append(chain)
+    y = functools.reduce(Tensor.add_, runs)
+    # A product's sum starts at +0, so it is never -0. Adding that 0 to the bias saves a pass.
+    y.add_(0.0 if bias is None else (widened(bias) + 0.0).view(factors.shape[1:]))
+    return y.to(x.dtype)
+
+
+@replaces("convolution")
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    windows = _windows(x, weight, *geometry)
+    # The product reads the windows of one sequence of 32 or 64 bits where they lie, in one pass. It copies any others.
+    copies_windows = len(x) > 1 or x.ndim > 3 or x.dtype in NARROW
+    route = _depthwise if copies_windows and _is_depthwise(weight, windows) else _as_product
+    return route(x, weight, bias, windows)
+
+
 def _input_gradient(dy: Tensor, x: Tensor, weight: Tensor, windows: _Windows, places: torch.Size) -> Tensor:
     """Windows overlap, so each place in a window is added in its turn."""
     terms = pkc.matmul(widened(dy), _by_group(weight, windows.groups))
     terms = terms.view(windows.groups, len(x), *places, *weight.shape[1:]).transpose(0, 1).movedim(x.ndim, 2)
     padded = windows.padded(x.new_zeros(x.shape, dtype=terms.dtype))
     sums = windows.of(padded).unflatten(1, (windows.groups, -1))
-    for place in itertools.product(*map(range, windows.size)):
+    for place in windows.places():
         sums[(..., *place)].add_(terms[(..., *place)])
-    inner: list[Any] = [slice(gap, gap + length) for gap, length in zip(windows.padding, x.shape[2:], strict=True)]
-    return padded[(..., *inner)].to(x.dtype).contiguous()
+    return windows.inner(padded).to(x.dtype).contiguous()
+
+
+def _depthwise_input_gradient(dy: Tensor, x: Tensor, weight: Tensor, windows: _Windows) -> Tensor:
+    """With one output for each channel, each of the terms above is a single product."""
+    factors = windows.factors(weight)
+    padded = windows.zeros_around(x, factors.dtype)
+    sums = windows.of(padded)
+    terms = torch.empty_like(sums[(..., *windows.places()[0])])
+    dy = torch.empty_like(terms).copy_(dy)
+    for place, factor in zip(windows.places(), factors, strict=True):
+        sums[(..., *place)].add_(torch.mul(dy, factor, out=terms))
+    return windows.inner(padded).to(x.dtype).contiguous()
 
 
 @replaces("convolution_backward")
@@ -80,6 +152,11 @@ def convolution_backward(dy: Tensor, x: Tensor, weight: Tensor, bias_shape: Any,
     *geometry, (needs_x, needs_weight, needs_bias) = options
     windows = _windows(x, weight, *geometry)
     by_row = dy.flatten(2).unflatten(1, (windows.groups, -1)).permute(1, 0, 3, 2).flatten(1, 2)
-    dx = _input_gradient(by_row, x, weight, windows, dy.shape[2:]) if needs_x else None
+    if not needs_x:
+        dx = None
+    elif _is_depthwise(weight, windows) and len(weight) == windows.groups:
+        dx = _depthwise_input_gradient(dy, x, weight, windows)
+    else:
+        dx = _input_gradient(by_row, x, weight, windows, dy.shape[2:])
     dweight = pkc.matmul(by_row.mT, windows.rows(x)[0]).view(weight.shape) if needs_weight else None
     return dx, dweight, dy.sum([0, *range(2, dy.ndim)]) if needs_bias else None
