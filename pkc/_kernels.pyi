@@ -269,6 +269,28 @@ def entropy_backward(
 def erf(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def erfinv(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def exp(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def gated_delta_rule(
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    g: ArrayLike,
+    beta: ArrayLike,
+    state: ArrayLike | None = None,
+    *,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike]: ...
+def gated_delta_rule_backward(
+    dy: ArrayLike | None,
+    dstate: ArrayLike | None,
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
+    g: ArrayLike,
+    beta: ArrayLike,
+    state: ArrayLike | None = None,
+    *,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike, ArrayLike, ArrayLike, ArrayLike]: ...
 def gelu(
     x: ArrayLike, approximate: str = "none", *, out: ArrayLike | None = None, backend: str = "auto"
 ) -> ArrayLike: ...
@@ -430,6 +452,28 @@ def sample(
     min_p: float = 0.0,
     backend: str = "auto",
 ) -> ArrayLike: ...
+def selective_scan(
+    x: ArrayLike,
+    dt: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike,
+    state: ArrayLike | None = None,
+    *,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike]: ...
+def selective_scan_backward(
+    dy: ArrayLike | None,
+    dstate: ArrayLike | None,
+    x: ArrayLike,
+    dt: ArrayLike,
+    a: ArrayLike,
+    b: ArrayLike,
+    c: ArrayLike,
+    state: ArrayLike | None = None,
+    *,
+    backend: str = "auto",
+) -> tuple[ArrayLike, ArrayLike, ArrayLike, ArrayLike, ArrayLike, ArrayLike]: ...
 def set_num_threads(n: int) -> None: ...
 def shard_backward(
     dloss: float | ArrayLike,

@@ -17,7 +17,19 @@ from pkc.jax.elementwise import (
     softcap,
 )
 from pkc.jax.elementwise import pow as pow
-from pkc.jax.layers import adamw, attention, embedding_backward, layer_norm, linear, matmul, mean, norm, rms_norm
+from pkc.jax.layers import (
+    adamw,
+    attention,
+    embedding_backward,
+    gated_delta_rule,
+    layer_norm,
+    linear,
+    matmul,
+    mean,
+    norm,
+    rms_norm,
+    selective_scan,
+)
 from pkc.jax.layers import sum as sum
 from pkc.jax.rows import (
     cross_entropy,
@@ -45,6 +57,7 @@ __all__ = [
     "dropout_train",
     "embedding_backward",
     "entropy",
+    "gated_delta_rule",
     "gelu",
     "gelu_mul",
     "kl_div",
@@ -57,6 +70,7 @@ __all__ = [
     "norm",
     "rms_norm",
     "sample",
+    "selective_scan",
     "sigmoid",
     "silu",
     "silu_mul",

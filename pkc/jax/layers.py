@@ -1,4 +1,4 @@
-"""Sums, norms, products, attention, and the two ops of a training step."""
+"""Sums, norms, products, attention, recurrences, and the two ops of a training step."""
 
 import dataclasses
 from typing import Any
@@ -63,6 +63,8 @@ def _attention_gradient(call: Call, dy: Any) -> Arrays:
 
 
 attention = define("attention", _attention_gradient)
+selective_scan = define("selective_scan")
+gated_delta_rule = define("gated_delta_rule")
 embedding_backward = define("embedding_backward")
 
 

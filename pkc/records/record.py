@@ -64,7 +64,8 @@ class Record:
     `shapes` takes the arguments, and gives a `Result`, or a tuple of as many as `results` says.
 
     `gradient` takes the `Ops`, dy, and what `reads` names. It gives a gradient for each of the op's arrays, or None for
-    one that is not wanted. Only what it reads is saved. It may read these, in this order:
+    one that is not wanted. With several results, dy is a tuple. Only what it reads is saved. It may read these, in
+    this order:
 
         an array, or `result`
         another argument, or an array's `<name>_shape` or `<name>_dtype`

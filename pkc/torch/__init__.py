@@ -45,6 +45,7 @@ from pkc.torch.ops.norms import layer_norm, rms_norm
 from pkc.torch.ops.optimizers import AdamW, adamw
 from pkc.torch.ops.power import pow as pow
 from pkc.torch.ops.products import linear, matmul
+from pkc.torch.ops.recurrences import gated_delta_rule, selective_scan
 from pkc.torch.ops.sampling import sample
 from pkc.torch.ops.softmax import log_softmax, logsumexp, softmax
 from pkc.torch.ops.sums import mean, norm
@@ -83,6 +84,7 @@ __all__ = [
     "embedding",
     "embedding_backward",
     "entropy",
+    "gated_delta_rule",
     "gelu",
     "gelu_mul",
     "is_reproducible",
@@ -102,6 +104,7 @@ __all__ = [
     "rms_norm",
     "sample",
     "scaled_dot_product_attention",
+    "selective_scan",
     "sigmoid",
     "silu",
     "silu_mul",

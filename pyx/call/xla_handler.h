@@ -112,7 +112,7 @@ inline void run_program(const Frame& frame, auto run) {
 
 // XLA allocates each result anew, and its faults would take longer than a kernel does.
 inline void expect_large_output(Call& call) {
-  if (call.declared->outputs == 0 || call.declared->shape == Shape::Attention) return;  // whose width is not its own
+  if (call.declared->outputs == 0 || call.declared->shape >= Shape::Attention) return;  // whose sizes are not its own
   const Operand& out = call.operand[call.declared->inputs];
   if (out.data) cpu::expect_large_array(out.data, call.rows * call.width * size_of(out.type));
 }

@@ -3,6 +3,7 @@
 #include "cpu/loops/attention.h"
 #include "cpu/loops/map.h"
 #include "cpu/loops/product.h"
+#include "cpu/loops/recurrence.h"
 #include "cpu/loops/row.h"
 #include "cpu/loops/scatter.h"
 #include "cpu/loops/selection.h"
@@ -29,6 +30,8 @@ void run_op(const Call& call) {
     run_product(call, op.order);
   } else if constexpr (Op::kShape == Shape::Attention) {
     Op::kIsBackward ? run_attention_backward(call, op) : run_attention(call, op);
+  } else if constexpr (Op::kShape == Shape::Recurrence) {
+    run_recurrence(call, op);
   } else {
     op.type = call.operand[0].type;
     if constexpr (Op::kShape == Shape::Column)

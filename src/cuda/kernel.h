@@ -4,6 +4,7 @@
 #include "cuda/kernels/column.h"
 #include "cuda/kernels/map.h"
 #include "cuda/kernels/product.h"
+#include "cuda/kernels/recurrence.h"
 #include "cuda/kernels/row_launch.h"
 #include "cuda/kernels/scatter.h"
 #include "cuda/kernels/selection.h"
@@ -34,6 +35,8 @@ void launch_op(const Call& call, Queue queue) {
       with_factor_type<T>(call, [&](auto of_all) { launch_product<Op, Computed<T>, of_all.value>(own, op, queue); });
     else if constexpr (Op::kShape == Shape::Attention)
       with_factor_type<T>(call, [&](auto of_all) { launch_attention<Op, Computed<T>, of_all.value>(own, op, queue); });
+    else if constexpr (Op::kShape == Shape::Recurrence)
+      launch_recurrence<Op, Computed<T>>(own, op, queue);
     else
       launch_total(own, op, queue);
   });

@@ -78,9 +78,12 @@ def setup_for(record: Record) -> Function:
 def backward_for(record: Record, gradient: Function) -> Function:
     last = _OF_CONTEXT.get(record.reads[-1].name) if record.reads else None
 
-    def backward(ctx: Any, dy: Tensor) -> Any:
+    def backward(ctx: Any, dy: Any) -> Any:
         if last is None:
             return gradient(OPS, dy, *ctx.saved_tensors, *ctx.options)
         return gradient(OPS, dy, *ctx.saved_tensors, *ctx.options, last(ctx))
 
-    return backward
+    def from_several(ctx: Any, *upstream: Tensor) -> Any:
+        return backward(ctx, upstream)
+
+    return backward if record.results == 1 else from_several

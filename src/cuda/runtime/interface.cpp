@@ -6,6 +6,7 @@
 
 #include "core/environment.h"
 #include "cuda/io/staging.h"
+#include "cuda/runtime/recurrence_plan.h"
 #include "cuda/runtime/row_plan.h"
 #include "op_list.h"
 #include "shapes/column.h"
@@ -77,6 +78,7 @@ int64_t workspace_bytes(const Call* call) {
     case Shape::Column: return ceil_div(call->rows, kStripRows) * call->width * (call->in_double ? 8 : 4);
     case Shape::Total: return chunks > 1 ? chunks * int64_t(sizeof(WideSum)) : 0;
     case Shape::Attention: return call->has(3) ? 3 * call->rows * (call->in_double ? 8 : 4) : 0;  // with dy
+    case Shape::Recurrence: return RecurrencePlan(*call, *static_cast<const DecayAxes*>(call->params)).workspace_bytes;
     default: return 0;
   }
 }
