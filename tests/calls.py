@@ -13,6 +13,7 @@ from pkc.contracts.formats import FORMATS, decode, type_of
 from pkc.testing import BFloat16Bits
 
 PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward"]
+RECURRENCES = [each.op for each in contracts.recurrences.CONTRACTS]
 FAMILIES_OF_MAPS = ("dropout", "activations", "gelu", "functions", "bias")
 ELEMENTWISE = [each.op for name in FAMILIES_OF_MAPS for each in getattr(contracts, name).CONTRACTS]
 ELEMENTWISE = [
@@ -96,6 +97,37 @@ def _attention_arguments(op, shape, floats, random, options):
     return arguments | {name: value for name, value in extras.items() if random.random() < 0.5}
 
 
+def _recurrence_arguments(op, shape, format, random, options):
+    """The data has the last axis of `shape` as its width, or as its heads, but for a limit on the work."""
+
+    def pick(*values):
+        return values[random.integers(len(values)) if options else 0]
+
+    def uniform(low, high, *shape):
+        return format.encode(random.uniform(low, high, shape))
+
+    columns = shape[-1] if shape[-1] <= 200 else shape[-1] % 200 + 1
+    batch, groups, size = pick(1, 2), pick(1, 1, 2, 3), pick(3, 1, 16, 32, int(random.integers(1, 70)))
+    group_size, width = pick((2, columns), (1, columns), (columns, 1))
+    heads, work = groups * group_size, min(20 * math.prod(shape), 200_000)
+    tokens = max(2, min(work // max(1, batch * heads * width * size), pick(40, 17, 70))) - pick(0, 1)
+    data, keys, by_row = (batch, tokens, heads, width), (batch, tokens, groups, size), pick((), (size,))
+    if "scan" in op:
+        state = (batch, heads, width, size)
+        arrays = {"x": uniform(-2, 2, *data), "dt": uniform(0, 1, *data[:3]), "a": uniform(-2, 0, heads, *by_row)}
+        arrays |= {"b": uniform(-2, 2, *keys), "c": uniform(-2, 2, *keys)}
+    else:
+        state = (batch, heads, size, width)
+        arrays = {"q": uniform(-2, 2, *keys), "k": uniform(-(size**-0.5), size**-0.5, *keys)}
+        arrays |= {"v": uniform(-2, 2, *data), "g": uniform(-1, 0, *data[:3], *by_row)}
+        arrays["beta"] = uniform(0, 1, *data[:3])
+    if pick(True, True, False):
+        arrays["state"] = uniform(-2, 2, *state)
+    if not op.endswith("_backward"):
+        return arrays
+    return {"dy": uniform(-2, 2, *data), "dstate": pick(uniform(-2, 2, *state), None)} | arrays
+
+
 def _rotation_arguments(shape, floats, random, options):
     """x has about the elements of `shape`, in four axes and of an even width."""
     *counts, width = (math.prod(shape[:-3]), *(1, 1, 1, *shape)[-3:])
@@ -147,6 +179,8 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     if op in PRODUCTS:
         draw = _attention_arguments if "attention" in op else _product_arguments
         return draw(op, shape, floats, random, options)
+    if op in RECURRENCES:
+        return _recurrence_arguments(op, shape, format, random, options)
     if op == "_rotate":
         return _rotation_arguments(shape, floats, random, options)
     picks = (*rows, one_of(3, 1, 2, 9)) if sometimes() else rows
@@ -208,6 +242,8 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
 
 
 def data_name(arguments):
+    if "beta" in arguments:  # the delta rule
+        return "v"
     return next((name for name in ("x", "logits", "gate", "q", "dy") if name in arguments), next(iter(arguments)))
 
 

@@ -97,6 +97,17 @@ def attention(p, q, k, bias):
     return pj.attention(*arrays) if p is pj else pt.scaled_dot_product_attention(*arrays, enable_gqa=True)
 
 
+def selective_scan(p, x, m, a):
+    b, c = m[:2].reshape(1, 2, 2, 3), m[2:4].reshape(1, 2, 2, 3)
+    return p.selective_scan(x.reshape(1, 2, 4, 3), m[None, 4:, :4], a, b, c)[0]
+
+
+def delta_rules_state(p, x, m, state):
+    q, k = m[:2].reshape(1, 2, 2, 3), m[2:4].reshape(1, 2, 2, 3)
+    g, beta = m[4].reshape(1, 2, 3)[..., :2], m[5].reshape(1, 2, 3)[..., :2]
+    return p.gated_delta_rule(q, k, x.reshape(1, 2, 2, 6), g, beta, state.reshape(1, 2, 3, 6))[1]
+
+
 def labels(p):
     return LABELS if p is pj else torch.from_numpy(LABELS)
 
@@ -130,6 +141,8 @@ GRADIENTS = {
     "matmul": ("xm", lambda p, x, m: p.matmul(x.reshape(2, 1, 4, 3), m.reshape(3, 3, 4))),
     "matmul of a vector": ("vm", lambda p, v, m: p.matmul(p.matmul(v, m), v)),
     "attention": ("xmV", attention),
+    "selective_scan": ("xmr", selective_scan),
+    "the delta rule's state": ("xmm", delta_rules_state),
     "kl_div": ("xX", lambda p, x, target: p.kl_div(x, target, temperature=1.3)),
     "loss": ("x", lambda p, x: p.cross_entropy(x, labels(p), label_smoothing=0.1, softcap=3.0)),
     "weighted loss": ("xV", lambda p, x, w: p.cross_entropy(x, labels(p), weight=abs(w), z_loss=0.1)),

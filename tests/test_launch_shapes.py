@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calls import PRODUCTS, arguments_for, call, data_name, fingerprint, parameters, plain_results
+from calls import PRODUCTS, RECURRENCES, arguments_for, call, data_name, fingerprint, parameters, plain_results
 from devices import DEVICE, HOST_CUDA, PLACES
 
 import pkc
@@ -52,7 +52,7 @@ def test_more_rows_than_a_gpu_has_teams(op, shape):
 
 
 @pytest.mark.parametrize(
-    "op", sorted({*CONTRACTS} - {*ROW_OPS, *PRODUCTS} | {"rms_norm_backward", "layer_norm_backward"})
+    "op", sorted({*CONTRACTS} - {*ROW_OPS, *PRODUCTS, *RECURRENCES} | {"rms_norm_backward", "layer_norm_backward"})
 )
 def test_maps_and_column_sums(op):
     random = np.random.default_rng([*op.encode()])

@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from calls import (
+    RECURRENCES,
     arguments_for,
     as_list,
     data_name,
@@ -137,7 +138,7 @@ def peak_bytes(call):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("op", CONTRACTS)
+@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in RECURRENCES])  # which take no `out`
 def test_nothing_of_the_inputs_size_is_allocated(op):
     arguments = arguments_for(op, (256, 2048), FORMATS["float16"], np.random.default_rng(0), options=False)
     data = arguments[data_name(arguments)]

@@ -215,6 +215,7 @@ for op, *arguments in [
     (pkc.matmul, repeated(1, 10**13), np.broadcast_to(x[:64], (10**13, 64))),
     (pkc.attention, *[repeated(1, 1, 10**6, 4)] * 3),
     (pkc.attention_backward, *[repeated(1, 2, 10**5, 4)] * 4),
+    (pkc.gated_delta_rule, *[repeated(1, 10**6, 1, n) for n in (10**4, 10**4, 2)], *[repeated(1, 10**6, 1)] * 2),
 ]:
     signal.setitimer(signal.ITIMER_REAL, 0.1)
     try:
@@ -222,7 +223,7 @@ for op, *arguments in [
     except KeyboardInterrupt:
         print(np.array_equal(pkc.softmax(x), expected))
 """
-    assert python(code, PKC_NUM_THREADS=str(count)).split() == ["True"] * 11
+    assert python(code, PKC_NUM_THREADS=str(count)).split() == ["True"] * 12
 
 
 def test_a_handler_that_returns_lets_the_call_finish():

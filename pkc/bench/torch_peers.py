@@ -1,5 +1,6 @@
 """PyTorch, eager and compiled, and Liger's kernels for it."""
 
+import importlib
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -49,6 +50,10 @@ def _tensor(array: Any) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
+def _modeling(architecture: str) -> Any:
+    return importlib.import_module(f"transformers.models.{architecture}.modeling_{architecture}")
+
+
 def names_for(cell: Cell, arrays: dict[str, Any]) -> dict[str, Any]:
     """The tensors share the arrays' memory."""
     torch.set_num_threads(cell.threads)
@@ -59,7 +64,7 @@ def names_for(cell: Cell, arrays: dict[str, Any]) -> dict[str, Any]:
         from transformers.loss.loss_utils import ForCausalLMLoss
 
         return names | cell.constants() | {"torch": torch, "F": F, "ForCausalLMLoss": ForCausalLMLoss}
-    return names | cell.constants() | {"torch": torch, "F": F}
+    return names | cell.constants() | {"torch": torch, "F": F, "modeling": _modeling}
 
 
 def with_gradients(cell: Cell, forward: str, names: dict[str, Any]) -> str:

@@ -188,7 +188,9 @@ class Cell:
         if axes := workload.axes:
             shapes = {name: axes.shape_of(name, self.shape) for name in axes.of}
             shapes |= {"dy": self.result_shape} if self.differentiates else {}
-            return {name: maker.buffer(normal(*shape)) for name, shape in shapes.items()}
+            drawn = {name: normal(*shape) for name, shape in shapes.items()}
+            drawn |= {name: maker.typed(change(drawn[name])) for name, change in axes.values.items()}
+            return {name: maker.buffer(array) for name, array in drawn.items()}
 
         def data() -> Any:
             shape = (self.shape[0], FEATURES) if "matrix" in workload.inputs else self.shape

@@ -13,26 +13,26 @@ struct SelectiveScan : RecurrenceOp<DecayAxes::ByColumn, DecayAxes::ByElement> {
   static constexpr bool kIsBackward = false;
 
   template <DecayAxes D, class V, class Rows>
-  static PKC_INLINE V step(const Token<V, Rows> token, const Rows before, const Rows after) {
-    const auto factor = factors<D>(token);
+  static PKC_INLINE V step(const Token<D, V, Rows> token, const Rows before, const Rows after) {
+    const auto factor_of = factors(token);
     const V written = token.gain * token.x;
     ColumnSum<V> y;
-    const auto update = [&](int64_t i) PKC_LAMBDA {
-      const V state = fma(V(token.key[i]), written, factor(i) * before[i]);
-      y.add(token.query[i], state);
-      after.set(i, state);
+    const auto update = [&](const StateRow<V>& row) PKC_LAMBDA {
+      const V state = fma(row.key, written, factor_of(row) * row.state);
+      y.add(row.query, state);
+      after.set(row.index, state);
     };
-    each_state_row(token.size, update, y);
+    each_state_row(token, before, update, y);
     return y.total;
   }
 
   // Gives a function from a row to its exp(dt a).
   template <DecayAxes D, class V, class Rows>
-  static PKC_INLINE auto factors(const Token<V, Rows> token) {
+  static PKC_INLINE auto factors(const Token<D, V, Rows> token) {
     if constexpr (D == DecayAxes::ByElement)
-      return [token](int64_t i) PKC_LAMBDA { return exp(V(token.gain * token.decay[i])); };
+      return [dt = token.gain](const StateRow<V>& row) PKC_LAMBDA { return exp(V(dt * row.decay)); };
     else
-      return [shared = exp(V(token.gain * token.decay[0]))](int64_t) PKC_LAMBDA { return shared; };
+      return [shared = exp(V(token.gain * token.decay[0]))](const StateRow<V>&) PKC_LAMBDA { return shared; };
   }
 };
 
@@ -42,28 +42,28 @@ struct SelectiveScanBackward : SelectiveScan<C> {
   static constexpr bool kIsBackward = true;
 
   template <DecayAxes D, class V, class Rows>
-  static PKC_INLINE void step_back(const Token<V, Rows> token, const Rows before, const V dy, const auto gradients) {
-    const auto factor_of = SelectiveScan<C>::template factors<D>(token);
+  static PKC_INLINE void step_back(const Token<D, V, Rows> token, const Rows before, const V dy, const auto gradients) {
+    const auto factor_of = SelectiveScan<C>::factors(token);
     const V written = token.gain * token.x;
     ColumnSum<V> dwritten;
     ColumnSum<V> through_decay;  // the gradient of the exponent dt a, times `a` if that varies down the column
-    const auto update = [&](int64_t i) PKC_LAMBDA {
-      const V factor = factor_of(i);
-      const V decayed = factor * before[i];
-      const V dstate = fma(V(token.query[i]), dy, gradients.state[i]);
-      dwritten.add(token.key[i], dstate);
+    const auto update = [&](const StateRow<V>& row) PKC_LAMBDA {
+      const V factor = factor_of(row);
+      const V decayed = factor * row.state;
+      const V dstate = fma(row.query, dy, row.dstate);
+      dwritten.add(row.key, dstate);
       if constexpr (D == DecayAxes::ByElement) {
         const V dexponent = dstate * decayed;
-        through_decay.add(dexponent, token.decay[i]);
-        gradients.decay.set(i, fma(dexponent, token.gain, gradients.decay[i]));
+        through_decay.add(dexponent, row.decay);
+        gradients.decay.set(row.index, fma(dexponent, token.gain, gradients.decay[row.index]));
       } else {
         through_decay.add(dstate, decayed);
       }
-      gradients.query.set(i, fma(V(token.key[i]), written, decayed) * dy);
-      gradients.key.set(i, dstate * written);
-      gradients.state.set(i, factor * dstate);
+      gradients.query.set(row.index, fma(row.key, written, decayed) * dy);
+      gradients.key.set(row.index, dstate * written);
+      gradients.state.set(row.index, factor * dstate);
     };
-    each_state_row(token.size, update, dwritten, through_decay);
+    each_state_row(token, before, update, dwritten, through_decay);
 
     V dgain = through_decay.total;
     if constexpr (D == DecayAxes::ByColumn) {
@@ -82,34 +82,34 @@ struct GatedDeltaRule : RecurrenceOp<DecayAxes::ByToken, DecayAxes::ByTokenAndRo
   static constexpr bool kIsBackward = false;
 
   template <DecayAxes D, class V, class Rows>
-  static PKC_INLINE V step(const Token<V, Rows> token, const Rows before, const Rows after) {
-    const auto factor = factors<D>(token);
+  static PKC_INLINE V step(const Token<D, V, Rows> token, const Rows before, const Rows after) {
+    const auto factor_of = factors(token);
     ColumnSum<V> recalled;
-    const auto decay = [&](int64_t i) PKC_LAMBDA {
-      const V decayed = factor(i) * before[i];
-      recalled.add(token.key[i], decayed);
-      after.set(i, decayed);
+    const auto decay = [&](const StateRow<V>& row) PKC_LAMBDA {
+      const V decayed = factor_of(row) * row.state;
+      recalled.add(row.key, decayed);
+      after.set(row.index, decayed);
     };
-    each_state_row(token.size, decay, recalled);
+    each_state_row(token, before, decay, recalled);
 
     const V delta = token.gain * (token.x - recalled.total);
     ColumnSum<V> y;
-    const auto update = [&](int64_t i) PKC_LAMBDA {
-      const V state = fma(V(token.key[i]), delta, after[i]);
-      y.add(token.query[i], state);
-      after.set(i, state);
+    const auto update = [&](const StateRow<V>& row) PKC_LAMBDA {
+      const V state = fma(row.key, delta, row.state);
+      y.add(row.query, state);
+      after.set(row.index, state);
     };
-    each_state_row(token.size, update, y);
+    each_state_row(token, after, update, y);
     return y.total;
   }
 
   // Gives a function from a row to its exp(g).
   template <DecayAxes D, class V, class Rows>
-  static PKC_INLINE auto factors(const Token<V, Rows> token) {
+  static PKC_INLINE auto factors(const Token<D, V, Rows> token) {
     if constexpr (D == DecayAxes::ByTokenAndRow)
-      return [of_rows = token.row_factor](int64_t i) PKC_LAMBDA { return V(of_rows[i]); };
+      return [](const StateRow<V>& row) PKC_LAMBDA { return row.decay; };
     else
-      return [shared = exp(token.decay[0])](int64_t) PKC_LAMBDA { return shared; };
+      return [shared = exp(token.decay[0])](const StateRow<V>&) PKC_LAMBDA { return shared; };
   }
 };
 
@@ -119,15 +119,15 @@ struct GatedDeltaRuleBackward : GatedDeltaRule<C> {
   static constexpr bool kIsBackward = true;
 
   template <DecayAxes D, class V, class Rows>
-  static PKC_INLINE void step_back(const Token<V, Rows> token, const Rows before, const V dy, const auto gradients) {
-    const auto factor_of = GatedDeltaRule<C>::template factors<D>(token);
-    const auto dstate_of = [&](int64_t i) PKC_LAMBDA { return fma(V(token.query[i]), dy, gradients.state[i]); };
+  static PKC_INLINE void step_back(const Token<D, V, Rows> token, const Rows before, const V dy, const auto gradients) {
+    const auto factor_of = GatedDeltaRule<C>::factors(token);
+    const auto dstate_of = [&](const StateRow<V>& row) PKC_LAMBDA { return fma(row.query, dy, row.dstate); };
     ColumnSum<V> recalled, ddelta;
-    const auto recall = [&](int64_t i) PKC_LAMBDA {
-      recalled.add(token.key[i], factor_of(i) * before[i]);
-      ddelta.add(token.key[i], dstate_of(i));
+    const auto recall = [&](const StateRow<V>& row) PKC_LAMBDA {
+      recalled.add(row.key, factor_of(row) * row.state);
+      ddelta.add(row.key, dstate_of(row));
     };
-    each_state_row(token.size, recall, recalled, ddelta);
+    each_state_row(token, before, recall, recalled, ddelta);
 
     const V missing = token.x - recalled.total;
     const V delta = token.gain * missing;
@@ -137,21 +137,20 @@ struct GatedDeltaRuleBackward : GatedDeltaRule<C> {
 
     const V drecalled = -dx;
     ColumnSum<V> ddecay;
-    const auto update = [&](int64_t i) PKC_LAMBDA {
-      const V key = token.key[i];
-      const V factor = factor_of(i);
-      const V decayed = factor * before[i];
-      const V dstate = dstate_of(i);
-      const V ddecayed = fma(key, drecalled, dstate);
-      gradients.query.set(i, fma(key, delta, decayed) * dy);
-      gradients.key.set(i, fma(dstate, delta, decayed * drecalled));
+    const auto update = [&](const StateRow<V>& row) PKC_LAMBDA {
+      const V factor = factor_of(row);
+      const V decayed = factor * row.state;
+      const V dstate = dstate_of(row);
+      const V ddecayed = fma(row.key, drecalled, dstate);
+      gradients.query.set(row.index, fma(row.key, delta, decayed) * dy);
+      gradients.key.set(row.index, fma(dstate, delta, decayed * drecalled));
       if constexpr (D == DecayAxes::ByTokenAndRow)
-        gradients.row_decay.set(i, ddecayed * decayed);
+        gradients.row_decay.set(row.index, ddecayed * decayed);
       else
         ddecay.add(ddecayed, decayed);
-      gradients.state.set(i, factor * ddecayed);
+      gradients.state.set(row.index, factor * ddecayed);
     };
-    each_state_row(token.size, update, ddecay);
+    each_state_row(token, before, update, ddecay);
     if constexpr (D == DecayAxes::ByToken) gradients.decay.set(0, ddecay.total);
   }
 };

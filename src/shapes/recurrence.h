@@ -1,8 +1,8 @@
 // A recurrence takes one step for each token, on a state of `size` rows. The state's columns never meet in a step, so
 // lanes and threads lie across them, and a sequence may be cut anywhere. An op provides:
 //
-//   step<D>(token, before, after)                  writes the next state, and gives the token's result
-//   step_back<D>(token, before, dy, gradients)     moves the state's gradient back by one token
+//   step(token, before, after)                  writes the next state, and gives the token's result
+//   step_back(token, before, dy, gradients)     moves the state's gradient back by one token
 //
 // Two kinds of sum have their order here:
 //
@@ -19,7 +19,7 @@
 
 namespace pkc {
 
-// Where a recurrence's decay varies.
+// The axes along which a recurrence's decay varies. An element is a row and a column of the state.
 enum class DecayAxes : int { ByColumn, ByElement, ByToken, ByTokenAndRow };
 
 constexpr int kBandColumns = 64;
@@ -54,19 +54,29 @@ struct RecurrenceOp {
 };
 
 // What a step reads. `Rows` gives some columns of a buffer's row i as `rows[i]`, and replaces them with `set`.
-template <class V, class Rows>
+template <DecayAxes D, class V, class Rows>
 struct Token {
   int64_t size;
   V x, gain;
-  const Scalar<V>*key, *query;
+  const Scalar<V>* key;
+  const Scalar<V>* query;
   Rows decay;                   // with a row for each of the state's if it is ByElement, and else with one
   const Scalar<V>* row_factor;  // exp(decay), in its place, if it is ByTokenAndRow
+  Rows dstate;                  // going back, the gradient of the state after the token
+};
+
+// The part of that, and of a state, that belongs to one row. The compiler drops what a step does not use.
+template <class V>
+struct StateRow {
+  int64_t index;
+  V key, query, state, dstate;
+  V decay;  // if it is ByElement, or its factor if it is ByTokenAndRow
 };
 
 // What a step back writes. A row of `Terms` is summed along the band.
 template <class Rows, class Terms>
 struct TokenGradients {
-  Rows state;  // of the state after the token, which becomes that of the state before it
+  Rows state;  // of the state before the token. It takes the place of the token's `dstate`.
   Rows x, gain;
   Rows decay;  // laid out as the decay is. One that serves every token is added to.
   Terms key, query, row_decay;
@@ -83,12 +93,28 @@ struct ColumnSum {
   }
 };
 
-// Calls use(row) for each in order. It adds to these ColumnSums.
-PKC_INLINE void each_state_row(int64_t size, auto use, auto&... sums) {
+// Calls use(row) with each StateRow in order. It adds to these ColumnSums, and may write only to its own row.
+// A GPU would not start a load before an earlier store, so there several rows are read at once, even past the last.
+template <DecayAxes D, class V, class Rows>
+PKC_INLINE void each_state_row(const Token<D, V, Rows> token, const Rows state, auto use, auto&... sums) {
   constexpr int kRowsInRun = 32;
-  for (int64_t first = 0; first < size; first += kRowsInRun) {
-    const int64_t end = min(first + kRowsInRun, size);
-    for (int64_t row = first; row < end; ++row) use(row);
+  const auto read_row = [&](int64_t i) PKC_LAMBDA {
+    StateRow<V> row{i, token.key[i], token.query[i], state[i], token.dstate[i], 0};
+    if constexpr (D == DecayAxes::ByElement) row.decay = token.decay[i];
+    if constexpr (D == DecayAxes::ByTokenAndRow) row.decay = token.row_factor[i];
+    return row;
+  };
+  PKC_NO_UNROLL
+  for (int64_t start = 0; start < token.size; start += kRowsInRun) {
+    const int64_t end = min(start + kRowsInRun, token.size);
+    PKC_NO_UNROLL
+    for (int64_t first = start; first < end; first += Rows::kAtOnce) {
+      StateRow<V> rows[Rows::kAtOnce];
+      each_index<Rows::kAtOnce>([&](int i) PKC_LAMBDA { rows[i] = read_row(first + i); });
+      each_index<Rows::kAtOnce>([&](int i) PKC_LAMBDA {
+        if (first + i < end) use(rows[i]);
+      });
+    }
     (sums.end_run(), ...);
   }
 }

@@ -23,12 +23,12 @@ struct RecurrenceBuffers {
   RecurrenceBuffers(const RecurrenceSizes& sizes, DecayAxes kind, int64_t tokens_in_chunk, int pitch, int terms_pitch) {
     chunk = max<int64_t>(1, min(tokens_in_chunk, sizes.tokens));
     key_pitch = aligned(sizes.size);
-    state_length = aligned(sizes.size * pitch);
-    terms_length = aligned(key_pitch * terms_pitch);
+    state_length = key_pitch * pitch;
+    terms_length = key_pitch * terms_pitch;
     const int64_t decay_length = kind == DecayAxes::ByColumn    ? pitch
                                  : kind == DecayAxes::ByElement ? state_length
                                  : kind == DecayAxes::ByToken   ? chunk * pitch
-                                                            : chunk * key_pitch;
+                                                                : chunk * key_pitch;
     x = take(chunk * pitch);
     gain = take(chunk * pitch);
     decay = take(decay_length);
@@ -46,7 +46,7 @@ struct RecurrenceBuffers {
   }
 
  private:
-  // To whole vectors of any lane type.
+  // To whole vectors of any lane type, and to the rows that any worker reads at once.
   static int64_t aligned(int64_t count) { return ceil_div(count, 16) * 16; }
 
   int64_t take(int64_t count) {
@@ -126,7 +126,8 @@ class RecurrenceWalk : RecurrenceSlot {
     };
     worker_.read_columns(band_.tokens_by_columns(kX, first), count, memory_ + at_.x);
     worker_.read_columns(band_.tokens_by_columns(kGain, first), count, memory_ + at_.gain);
-    if (D == DecayAxes::ByToken) worker_.read_columns(band_.tokens_by_columns(kDecay, first), count, memory_ + at_.decay);
+    if (D == DecayAxes::ByToken)
+      worker_.read_columns(band_.tokens_by_columns(kDecay, first), count, memory_ + at_.decay);
     if (D == DecayAxes::ByTokenAndRow) read_rows(kDecay, at_.decay, true);
     read_rows(kKey, at_.key, false);
     read_rows(kQuery, at_.query, false);
@@ -137,9 +138,10 @@ class RecurrenceWalk : RecurrenceSlot {
   PKC_OUTLINE_ON_CPU void advance(int64_t count, C* from, C* to, int64_t stride) {
     worker_.each_pass([&](const auto pass) PKC_LAMBDA {
       C* before = from;
+      PKC_NO_UNROLL
       for (int64_t t = 0; t < count; ++t) {
         C* after = to + t * stride;
-        const auto y = Op::template step<D>(token(pass, t), pass.rows(before), pass.rows(after));
+        const auto y = Op::step(token(pass, t), pass.rows(before), pass.rows(after));
         if constexpr (!Op::kIsBackward) pass.rows(memory_ + at_.result).set(t, y);
         before = after;
       }
@@ -157,13 +159,13 @@ class RecurrenceWalk : RecurrenceSlot {
           .query = pass.terms(terms(1)),
           .row_decay = pass.terms(terms(2)),
       };
-      Op::template step_back<D>(token(pass, t), pass.rows(before), pass.rows(memory_ + at_.dy)[t], gradients);
+      Op::step_back(token(pass, t), pass.rows(before), pass.rows(memory_ + at_.dy)[t], gradients);
     });
   }
 
   PKC_IN_KERNEL auto token(const auto pass, int64_t t) const {
     const auto x = pass.rows(memory_ + at_.x);
-    return Token<decltype(x[t]), decltype(pass.rows(memory_))>{
+    return Token<D, decltype(x[t]), decltype(pass.rows(memory_))>{
         .size = sizes_.size,
         .x = x[t],
         .gain = pass.rows(memory_ + at_.gain)[t],
@@ -171,6 +173,7 @@ class RecurrenceWalk : RecurrenceSlot {
         .query = memory_ + at_.query + t * at_.key_pitch,
         .decay = pass.rows(memory_ + at_.decay + decay_offset(t)),
         .row_factor = D == DecayAxes::ByTokenAndRow ? memory_ + at_.decay + t * at_.key_pitch : nullptr,
+        .dstate = pass.rows(memory_ + at_.state),
     };
   }
 

@@ -22,6 +22,26 @@ def side_by_side(logprobs_and_entropy):
     return torch.cat([logprobs, entropy[:, None]], 1)
 
 
+def joined(results):
+    return torch.cat([each.flatten() for each in results])
+
+
+def scan_of_heads(x, m, v):
+    b, c = m[:2].view(1, 2, 2, 3), m[2:4].view(1, 2, 2, 3)
+    return joined(pt.selective_scan(x.view(1, 2, 4, 3), m[4:, :4][None] * 0.5, v[:4], b, c, m.view(1, 4, 3, 3)))
+
+
+def scan_of_channels(x, m):
+    b, c = m[2:, :2].reshape(1, 4, 1, 2), m[2:, 2:4].reshape(1, 4, 1, 2)
+    return pt.selective_scan(x.view(1, 4, 6, 1), x[None] * 0.25, m[:2].T, b, c)[0]
+
+
+def delta_rule(x, m, state):
+    q, k = m[:2].view(1, 2, 2, 3), m[2:4].view(1, 2, 2, 3) * 0.5
+    g, beta = m[4:, :4][None] * 0.5, m[4:, 2:][None]
+    return joined(pt.gated_delta_rule(q, k, x.view(1, 2, 4, 3), g, beta, state.view(1, 4, 3, 3)))
+
+
 # Each function, and a letter of SHAPES for each of its float inputs.
 FUNCTIONS = {
     "sigmoid": ("x", pt.sigmoid),
@@ -82,6 +102,9 @@ FUNCTIONS = {
             q.view(1, 4, 2, 3), k.view(1, 2, 6, 3), v.view(1, 2, 6, 3), bias, scale=0.4, enable_gqa=True
         ),
     ),
+    "scan of heads": ("xmv", scan_of_heads),
+    "scan of channels": ("xm", scan_of_channels),
+    "delta rule": ("xmm", delta_rule),
     "loss": ("x", lambda x: pt.cross_entropy(x, labels(x))),
     "weighted loss": ("xv", lambda x, w: pt.cross_entropy(x, labels(x), w.exp(), **EVERY_OPTION)),
     "soft loss": ("xxvs", lambda x, t, w, d: pt.cross_entropy(x, t, w, denominator=d + 5, **EVERY_OPTION)),

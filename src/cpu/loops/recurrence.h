@@ -22,13 +22,15 @@ class BandWorker {
   static constexpr int kTermsPitch = kQuarter;
 
   struct Rows {
+    static constexpr int kAtOnce = 1;
     Real* start;
 
     PKC_INLINE Four operator[](int64_t row) const {
       return assemble<Four>([&](int i) PKC_LAMBDA { return load_reals(start + row * kPitch + i * kSpacing); });
     }
     PKC_INLINE void set(int64_t row, Four values) const {
-      each_vector(values, [&](Vector each, int i) PKC_LAMBDA { store_reals(start + row * kPitch + i * kSpacing, each); });
+      each_vector(values,
+                  [&](Vector each, int i) PKC_LAMBDA { store_reals(start + row * kPitch + i * kSpacing, each); });
     }
   };
 
@@ -96,7 +98,8 @@ class BandWorker {
         each_transposed<kType>(corner, kTermsPitch * sizeof(Real),
                                [&](int j, Vector column) PKC_LAMBDA { columns[part * kLanes + j] = column; });
       });
-      const Vector sums = halving_sum<kQuarter>([&](int j) PKC_LAMBDA { return j < columns_ ? columns[j] : Vector(0); });
+      const Vector sums =
+          halving_sum<kQuarter>([&](int j) PKC_LAMBDA { return j < columns_ ? columns[j] : Vector(0); });
       if (row + kLanes <= size)
         Io::store<kType>(to.at(0, row), sums, Full{});
       else
@@ -127,7 +130,8 @@ void run_recurrence(const Call& call, const Op& op) {
   const int64_t threads = threads_for(elements * (Op::kIsBackward ? 16 : 4));
   op.with_decay([&](auto decay) {
     share_out(sizes.bands, threads, buffers.length * sizeof(Real), [&](int64_t band, char* scratch) {
-      RecurrenceWalk<Op, decltype(decay)::value, Worker, Call>(call, band, buffers, reinterpret_cast<Real*>(scratch)).run();
+      RecurrenceWalk<Op, decltype(decay)::value, Worker, Call>(call, band, buffers, reinterpret_cast<Real*>(scratch))
+          .run();
     });
   });
 }

@@ -6,14 +6,40 @@
 
 namespace pkc::PKC_TARGET {
 
-// The `Worker` of shapes/recurrence_walk.h. A column of a buffer is its thread's own, so only rows need barriers.
+// Copies values that lie `stride` bytes apart. Several loads start before the first is needed.
 template <class C>
+PKC_OUTLINE void read_line(const char* from, Type type, int64_t stride, int64_t count, C* to, int64_t pitch) {
+  constexpr int kAtOnce = 8;
+  int64_t done = 0;
+  const auto in_groups = [&](Type known) PKC_LAMBDA {
+    PKC_NO_UNROLL
+    for (; done + kAtOnce <= count; done += kAtOnce) {
+      C values[kAtOnce];
+      each_index<kAtOnce>([&](int i) PKC_LAMBDA { values[i] = read_as<C>(from + (done + i) * stride, known); });
+      each_index<kAtOnce>([&](int i) PKC_LAMBDA { to[(done + i) * pitch] = values[i]; });
+    }
+  };
+  if (type == kTypeOf<C>) in_groups(kTypeOf<C>);
+  if (kIsFloat<C> && type == Type::BFloat16) in_groups(Type::BFloat16);
+  if (kIsFloat<C> && type == Type::Float16) in_groups(Type::Float16);
+  PKC_NO_UNROLL
+  for (; done < count; ++done) to[done * pitch] = type == Type::Absent ? C(0) : read<C>(from + done * stride, type);
+}
+
+template <class C>
+PKC_OUTLINE C sum_of_row(const C* terms, int columns) {
+  return halving_sum<kBandColumns>([&](int column) PKC_LAMBDA { return column < columns ? terms[column] : C(0); });
+}
+
+// The `Worker` of shapes/recurrence_walk.h. A column of a buffer is its thread's own, so only rows need barriers.
+template <class C, int RowsAtOnce>
 class BandWorker {
  public:
   using Real = C;
   static constexpr int kPitch = RecurrencePlan::kPitch;
 
   struct Rows {
+    static constexpr int kAtOnce = RowsAtOnce;
     C* start;
 
     PKC_INLINE C operator[](int64_t row) const { return start[row * kPitch]; }
@@ -34,9 +60,7 @@ class BandWorker {
   }
 
   PKC_IN_KERNEL void read_columns(const Matrix& from, int64_t rows, C* to) const {
-    if (thread_ >= columns_) return;
-    for (int64_t row = 0; row < rows; ++row)
-      to[row * kPitch + thread_] = from.present() ? read<C>(from.at(row, thread_), from.type) : C(0);
+    if (thread_ < columns_) read_line(from.at(0, thread_), from.type, from.stride, rows, to + thread_, kPitch);
   }
 
   PKC_IN_KERNEL void write_columns(const C* from, int64_t rows, const Matrix& to) const {
@@ -49,21 +73,19 @@ class BandWorker {
                                bool takes_exp) const {
     __syncthreads();
     PKC_NO_UNROLL
-    for (int64_t i = thread_; i < size; i += kBandColumns)
-      for (int64_t token = 0; token < tokens; ++token) {
-        const C value = read<C>(from.at(token, i), from.type);
-        to[token * pitch + i] = takes_exp ? exp(value) : value;
-      }
+    for (int64_t i = thread_; i < size; i += kBandColumns) {
+      read_line(from.at(0, i), from.type, from.stride, tokens, to + i, pitch);
+      PKC_NO_UNROLL
+      for (int64_t token = 0; takes_exp && token < tokens; ++token) to[token * pitch + i] = exp(to[token * pitch + i]);
+    }
     __syncthreads();
   }
 
   PKC_IN_KERNEL void write_row_sums(const C* terms, int64_t size, const Matrix& to) const {
     __syncthreads();
     PKC_NO_UNROLL
-    for (int64_t row = thread_; row < size; row += kBandColumns) {
-      const C* own = terms + row * kPitch;
-      put(to.at(0, row), halving_sum<kBandColumns>([&](int j) { return j < columns_ ? own[j] : C(0); }));
-    }
+    for (int64_t row = thread_; row < size; row += kBandColumns)
+      put(to.at(0, row), sum_of_row(terms + row * kPitch, columns_));
     __syncthreads();
   }
 
@@ -72,13 +94,14 @@ class BandWorker {
 };
 
 template <class Op, class C, DecayAxes D>
-__global__ void __launch_bounds__(kBandColumns)
+__global__ void __launch_bounds__(kBandColumns, 1)
     recurrence_kernel(const __grid_constant__ CallFor<Op> call, const __grid_constant__ RecurrencePlan plan) {
+  using Worker = BandWorker<C, !kIsFloat<C> ? 1 : Op::kIsBackward ? 4 : 8>;  // float64 is kept quick to build
   C* memory = plan.shared_bytes ? reinterpret_cast<C*>(pkc_shared_memory)
                                 : reinterpret_cast<C*>(call.workspace) + blockIdx.x * plan.buffers.length;
   const int64_t bands = RecurrenceSizes(call).bands;
   for (int64_t band = blockIdx.x; band < bands; band += gridDim.x)
-    RecurrenceWalk<Op, D, BandWorker<C>, CallFor<Op>>(call, band, plan.buffers, memory).run();
+    RecurrenceWalk<Op, D, Worker, CallFor<Op>>(call, band, plan.buffers, memory).run();
 }
 
 template <class Op, class C>

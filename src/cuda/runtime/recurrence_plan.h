@@ -5,7 +5,7 @@
 namespace pkc::PKC_TARGET {
 
 struct RecurrencePlan {
-  static constexpr int kPitch = kBandColumns + 1;  // so that threads on adjacent rows use different banks
+  static constexpr int kPitch = kBandColumns + 1;    // so that threads on adjacent rows use different banks
   static constexpr int kMostSharedBytes = 64 << 10;  // which every architecture has
 
   RecurrenceBuffers buffers;
@@ -17,7 +17,8 @@ struct RecurrencePlan {
     constexpr int64_t kMostBlocks = 1 << 12;
     const int64_t bytes = buffers.length * (call.in_double ? 8 : 4);
     const bool fits = bytes <= kMostSharedBytes;
-    blocks = min(RecurrenceSizes(call).bands, fits ? kMostBlocks : max<int64_t>(1, min(kMostBlocks, kMostWorkspace / bytes)));
+    blocks = min(RecurrenceSizes(call).bands,
+                 fits ? kMostBlocks : max<int64_t>(1, min(kMostBlocks, kMostWorkspace / bytes)));
     shared_bytes = fits ? bytes : 0;
     workspace_bytes = fits ? 0 : blocks * bytes;
   }
