@@ -65,7 +65,7 @@ target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)
 list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cpp" OUTPUT_VARIABLE family_sources)
 set(loop_sources src/cpu/io/port.cpp src/cpu/loops/map.cpp src/cpu/loops/column.cpp src/cpu/loops/fast_copy.cpp
   src/cpu/loops/tile.cpp src/cpu/loops/product.cpp src/cpu/loops/few_rows.cpp src/cpu/loops/small_products.cpp
-  src/cpu/loops/query_block.cpp src/cpu/loops/attention.cpp)
+  src/cpu/loops/marks.cpp src/cpu/loops/query_block.cpp src/cpu/loops/attention.cpp)
 function(pkc_kernels name lanes header)
   add_library(${name} OBJECT ${family_sources} ${loop_sources})
   target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/simd/${header}")

@@ -12,8 +12,9 @@ from pkc.contracts import function_of
 from pkc.contracts.formats import FORMATS, decode, type_of
 from pkc.testing import BFloat16Bits
 
-PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward"]
 RECURRENCES = [each.op for each in contracts.recurrences.CONTRACTS]
+BY_VALUES = ["_matmul_by_values", "_linear_by_values"]
+PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward", *BY_VALUES]
 FAMILIES_OF_MAPS = ("dropout", "activations", "gelu", "functions", "bias")
 ELEMENTWISE = [each.op for name in FAMILIES_OF_MAPS for each in getattr(contracts, name).CONTRACTS]
 ELEMENTWISE = [
@@ -60,7 +61,7 @@ def _product_arguments(op, shape, floats, random, options):
     else:
         columns = int(min(most, 2 ** random.uniform(0, 12))) if options else 33
     x = floats(shape)
-    if op == "matmul":
+    if "matmul" in op:
         batch = [length if random.random() < 0.6 else 1 for length in shape[:-2]][random.integers(len(shape)) :]
         is_vector = options and random.random() < 0.1
         return {"a": x, "b": floats((depth,) if is_vector else (*batch, depth, columns))}
@@ -68,6 +69,17 @@ def _product_arguments(op, shape, floats, random, options):
         return {"dy": floats((*shape[:-1], columns)), "x": x, "weight": floats((columns, depth))}
     bias = {"bias": floats((columns,))} if options and random.random() < 0.5 else {}
     return {"x": x, "weight": floats((columns, depth))} | bias
+
+
+def _with_probabilities(arguments, format, random):
+    """In none, some or all of each factor's lines along k."""
+    for name in sorted(arguments.keys() - {"bias"}):
+        values = decode(arguments[name])
+        axis = -2 if name == "b" and values.ndim > 1 else -1
+        totals = abs(values).sum(axis, keepdims=True)
+        is_changed = random.random(totals.shape) < random.choice([0, 0.1, 1])
+        arguments[name] = format.encode(np.where(is_changed, abs(values) / np.maximum(totals, 1), values))
+    return arguments
 
 
 def _attention_arguments(op, shape, floats, random, options):
@@ -143,7 +155,7 @@ def shape_of(array):
 
 def result_shape(op, arguments):
     """Of the result that `out` takes."""
-    if op in ("matmul", "linear", "attention"):
+    if op in ("matmul", "linear", "attention", *BY_VALUES):
         return shape_of(plain_results(op, arguments)[0])
     return shape_of(arguments[data_name(arguments)])
 
@@ -176,6 +188,8 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
         return format.encode(np.asarray(random.uniform(0.01, 2, rows))) if has_own else one_of(0.7, 0.01)
 
     table_rows = one_of(3, 1, 300) if "rows" in names and width < 5000 else 3
+    if op in BY_VALUES and options:
+        return _with_probabilities(_product_arguments(op, shape, floats, random, options), format, random)
     if op in PRODUCTS:
         draw = _attention_arguments if "attention" in op else _product_arguments
         return draw(op, shape, floats, random, options)

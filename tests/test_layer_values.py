@@ -190,19 +190,20 @@ def test_adamw_refuses_with_nothing_written(name, change):
     assert (memory == 1).all()
 
 
-def test_a_product_in_one_chain_follows_its_order_wherever_zeros_are(place):
+def test_probabilities_are_one_chain_wherever_zeros_are(place):
     """b holds powers of two, so plain additions follow the chain."""
     random = np.random.default_rng(0)
     send, fetch = place.get("send", np.asarray), place.get("fetch", np.asarray)
 
     def product(a, b):
-        return fetch(pkc._kernels._matmul_in_one_chain(send(a), send(b), backend=place["backend"]))
+        return fetch(pkc._kernels._matmul_by_values(send(a), send(b), backend=place["backend"]))
 
     for rows, columns in [(1, 64), (3, 37), (40, 5), (9, 48), (50, 70)]:
-        a = random.standard_normal((rows, random.integers(257, 700)), np.float32)
+        a = random.dirichlet(np.ones(random.integers(257, 700)), rows).astype(np.float32)
         b = np.exp2(random.integers(-3, 3, (a.shape[1], columns))).astype(np.float32)
         expected = np.cumsum(a[:, :, None] * b, axis=1)[:, -1]
         assert same_bits(product(a, b), expected)
         assert same_bits(product(a, b.T.copy().T), expected)
+        assert same_bits(product(b.T, a.T), expected.T)
         assert same_bits(product(np.pad(a, [(0, 0), (7, 3)]), np.pad(b, [(7, 3), (0, 0)], "edge")), expected)
-        assert same_bits(product(abs(a) * -1e-40, b * np.float32(1e-20)), np.zeros_like(expected))
+        assert same_bits(product(a * 1e-30, b * np.float32(-1e-20)), np.zeros_like(expected))

@@ -10,7 +10,7 @@ from random_calls import near, pick, relaid
 import pkc
 from pkc.contracts import FORMATS
 from pkc.contracts.formats import decode, same_bits
-from pkc.contracts.products import RUN
+from pkc.contracts.products import RUN, holds_probabilities
 
 # Where a loop changes its method: tiles, few rows, slabs, small products, runs, blocks and stretches.
 ROWS = [1, 2, 4, 6, 8, 12, 16, 18, 32, 48, 128, 192, 256, 768]
@@ -18,12 +18,12 @@ DEPTHS = [1, 8, 16, 64, 128, 256, 512, 4096]
 COLUMNS = [1, 8, 16, 32, 64, 192, 256, 384, 1024, 1408, 12288]
 
 
-def in_the_order(a, b):
+def in_the_order(a, b, run=RUN):
     """Where b holds powers of two, each product is exact, so plain additions follow the chains."""
-    total = np.zeros((len(a), b.shape[1]), np.float32)
-    for first in range(0, len(b), RUN):
+    total = np.zeros((len(a), b.shape[1]), a.dtype)
+    for first in range(0, len(b), run):
         chain = np.zeros_like(total)
-        for k in range(first, min(first + RUN, len(b))):
+        for k in range(first, min(first + run, len(b))):
             chain += a[:, k, None] * b[k]
         total += chain
     return total
@@ -53,6 +53,35 @@ def test_any_product_follows_the_order(name, threads):
         for backend in set(pkc.backends()) - {"cuda"}:
             getattr(out, "bits", out)[...] = 77
             pkc.linear(x, weight, bias, out=out, backend=backend)
+            assert same_bits(decode(out), expected), f"draw {number} on {backend}: {rows} x {depth} x {columns}"
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_result_has_the_order_that_its_row_and_column_pick(name, threads):
+    format = FORMATS[name]
+    for number in range(60 if name == "float32" else 15):
+        random = np.random.default_rng([number, *name.encode()])
+        rows = near(random, ROWS, 768)
+        depth = near(random, [260, 512, 4096], max(260, 100_000 // rows))
+        columns = near(random, COLUMNS, min(3_000_000 // (rows * depth), 500_000 // depth))
+        a = random.standard_normal((rows, depth))
+        b = np.exp2(random.integers(-3, 3, (depth, columns))) * random.choice([-1, 1], (depth, columns))
+        # Lines with no negative value, whose sums fall on both sides of the limit, and lines of zeros.
+        for lines in (a, b.T):
+            share = pick(random, [0, 0, 0.05, 0.5, 1])
+            scales = pick(random, [[1], [1], [0, 1, 2, 2]])
+            for line in np.flatnonzero(random.random(len(lines)) < share):
+                lines[line] = abs(lines[line]) * pick(random, scales) / 2 ** depth.bit_length()
+        a, b = (format.round(each).astype(format.computing.name) for each in (a, b))
+        is_one_chain = holds_probabilities(a, format)[:, None] | holds_probabilities(b.T, format)
+        bias = pick(random, [None, random.standard_normal(columns, np.float32)])
+        sums = np.where(is_one_chain, in_the_order(a, b, depth), in_the_order(a, b))
+        expected = format.round(sums + (0 if bias is None else bias))
+        x, weight, out = (laid_out(each, format, random) for each in (a, b.T, expected * 0))
+        threads(pick(random, [1, 1, 2, 3]))
+        for backend in set(pkc.backends()) - {"cuda"}:
+            getattr(out, "bits", out)[...] = 77
+            pkc._kernels._linear_by_values(x, weight, bias, out=out, backend=backend)
             assert same_bits(decode(out), expected), f"draw {number} on {backend}: {rows} x {depth} x {columns}"
 
 

@@ -225,7 +225,11 @@ BREAKS = [
     ),
     Break("matmul: runs of 128", "product", "shapes/product.h", "kRun = 256", "kRun = 128"),
     Break(
-        "matmul: few rows have no runs", "few_rows", "cpu/loops/few_rows.cpp", "stretch.order == Order::Runs", "false"
+        "matmul: few rows have no runs",
+        "few_rows",
+        "cpu/loops/few_rows.cpp",
+        "stretch.order == Order::Runs",
+        "false",
     ),
     Break("matmul: -0 kept", "tile", "cpu/loops/tile.cpp", "{ sum = sum + 0; }", "{}", "underflows_to_plus_zero"),
     Break("linear: a bias for each run", "product", "cpu/loops/product.cpp", "adds_bias && !later", "adds_bias"),
@@ -233,9 +237,12 @@ BREAKS = [
         "linear_backward: a later run replaces",
         "product",
         "cpu/loops/product.cpp",
-        "k ? between_runs",
-        "k == kRun ? between_runs",
+        "k ? Earlier::Add",
+        "k == kRun ? Earlier::Add",
     ),
+    Break("_matmul_by_values: a limit of 1", "marks", "math/probabilities.h", "1.125f", "1.f"),
+    Break("_matmul_by_values: -0 is negative", "marks", "math/probabilities.h", "value < V(0)", "is_below(bits(value), bits(V(0)))"),
+    Break("_linear_by_values: few rows ignore the columns", "product", "cpu/loops/product.cpp", " && !mark_probabilities(most.b.transposed(), most.columns, most.depth)", ""),
     Break("attention: a masked NaN leaks", "query_block", "cpu/loops/query_block.cpp", "weight != 0 && ", ""),
     Break(
         "attention: causal from the first key",

@@ -11,7 +11,8 @@ import pkc
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, Format, decode
 
-PRIVATE = ("_rotate", "_fused_arithmetic")  # ops that only pkc's own layers call
+# The ops that only pkc's own layers call.
+PRIVATE = ("_rotate", "_fused_arithmetic", "_matmul_by_values", "_linear_by_values")
 
 
 def path_of(op: str) -> str:

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from pkc.contracts.draws import Draws
-from pkc.contracts.formats import Array, same_bits
+from pkc.contracts.formats import Array, Format, same_bits
 from pkc.contracts.model import Case, Contract, Expected, Runner, Setting, size_of
 from pkc.contracts.workload import Axes, Workload
 
 RUN = 256
+MASS_LIMIT = 1.125  # what probabilities add up to less than
 
 
 def _pairs(draws: Draws) -> Iterator[tuple[Array, Array]]:
@@ -67,18 +68,55 @@ def backward_cases(draws: Draws) -> Iterator[Case]:
     yield Case({"dy": draws.bell((3, 200, 9)), "x": draws.bell((3, 200, 20)), "weight": draws.bell((9, 20))})
 
 
+def _probabilities(draws: Draws, rows: int, depth: int) -> Array:
+    """Each row adds up to between 0.3 and 1."""
+    return draws.format.round(abs(draws.bell((rows, depth))) / 2 ** depth.bit_length())
+
+
+def _pairs_with_probabilities(draws: Draws) -> Iterator[tuple[Array, Array]]:
+    """In no line, in every row, in every column, and in some of both beside a row of zeros and one with a NaN."""
+    for rows, depth, columns in [(3, 20, 9), (1, 300, 70), (5, 531, 33), (21, 600, 70)]:
+        a, b = draws.bell((rows, depth)), draws.bell((depth, columns))
+        of_rows, of_columns = _probabilities(draws, rows, depth), _probabilities(draws, columns, depth).T
+        yield a, b
+        yield of_rows, b
+        yield a, of_columns
+        a, b = a.copy(), b.copy()
+        a[::2], b[:, 3::9] = of_rows[::2], of_columns[:, 3::9]
+        a[1:2], a[2:3, -1] = 0, np.nan
+        yield a, b
+
+
+def by_values_cases(draws: Draws) -> Iterator[Case]:
+    for a, b in _pairs_with_probabilities(draws):
+        yield Case({"a": a, "b": b})
+    yield Case({"a": _probabilities(draws, 6, 300).reshape(2, 3, 300), "b": draws.bell((2, 300, 4))})
+    yield Case({"a": draws.bell((290,)), "b": _probabilities(draws, 1, 290)[0]})
+
+
+def linear_by_values_cases(draws: Draws) -> Iterator[Case]:
+    for a, b in _pairs_with_probabilities(draws):
+        yield Case({"x": a, "weight": b.T.copy(), "bias": draws.bell(b.shape[1:])})
+
+
+def holds_probabilities(lines: Array, format: Format) -> Array:
+    """Along the last axis. Each value counts to the nearest multiple of the last place of 1."""
+    unit = 2.0 ** (1 - format.computing.precision)
+    return np.asarray((lines >= 0).all(-1) & (np.rint(lines / unit).sum(-1) * unit < MASS_LIMIT))
+
+
 def roundings(depth: int) -> float:
     """A term rounds once for each later link of its chain, each later run, and the bias."""
     return min(depth, RUN) + depth / RUN + 1
 
 
-def exact_product(setting: Setting, a: Array, b: Array, bias: Any = 0) -> Expected:
+def exact_product(setting: Setting, a: Array, b: Array, bias: Any = 0, is_one_chain: Any = False) -> Expected:
     depth, format, lift = a.shape[-1], setting.format.computing, setting.maths.lift
     finite_a, finite_b = (np.where(np.isfinite(each), each, 0) for each in (a, b))
     value = np.matmul(lift(finite_a), lift(finite_b)) + bias
     size = size_of(np.matmul(abs(finite_a), abs(finite_b)))
     error = (
-        roundings(depth) * 2.0**-format.precision * size
+        np.where(is_one_chain, depth + 1, roundings(depth)) * 2.0**-format.precision * size
         + depth * format.smallest
         + format.rounding_error(value) * np.any(bias)
     )
@@ -103,6 +141,15 @@ def matmul(setting: Setting, a: Array, b: Array) -> list[Expected]:
 
 def linear(setting: Setting, x: Array, weight: Array, bias: Any = 0) -> list[Expected]:
     return [exact_product(setting, x, weight.T, bias)]
+
+
+def matmul_by_values(setting: Setting, a: Array, b: Array, bias: Any = 0) -> list[Expected]:
+    in_rows, in_columns = (holds_probabilities(lines, setting.format) for lines in _along_k(a, b))
+    return [exact_product(setting, a, b, bias, in_rows | in_columns)]
+
+
+def linear_by_values(setting: Setting, x: Array, weight: Array, bias: Any = 0) -> list[Expected]:
+    return matmul_by_values(setting, x, weight.T, bias)
 
 
 def linear_backward(setting: Setting, dy: Array, x: Array, weight: Array) -> list[Expected]:
@@ -166,6 +213,44 @@ def _are_products(run: Runner, draws: Draws) -> list[bool]:
     return [same_bits(dx, run("matmul", dy, weight)), same_bits(dweight, expected)]
 
 
+def _picks_each_results_order(run: Runner, draws: Draws) -> list[bool]:
+    """Between two large terms that cancel lie small ones, which only a run of their own keeps."""
+    small = 2.0 ** -(draws.format.computing.precision // 2 + 1)
+    values = np.zeros(3 * RUN)
+    values[0], values[RUN : RUN + 8], values[-1] = 1024, 1024 * small, -1024
+    weights = np.zeros(3 * RUN)
+    weights[0], weights[RUN : RUN + 8], weights[-1] = 0.5, small / 2, 0.5
+    # A value at this place meets a 0, so it only takes part in the decision. The other weights add up to just over 1.
+    extras = {-0.0: True, 2.0**-4: True, 2.0**-3: False, -draws.format.smallest: False}
+    lines = np.tile(weights, (len(extras), 1))
+    lines[:, -2] = list(extras)
+    found = [run("_matmul_by_values", lines, values), run("_matmul_by_values", values, lines.T)]
+    expected = np.where(list(extras.values()), 0, 4096 * small**2)
+    return [same_bits(each, expected) for each in found]
+
+
+def _ignores_zeros_among_probabilities(run: Runner, draws: Draws) -> list[bool]:
+    a, b = _probabilities(draws, 9, 300), draws.bell((300, 40))
+    places = np.concatenate([np.zeros(7, int), draws.integers((250,), 301)])
+    spread_a, spread_b = np.insert(a, places, 0, axis=1), np.insert(b, places, 3, axis=0)
+    expected = run("_matmul_by_values", a, b)
+    return [
+        same_bits(run("_matmul_by_values", spread_a, spread_b), expected),
+        same_bits(run("_matmul_by_values", spread_a[:1], spread_b), expected[:1]),
+        same_bits(run("_matmul_by_values", spread_b.T, spread_a.T).T, expected),
+    ]
+
+
+def _is_matmul_on_other_values(run: Runner, draws: Draws) -> list[bool]:
+    a, b = draws.bell((9, 600)), draws.bell((600, 40))
+    return [same_bits(run("_matmul_by_values", each, b), run("matmul", each, b)) for each in (a, np.maximum(a, 0))]
+
+
+def _is_matmul_by_values(run: Runner, draws: Draws) -> bool:
+    x, weight = np.vstack([_probabilities(draws, 2, 600), draws.bell((2, 600))]), draws.bell((40, 600))
+    return same_bits(run("_linear_by_values", x, weight), run("_matmul_by_values", x, weight.T))
+
+
 _BOUND = "min(k, 256) + k / 256 + 1 roundings of the sum of its terms' sizes"
 CONTRACTS = [
     Contract(
@@ -193,6 +278,24 @@ CONTRACTS = [
         backward_cases,
         linear_backward,
         {"both gradients have matmul's bits": _are_products},
+    ),
+    Contract(
+        "_matmul_by_values",
+        "as matmul, or k + 1 roundings where the row or the column holds probabilities",
+        by_values_cases,
+        matmul_by_values,
+        {
+            "a result is one chain exactly if its row or its column holds probabilities": _picks_each_results_order,
+            "zeros anywhere among probabilities change no bit": _ignores_zeros_among_probabilities,
+            "other values have matmul's bits": _is_matmul_on_other_values,
+        },
+    ),
+    Contract(
+        "_linear_by_values",
+        "as _matmul_by_values, and one rounding for the bias",
+        linear_by_values_cases,
+        linear_by_values,
+        {"it is _matmul_by_values with the weight transposed": _is_matmul_by_values},
     ),
 ]
 

@@ -2,7 +2,7 @@
 
 cdef extern from "shapes/product.h" namespace "pkc::baseline":
     cdef enum class Order:
-        Runs, OneChain
+        Runs, ByValues
 
     const int kRun
 
@@ -107,6 +107,27 @@ cdef object product_of(a, b, Order order, out, backend):
     return job.result(job.out)
 
 
+cdef object linear_of(x, weight, bias, Order order, out, backend):
+    cdef Job job = begin(x, "x", backend)
+    cdef View weight_view = read_weight(job, weight)
+    cdef View bias_view = None if bias is None else job.input(bias, "bias")
+    if bias_view is not None and (bias_view.array.ndim != 1 or bias_view.array.shape[0] != weight_view.array.shape[0]):
+        raise ValueError(
+            f"bias must have shape ({weight_view.array.shape[0]},) for weight of shape {weight_view.shape()}, got {bias_view.shape()}"
+        )
+    cdef int ndim = job.data.array.ndim
+    cdef int64_t shape[kMaxAxes]
+    memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
+    shape[ndim - 1] = weight_view.array.shape[0]
+    job.shaped_output(out, ndim, shape)
+
+    cdef View rows = job.apart(job.data), y = job.out
+    if ndim == 1:
+        rows, y = with_new_axis(rows, 0), with_new_axis(y, 0)
+    multiply(job, rows, transposed(job.apart(weight_view)), None if bias is None else job.apart(bias_view), y, order)
+    return job.result(job.out)
+
+
 def matmul(a: ArrayLike, b: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The matrix product, with NumPy's rules for vectors and batches. A row's bits do not depend on the other rows.
 
@@ -123,9 +144,12 @@ def matmul(a: ArrayLike, b: ArrayLike, *, out: ArrayLike | None = None, backend:
     return product_of(a, b, Order.Runs, out, backend)
 
 
-def _matmul_in_one_chain(a, b, *, out=None, backend="auto"):
-    """Zeros anywhere along k change none of its bits."""
-    return product_of(a, b, Order.OneChain, out, backend)
+def _matmul_by_values(a, b, *, out=None, backend="auto"):
+    """`matmul`, but a result is one chain if its row of a or its column of b holds probabilities.
+
+    Zeros anywhere among those probabilities change none of its bits.
+    """
+    return product_of(a, b, Order.ByValues, out, backend)
 
 
 def linear(
@@ -143,24 +167,12 @@ def linear(
     >>> pkc.linear(np.float32([[1, 2]]), [[1, 1], [10, 0], [0, 10]], [0, 0, 5])
     array([[ 3., 10., 25.]], dtype=float32)
     """
-    cdef Job job = begin(x, "x", backend)
-    cdef View weight_view = read_weight(job, weight)
-    cdef View bias_view = None if bias is None else job.input(bias, "bias")
-    if bias_view is not None and (bias_view.array.ndim != 1 or bias_view.array.shape[0] != weight_view.array.shape[0]):
-        raise ValueError(
-            f"bias must have shape ({weight_view.array.shape[0]},) for weight of shape {weight_view.shape()}, got {bias_view.shape()}"
-        )
-    cdef int ndim = job.data.array.ndim
-    cdef int64_t shape[kMaxAxes]
-    memcpy(shape, job.data.array.shape, ndim * sizeof(int64_t))
-    shape[ndim - 1] = weight_view.array.shape[0]
-    job.shaped_output(out, ndim, shape)
+    return linear_of(x, weight, bias, Order.Runs, out, backend)
 
-    cdef View rows = job.apart(job.data), y = job.out
-    if ndim == 1:
-        rows, y = with_new_axis(rows, 0), with_new_axis(y, 0)
-    multiply(job, rows, transposed(job.apart(weight_view)), None if bias is None else job.apart(bias_view), y)
-    return job.result(job.out)
+
+def _linear_by_values(x, weight, bias=None, *, out=None, backend="auto"):
+    """`linear`, with the bits of `_matmul_by_values`."""
+    return linear_of(x, weight, bias, Order.ByValues, out, backend)
 
 
 def linear_backward(

@@ -4,7 +4,9 @@
 // runs' sums are added in order from +0, and the bias is added last. So a loop may tile the rows and columns as it
 // likes, and may pad k with zeros.
 //
-// Attention's weights times its values are one chain, since the borders of runs would move with left padding.
+// Attention's weights times its values are one chain, since the borders of runs would move with left padding. The order
+// ByValues finds them: a result is one chain if its row of a or its column of b holds probabilities, as
+// math/probabilities.h defines them, and else has runs. In the first run, the two orders take the same steps.
 //
 // In its Call, the last two axes that count rows are the result's rows and then k. The others are the batch.
 #pragma once
@@ -14,11 +16,11 @@ namespace pkc::PKC_TARGET {
 
 constexpr int kRun = 256;
 
-enum class Order { Runs, OneChain };
+enum class Order { Runs, OneChain, ByValues };
 
 struct ProductOp {
   static constexpr Shape kShape = Shape::Product;
-  using Params = Order;
+  using Params = Order;  // Runs or ByValues
 
   struct Operands {
     Input a, b;

@@ -7,7 +7,7 @@ import torch
 from torch import float32
 
 import pkc
-from pkc._kernels import _attention_in_order_of_q, _FastPath
+from pkc._kernels import _attention_in_order_of_q, _FastPath, _linear_by_values
 from pkc.records import RECORDS
 from pkc.records.record import Function
 from pkc.torch.block.original_kernel import OriginalKernel, cached_constant
@@ -71,7 +71,7 @@ def with_fast_path(original: OriginalKernel, general: Function) -> Function:
         case "mean.dim":
             return below_autograd(_mean_of_rows, views=True)
         case "linear":
-            return _FastPath(pkc.linear, general, one_type=True, views=True)
+            return _FastPath(_linear_by_values, general, one_type=True, views=True)
         case "scaled_dot_product_attention":
             return _FastPath(_attention_in_order_of_q, general, views=True)
     return below_autograd(_UNARY[name], views=True) if name in _UNARY else general

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkc._kernels import _matmul_in_one_chain
+from pkc._kernels import _linear_by_values
 from pkc.records import RECORDS
 from pkc.torch.core.checks import require_floats, require_tensor
 from pkc.torch.core.conversions import as_autocast_would, checked_into
@@ -42,10 +42,16 @@ def linear_formula(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 _matmul: Operator = define("matmul", _matmul_formula)
-matmul_in_one_chain: Operator = define(
-    dataclasses.replace(RECORDS["matmul"], name="matmul_in_one_chain"), _matmul_formula, kernel=_matmul_in_one_chain
-)
 _linear: Operator = define("linear", linear_formula, _save_factors, _linear_backward)
+# The block's layer. Its gradients keep their runs: many a head's columns of dy look like probabilities, and a fused
+# head, which sees only a chunk of each, could not follow the order that they would pick.
+linear_by_values: Operator = define(
+    dataclasses.replace(RECORDS["linear"], name="linear_by_values"),
+    linear_formula,
+    _save_factors,
+    _linear_backward,
+    kernel=_linear_by_values,
+)
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -1,6 +1,7 @@
 #include "cpu/loops/product.h"
 
 #include "cpu/loops/few_rows.h"
+#include "cpu/loops/marks.h"
 #include "cpu/loops/small_products.h"
 #include "cpu/loops/tile.h"
 #include "cpu/loops/workers.h"
@@ -13,14 +14,14 @@ constexpr int kBlockColumns = (sizeof(Vector) == 64 ? 1536 : 768) / sizeof(Real)
 constexpr int kSlabRows = 48;       // of a, packed at once where it cannot be read in place
 constexpr int kBufferedRows = 768;  // the most of a block whose sums cannot wait in y itself
 
-bool sums_wait_in_y(const Product& product, Order order) {
-  if (order == Order::OneChain && product.columns % kLanes) return false;  // a tile continues whole vectors
+bool sums_wait_in_y(const Product& product) {
   return product.y.type == kTypeOf<Real> && product.y.lies_by_rows() && product.bias.stride == 0;
 }
 
 // Where a thread's buffers lie. `sums` comes last, and only as much of it as a call needs is allocated.
 struct Scratch {
-  Real b[(kRun + 1) * kBlockColumns], a[kSlabRows * kRun], bias[kBlockColumns], sums[kBufferedRows * kBlockColumns];
+  Real b[(kRun + 1) * kBlockColumns], a[kSlabRows * kRun], bias[kBlockColumns], column_marks[kBlockColumns];
+  Real sums[kBufferedRows * kBlockColumns];
 };
 
 // Adds the bias to buffered sums, and writes them.
@@ -54,10 +55,43 @@ bool is_not_worth_packing(const Product& block) {
          has_aligned_rows(block.b) && reads_in_place(block.b, block.columns);
 }
 
+// A later run of a tile. A result continues its chain if its row or its column is marked, and else adds the run's sum.
+void multiply_marked_tile(Tile tile, int64_t rows, int64_t columns, const Real* row_marks, const Real* column_marks) {
+  Real marked_rows = 0, marked_columns = 0;
+  for (int64_t row = 0; row < rows; ++row) marked_rows += row_marks[row];
+  for (int64_t column = 0; column < columns && marked_rows < rows; ++column) marked_columns += column_marks[column];
+  if (marked_rows + marked_columns == 0) return multiply_tile(tile, rows, columns);
+  tile.earlier = Earlier::Continue;
+  const bool is_all_marked = marked_rows == rows || marked_columns == columns;
+  if (is_all_marked && columns % kLanes == 0) return multiply_tile(tile, rows, columns);
+
+  // All the chains go through a buffer of whole vectors, where a new run's start at 0.
+  Real chains[kTileRows * kTileColumns];
+  const Matrix y = std::exchange(tile.y, matrix_of(chains, kTileColumns));
+  const Real* bias = std::exchange(tile.bias, nullptr);
+  const auto each_vector = [&](auto use) PKC_LAMBDA {
+    for (int64_t row = 0; row < rows; ++row)
+      for (int64_t column = 0; column < columns; column += kLanes) {
+        const int live = int(min<int64_t>(kLanes, columns - column));
+        const auto is_marked = Vector(0) < load_reals(column_marks + column) + row_marks[row];
+        use(row, column, live, is_marked, Io::load<kTypeOf<Real>>(y.at(row, column), live));
+      }
+  };
+  each_vector([&](int64_t row, int64_t column, int, auto is_marked, Vector earlier) PKC_LAMBDA {
+    store_reals(chains + row * kTileColumns + column, select(is_marked, earlier, Vector(0)));
+  });
+  multiply_tile(tile, rows, columns);
+  each_vector([&](int64_t row, int64_t column, int live, auto is_marked, Vector earlier) PKC_LAMBDA {
+    const Vector chain = load_reals(chains + row * kTileColumns + column);
+    const Vector sum = select(is_marked, chain, earlier + chain);
+    Io::store<kTypeOf<Real>>(y.at(row, column), bias ? sum + load_reals(bias + column) : sum, live);
+  });
+}
+
 // A block whose run of b fits `scratch.b`. `next` is the first run of b that this thread is likely to need afterwards.
-void multiply_block(const Product& block, Order order, bool in_y, Ahead next, Scratch& scratch,
+// `row_marks` has room for the block's rows if the order is ByValues, and is null if it is Runs.
+void multiply_block(const Product& block, Real* row_marks, bool in_y, Ahead next, Scratch& scratch,
                     cpu::Progress& progress) {
-  const Earlier between_runs = order == Order::Runs ? Earlier::Add : Earlier::Continue;
   const int64_t stride = whole_vectors(block.columns);
   const Matrix sums = in_y ? block.y : matrix_of(scratch.sums, stride);
   const int64_t width = in_y ? block.columns : stride;
@@ -66,20 +100,25 @@ void multiply_block(const Product& block, Order order, bool in_y, Ahead next, Sc
   const bool in_place = is_not_worth_packing(block);
   const int64_t panels = ceil_div(width, kTileColumns);
   const int64_t tiles = panels * ceil_div(block.rows, kTileRows);
+  int64_t marked = 0;
 
   for (int64_t k = 0; k == 0 || k < block.depth; k += kRun) {
     const int64_t depth = min<int64_t>(kRun, block.depth - k);
     const int64_t later = min<int64_t>(kRun, block.depth - k - depth);
     const Panels<kTileColumns> b(scratch.b, depth);
     if (!in_place) b.fill(block.b.from(k, 0), block.columns);
+    // The first run needs no marks, and brings the start of each line into the cache.
+    const bool marks = row_marks && k == 0;
+    if (marks) marked += mark_probabilities(block.b.transposed(), block.columns, block.depth, scratch.column_marks);
     Ahead next_b = later ? Ahead(block.b.from(k + depth, 0), later, block.columns) : next;
-    Tile tile{.depth = depth, .earlier = k ? between_runs : Earlier::Replace};
+    Tile tile{.depth = depth, .earlier = k ? Earlier::Add : Earlier::Replace};
     if (in_place) tile.b_stride = block.b.stride;
     int64_t tiles_left = tiles;
 
     for (int64_t first = 0; first < block.rows; first += kSlabRows) {
       const int64_t rows = min<int64_t>(kSlabRows, block.rows - first);
       const Matrix slab = slab_of(block.a.from(first, k), rows, depth, scratch.a);
+      if (marks) marked += mark_probabilities(block.a.from(first, 0), rows, block.depth, row_marks + first);
       const bool is_last = first + rows == block.rows;
       Ahead next_a;
       if (!is_last)
@@ -96,13 +135,36 @@ void multiply_block(const Product& block, Order order, bool in_y, Ahead next, Sc
           tile.ahead = b_is_due ? &next_b : &next_a;
           tile.steps_ahead = b_is_due ? max<int64_t>(24, next_b.steps / (tiles_left + 1) + 1) : a_steps;
           if (b_is_due) next_a.take(a_steps);
-          multiply_tile(tile, min<int64_t>(kTileRows, rows - row), min<int64_t>(kTileColumns, width - column));
+          const int64_t tile_rows = min<int64_t>(kTileRows, rows - row);
+          const int64_t tile_columns = min<int64_t>(kTileColumns, width - column);
+          if (k && marked)
+            multiply_marked_tile(tile, tile_rows, tile_columns, row_marks + first + row, scratch.column_marks + column);
+          else
+            multiply_tile(tile, tile_rows, tile_columns);
         }
       }
       progress.add(rows * width * (depth + 16) / 16);
     }
   }
   if (!in_y) finish(block, scratch.sums, stride, scratch.bias);
+}
+
+// Takes the columns that fill whole grains, and returns how many. It leaves mixed orders to `multiply_block`.
+int64_t multiply_grains(const Product& block, Order order, FewRowsScratch& scratch) {
+  const Product most = block.block(0, 0, block.rows, block.columns / kFewRowsGrain * kFewRowsGrain);
+  if (!most.columns) return 0;
+  if (order == Order::ByValues) {
+    const int64_t marked_rows = mark_probabilities(most.a, most.rows, most.depth);
+    if (marked_rows == most.rows && most.b.lies_by_rows())
+      order = Order::OneChain;
+    else if (!marked_rows && !mark_probabilities(most.b.transposed(), most.columns, most.depth))
+      order = Order::Runs;
+    else
+      return 0;
+  }
+  const Matrix totals = multiply_few_rows(most, order, scratch);
+  finish(most, scratch.totals, totals.stride / sizeof(Real), scratch.sums);
+  return most.columns;
 }
 
 // Lanes go across columns, so there should be enough of them, and they should be contiguous in y.
@@ -132,8 +194,9 @@ void run_product(const Call& call, Order order) {
   const bool transposes = is_better_transposed(first);
   if (transposes) first.transpose();
   const int64_t batches = batches_of(call);
-  const bool in_y = sums_wait_in_y(first, order);
-  const bool has_few_rows = suits_few_rows(first) && (order == Order::Runs || first.b.lies_by_rows());
+  if (first.depth <= kRun) order = Order::Runs;
+  const bool in_y = sums_wait_in_y(first);
+  const bool has_few_rows = suits_few_rows(first);
   const int64_t few_columns = has_few_rows ? most_columns_of_few_rows(first.rows) : 0;
   // Reading an element of b takes about as long as four multiply-adds.
   const int64_t threads = threads_for(double(batches) * (first.rows + 4) * first.columns * (first.depth + 4));
@@ -155,7 +218,8 @@ void run_product(const Call& call, Order order) {
   const int64_t buffered = in_y ? 0 : rows * kBlockColumns;
   const int64_t bytes =
       max<int64_t>(offsetof(Scratch, sums) + buffered * sizeof(Real), has_few_rows * sizeof(FewRowsScratch));
-  share_out(batches * blocks, threads, bytes, [&](int64_t item, char* memory) {
+  const int64_t bytes_of_marks = order == Order::ByValues ? whole_vectors(rows) * sizeof(Real) : 0;
+  share_out(batches * blocks, threads, bytes + bytes_of_marks, [&](int64_t item, char* memory) {
     static thread_local cpu::Progress progress;
     Product whole = first;
     if (batches > 1) {
@@ -165,23 +229,21 @@ void run_product(const Call& call, Order order) {
     const int64_t place = blocks == 1 ? 0 : item % blocks;
     const int64_t row = place < across ? 0 : place / across * rows;
     const int64_t column = (place < across ? place : place % across) * columns;
-    Product block = whole.block(row, column, rows, columns);
+    const Product block = whole.block(row, column, rows, columns);
+    auto& scratch = *reinterpret_cast<Scratch*>(memory);
+    Real* row_marks = bytes_of_marks ? reinterpret_cast<Real*>(memory + bytes) : nullptr;
 
     if (has_few_rows) {
-      auto& scratch = *reinterpret_cast<FewRowsScratch*>(memory);
-      const Product most = block.block(0, 0, rows, block.columns / kFewRowsGrain * kFewRowsGrain);
-      if (most.columns) {
-        const Matrix totals = multiply_few_rows(most, order, scratch);
-        finish(most, scratch.totals, totals.stride / sizeof(Real), scratch.sums);
-      }
-      progress.add(most.columns * (most.depth + 1));
-      if (most.columns == block.columns) return;
-      block = block.block(0, most.columns, rows, kFewRowsGrain);
+      int64_t done = multiply_grains(block, order, *reinterpret_cast<FewRowsScratch*>(memory));
+      progress.add(done * (block.depth + 1));
+      for (; done < block.columns; done += kBlockColumns)
+        multiply_block(block.block(0, done, rows, kBlockColumns), row_marks, in_y, {}, scratch, progress);
+      return;
     }
     Ahead next;
-    if (const int64_t later = column + threads * columns; later < whole.columns && !has_few_rows)
+    if (const int64_t later = column + threads * columns; later < whole.columns)
       next = Ahead(whole.b.from(0, later), min<int64_t>(kRun, whole.depth), min(columns, whole.columns - later));
-    multiply_block(block, order, in_y, next, *reinterpret_cast<Scratch*>(memory), progress);
+    multiply_block(block, row_marks, in_y, next, scratch, progress);
   });
 }
 

@@ -1,6 +1,7 @@
 // The product loop shape, in the order that shapes/product.h fixes.
 #pragma once
 #include "cuda/io/staged_tile.h"
+#include "cuda/kernels/marks.h"
 #include "shapes/product.h"
 
 namespace pkc::PKC_TARGET {
@@ -27,7 +28,7 @@ struct ProductTiling {
 
 template <class Op, class C, Type T>
 __global__ void __launch_bounds__(ProductTiling<C>::kThreads, 2)
-    product_kernel(const __grid_constant__ CallFor<Op> call, int64_t run_length, unsigned row_tiles,
+    product_kernel(const __grid_constant__ CallFor<Op> call, bool by_values, unsigned row_tiles,
                    unsigned column_tiles) {
   using Tiling = ProductTiling<C>;
   constexpr int kSquare = Tiling::kSquare, kSide = 2 * kSquare, kDepth = Tiling::kDepth;
@@ -46,6 +47,18 @@ __global__ void __launch_bounds__(ProductTiling<C>::kThreads, 2)
   const int row = threadIdx.x / 8 * kSquare;
   const int column = threadIdx.x % 8 * kSquare;
 
+  // A bit for each of this thread's rows and columns whose results are one chain.
+  unsigned marked_rows = 0, marked_columns = 0;
+  if (by_values) {
+    const bool* marks = mark_probabilities<C, T, 1>(block, Tiling::kRows, Tiling::kColumns);
+    PKC_UNROLL
+    for (int i = 0; i < kSide; ++i) {
+      marked_rows |= marks[row + i / kSquare * Tiling::kRows / 2 + i % kSquare] << i;
+      marked_columns |= marks[Tiling::kRows + column + i / kSquare * Tiling::kColumns / 2 + i % kSquare] << i;
+    }
+    __syncthreads();
+  }
+
   // Two buffers: the next tiles are on their way to one while the other is multiplied.
   C* buffers = reinterpret_cast<C*>(pkc_shared_memory);
   int turn = 0;
@@ -58,11 +71,10 @@ __global__ void __launch_bounds__(ProductTiling<C>::kThreads, 2)
   b.fetch(0, block.depth);
   store_tiles();
 
-  C totals[kSide][kSide] = {};
-  for (int64_t run = 0; run < block.depth; run += run_length) {
-    C sums[kSide][kSide] = {};
+  C totals[kSide][kSide] = {}, sums[kSide][kSide] = {};
+  for (int64_t run = 0; run < block.depth; run += kRun) {
     PKC_NO_UNROLL
-    for (int64_t k = run; k < min(run + run_length, block.depth); k += kDepth) {
+    for (int64_t k = run; k < min(run + kRun, block.depth); k += kDepth) {
       a.fetch(k + kDepth, block.depth);
       b.fetch(k + kDepth, block.depth);
       const C* of_a = buffers + turn * Tiling::kBuffer + row;
@@ -86,8 +98,17 @@ __global__ void __launch_bounds__(ProductTiling<C>::kThreads, 2)
       turn ^= 1;
       store_tiles();
     }
+    const bool is_last = run + kRun >= block.depth;
     PKC_UNROLL
-    for (int i = 0; i < kSide * kSide; ++i) totals[i / kSide][i % kSide] += sums[i / kSide][i % kSide];
+    for (int i = 0; i < kSide; ++i) {
+      const unsigned continued = is_last ? 0 : marked_rows >> i & 1 ? ~0u : marked_columns;
+      PKC_UNROLL
+      for (int j = 0; j < kSide; ++j) {
+        if (continued >> j & 1) continue;
+        totals[i][j] += sums[i][j];
+        sums[i][j] = 0;
+      }
+    }
   }
 
   // The results go through shared memory, half a tile at a time, so that a warp writes neighbours.
@@ -117,16 +138,13 @@ template <class C>
 struct FewRowsTiling {
   static constexpr int kWarps = 32 / sizeof(C), kPitchOfB = kWarp + 1;
   static constexpr int kBuffer = kWarp * (kFewRows + kPitchOfB);  // each warp's own
+  static constexpr int kOwnRows = kFewRows / kWarps;              // whose totals a thread keeps
 };
 
-template <class Op, class C, Type T>
-__global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
-    few_rows_kernel(const __grid_constant__ CallFor<Op> call, int64_t run_length, unsigned column_tiles,
-                    bool transposes) {
+// Sums the block in runs of this length. A thread writes those of its own rows whose bits are set in `wanted`.
+template <class C, Type T>
+PKC_IN_KERNEL void multiply_few_rows(const Product& block, int64_t run_length, unsigned wanted) {
   using Tiling = FewRowsTiling<C>;
-  Product whole(call, blockIdx.x / column_tiles);
-  if (transposes) whole.transpose();
-  const Product block = whole.block(0, int64_t(blockIdx.x % column_tiles) * kWarp, kFewRows, kWarp);
   const int lane = threadIdx.x % kWarp;
   const int warp = threadIdx.x / kWarp;
   StagedTile<C, T, kWarp, kWarp, kFewRows, kFewRows> a(block.a.transposed(), block.rows, lane);
@@ -135,7 +153,7 @@ __global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
   C* of_a = buffers + warp * Tiling::kBuffer;
   C* of_b = of_a + kWarp * kFewRows;
 
-  constexpr int kOwnRows = kFewRows / Tiling::kWarps;  // whose totals this thread keeps
+  constexpr int kOwnRows = Tiling::kOwnRows;
   C totals[kOwnRows] = {};
   for (int64_t first = 0; first < block.depth; first += Tiling::kWarps * run_length) {
     const int64_t run = first + warp * run_length;
@@ -170,26 +188,55 @@ __global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
     __syncthreads();
   }
   PKC_UNROLL
-  for (int i = 0; i < kOwnRows; ++i) write_result(block, warp * kOwnRows + i, lane, totals[i]);
+  for (int i = 0; i < kOwnRows; ++i)
+    if (wanted >> i & 1) write_result(block, warp * kOwnRows + i, lane, totals[i]);
+}
+
+template <class Op, class C, Type T>
+__global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
+    few_rows_kernel(const __grid_constant__ CallFor<Op> call, bool by_values, unsigned column_tiles, bool transposes) {
+  constexpr int kOwnRows = FewRowsTiling<C>::kOwnRows;
+  Product whole(call, blockIdx.x / column_tiles);
+  if (transposes) whole.transpose();
+  const Product block = whole.block(0, int64_t(blockIdx.x % column_tiles) * kWarp, kFewRows, kWarp);
+  const bool* marks = by_values ? mark_probabilities<C, T, kWarp>(block, kFewRows, kWarp) : nullptr;
+
+  // A bit for each of this thread's results, under its order.
+  const int column = threadIdx.x % kWarp;
+  unsigned in_runs = 0, in_one_chain = 0;
+  PKC_UNROLL
+  for (int i = 0; i < kOwnRows; ++i) {
+    const int row = threadIdx.x / kWarp * kOwnRows + i;
+    const unsigned bit = unsigned(row < block.rows && column < block.columns) << i;
+    const bool is_marked = marks && (marks[row] || marks[kFewRows + column]);
+    in_runs |= is_marked ? 0 : bit;
+    in_one_chain |= is_marked ? bit : 0;
+  }
+  // A block that has results of both orders sums twice. Each vote also ends the reading of the marks.
+  PKC_NO_UNROLL
+  for (int pass = 0; pass <= int(by_values); ++pass) {
+    const unsigned wanted = pass ? in_one_chain : in_runs;
+    if (__syncthreads_or(wanted != 0)) multiply_few_rows<C, T>(block, pass ? block.depth : kRun, wanted);
+  }
 }
 
 template <class Op, class C, Type T>
 void launch_product(const CallFor<Op>& call, const Op& op, Queue queue) {
   const Product first(call, 0);
-  const int64_t run_length = op.order == Order::Runs ? kRun : first.depth;
+  const bool by_values = op.order == Order::ByValues && first.depth > kRun;
   const auto grid = [&](int64_t tiles) { return grid_of(batches_of(call) * tiles); };
   if (min(first.rows, first.columns) <= kFewRows) {
     using Tiling = FewRowsTiling<C>;
     const bool transposes = first.rows > kFewRows;
     const int64_t tiles = ceil_div(transposes ? first.rows : first.columns, kWarp);
     Launch(queue, grid(tiles), dim3(Tiling::kWarps * kWarp), Tiling::kWarps * Tiling::kBuffer * sizeof(C))
-        .run(few_rows_kernel<Op, C, T>, call, run_length, unsigned(tiles), transposes);
+        .run(few_rows_kernel<Op, C, T>, call, by_values, unsigned(tiles), transposes);
   } else {
     using Tiling = ProductTiling<C>;
     const int64_t row_tiles = ceil_div(first.rows, Tiling::kRows);
     const int64_t column_tiles = ceil_div(first.columns, Tiling::kColumns);
     Launch(queue, grid(row_tiles * column_tiles), dim3(Tiling::kThreads), 2 * Tiling::kBuffer * sizeof(C))
-        .run(product_kernel<Op, C, T>, call, run_length, unsigned(row_tiles), unsigned(column_tiles));
+        .run(product_kernel<Op, C, T>, call, by_values, unsigned(row_tiles), unsigned(column_tiles));
   }
 }
 

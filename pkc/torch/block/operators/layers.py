@@ -19,7 +19,6 @@ from pkc.torch.block.replacements import (
     widened,
 )
 from pkc.torch.core import private_api
-from pkc.torch.core.conversions import into
 from pkc.torch.ops import attention, norms, products
 from pkc.torch.ops import dropout as dropouts
 from pkc.torch.ops.losses import cross_entropy as losses
@@ -40,22 +39,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     if weight.dtype is not dtype or (bias is not None and bias.dtype is not dtype):
         return NotImplemented
     if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1]):
-        return products._linear(x, weight, bias)
+        return products.linear_by_values(x, weight, bias)
     if bias is None:
         return NotImplemented
     # A bias that broadcasts is added before the one rounding too.
-    return (products._matmul(widened(x), weight.t()) + widened(bias)).to(dtype)
-
-
-@replaces_layer("matmul")
-def matmul(a: Tensor, b: Tensor, *, out: Tensor | None = None) -> Any:
-    """Two factors of four axes are attention, written out. Up to one run, the two orders are the same."""
-    if not a.ndim == b.ndim == 4 or a.shape[3] <= pkc._kernels._RUN or a.dtype is not b.dtype:
-        return NotImplemented
-    y = products.matmul_in_one_chain(a, b)
-    if out is not None and (out.dtype is not y.dtype or y.requires_grad):
-        return NotImplemented  # which PyTorch refuses
-    return into(out, y)
+    y = products.linear_by_values(widened(x), torch.atleast_2d(weight), None)
+    return ((y if weight.ndim == 2 else y.squeeze(-1)) + widened(bias)).to(dtype)
 
 
 @precedes("scaled_dot_product_attention", key=TRANSFORMS)

@@ -1,4 +1,7 @@
-"""Matrix products. Every form of one gives the same bits, since PyTorch picks among them by the shapes."""
+"""Matrix products. Every form of one gives the same bits, since PyTorch picks among them by the shapes.
+
+Any of them may be attention that is written out, so each takes the order that its factors' values pick.
+"""
 
 import functools
 from typing import Any
@@ -6,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import pkc
-from pkc._kernels import _fused_arithmetic
+from pkc._kernels import _fused_arithmetic, _linear_by_values, _matmul_by_values
 from pkc.torch.block.replacements import converted, replaces, require, splits, widened
 from pkc.torch.core.conversions import into
 
@@ -16,7 +18,7 @@ def _scaled(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> T
     """beta start + alpha a b, rounded once. As in PyTorch, a factor of 0 leaves out even a NaN."""
     if alpha == 0:
         a, b = a[..., :0], b.narrow(-min(b.ndim, 2), 0, 0)
-    product = pkc.matmul(widened(a), b)
+    product = _matmul_by_values(widened(a), b)
     if beta == 0:
         return converted(product.mul_(alpha), a.dtype)
     if alpha != 1:
@@ -42,7 +44,7 @@ def _replace_product(name: str, adding_name: str | None, axes: int) -> None:
     def product(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None) -> Any:
         a = a if out_dtype is None else _as_type(out_dtype, a, b, axes, out)
         fits = out is not None and out.dtype == a.dtype and out.shape == (*a.shape[:-1], *b.shape[-1:])
-        return pkc.matmul(a, b, out=out if fits and axes > 1 else None)
+        return _matmul_by_values(a, b, out=out if fits and axes > 1 else None)
 
     def adding(
         start: Tensor,
@@ -61,7 +63,7 @@ def _replace_product(name: str, adding_name: str | None, axes: int) -> None:
             )
             a = _as_type(out_dtype, a, b, axes, out)
         if axes == 2 and beta == alpha == 1 and start.shape == b.shape[1:]:
-            return pkc.linear(a, b.T, start)
+            return _linear_by_values(a, b.T, start)
         return _scaled(start, a, b, beta, alpha)
 
     replaces(name)(product)
