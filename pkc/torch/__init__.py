@@ -7,7 +7,7 @@ from pkc.torch.core.fallback import StockCodeWarning
 from pkc.torch.core.open_blocks import NotReproducibleError, is_reproducible
 from pkc.torch.distributed.allreduce import ordered_allreduce
 from pkc.torch.distributed.vocab_parallel import vocab_parallel_cross_entropy
-from pkc.torch.models.sampler import Sampler
+from pkc.torch.models.generation.sampler import Sampler
 from pkc.torch.ops import elementary as _elementary
 from pkc.torch.ops.activations import (
     bias_add,
