@@ -62,6 +62,19 @@ def test_guesses_change_nothing(guesser, draw):
     assert_plain(model_of(), GUESSERS[guesser](), **FEW, **DRAWS[draw])
 
 
+def test_heads_that_guess_several_tokens_change_nothing(monkeypatch):
+    from transformers.modeling_layers import MtpModel
+
+    model = build("llama")
+    model.config.num_mtp_layers = 2
+    heads = MtpModel(model, 2).eval()
+    monkeypatch.setattr(MtpModel, "from_pretrained", lambda *arguments, **keywords: heads)
+    assert_plain(model, {"use_mtp": True}, **FEW, **DRAWS["sampled"])
+    sizes = DECODERS["llama"] | {"block_size": 3, "mask_token_id": 3, "target_layer_ids": [0]}
+    blocks = transformers.MuseGlimmerAssistantModel(transformers.MuseGlimmerAssistantConfig(**sizes)).eval()
+    assert_plain(model, {"assistant_model": blocks, "speculation_type": "dflash"}, **FEW, **DRAWS["sampled"])
+
+
 @pytest.mark.parametrize("draw", ["sampled", "Sampler"])
 def test_an_assistant_draws_with_the_same_seeds(draw):
     model, twin, passes = build("llama"), assistant("llama"), []

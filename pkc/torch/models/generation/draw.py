@@ -46,15 +46,19 @@ class Draw:
         temperature, top_k, top_p, min_p = (self.options[name] for name in NO_OPTIONS)
         if temperature == 0:
             return only(tokens, scores)
-        weights = ((scores - scores.amax(-1, keepdim=True)).double() / temperature).exp()
-        is_kept = weights >= min_p
-        if top_k is not None:
-            is_kept &= scores >= scores.topk(min(top_k, scores.shape[-1])).values[:, -1:]
-        if top_p < 1:
-            ordered, order = scores.sort(descending=True)
-            is_in_top_k = ordered >= ordered[:, :top_k][:, -1:]
-            running = (weights.gather(-1, order) * is_in_top_k).cumsum(-1)
-            border = (running < top_p * running[:, -1:]).sum(-1, keepdim=True)
-            is_kept &= scores >= ordered.gather(-1, border)
-        is_kept.scatter_(-1, tokens[:, None], True)  # pkc.sample rounds its weights, which may move a border
+        largest = scores.amax(-1, keepdim=True)
+
+        def weights(values: Tensor) -> Tensor:
+            return torch.exp((values - largest) / temperature)
+
+        is_kept = weights(scores) >= min_p
+        if top_k is not None or top_p < 1:
+            ordered = scores.topk(min(top_k or scores.shape[-1], scores.shape[-1])).values
+            least = ordered[:, -1:]
+            if top_p < 1:
+                total = torch.where(scores >= least, weights(scores), 0).sum(-1, keepdim=True)
+                border = (weights(ordered).cumsum(-1) < top_p * total).sum(-1, keepdim=True)
+                least = ordered.gather(-1, border.clamp(max=ordered.shape[-1] - 1))
+            is_kept &= scores >= least
+        is_kept.scatter_(-1, tokens[:, None], True)  # pkc.sample rounds in its own way, which may move a border
         return torch.where(is_kept, scores / temperature, -math.inf)

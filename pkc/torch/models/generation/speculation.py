@@ -14,7 +14,7 @@ from pkc.torch.models.generation.choosing import Chooser, greedy
 from pkc.torch.models.generation.refusals import without_tripwire
 
 # An assistant calls `generate` anew for each few guesses. These options would then start again, or need arguments.
-_NOT_FOR_GUESSES = ("begin_suppress_tokens", "forced_eos_token_id", "guidance_scale", "stop_strings", *options.LATE)
+_NOT_FOR_GUESSES = ("begin_suppress_tokens", "forced_eos_token_id", "guidance_scale", "stop_strings")
 
 
 class _Verifier(list[Any]):
@@ -89,7 +89,7 @@ def candidate_generator(original: Function, model: Any, **keywords: Any) -> Any:
     if not isinstance(verifier, _Verifier):
         return original(model, **keywords)
     config = copy.copy(keywords["generation_config"])
-    for name in _NOT_FOR_GUESSES:
+    for name in (*_NOT_FOR_GUESSES, *options.LATE):
         setattr(config, name, None)
     draw = verifier.chooser.draw
     # Prompt lookup has no scores to draw from, and a seed means another token in another vocabulary.
