@@ -6,6 +6,7 @@ nav:
   - Start: index.md
   - Guides:
       - guides/evaluate.md
+      - guides/generate.md
       - guides/train.md
       - guides/kernels.md
   - Reference:
