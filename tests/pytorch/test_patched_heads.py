@@ -1,11 +1,13 @@
 """`patch` reaches other models' gated MLPs and other heads' losses."""
 
+import copy
 import pickle
+import warnings
 
 import pytest
 import torch
 import transformers
-from tiny_models import TINY, assert_trains_alike, batch, with_patched_copy
+from tiny_models import TINY, assert_trains_alike, batch, llama, with_patched_copy
 from torch.testing import assert_close
 
 import pkc.torch as pt
@@ -75,3 +77,18 @@ def test_a_loss_that_a_library_puts_in_the_models_module_is_used(monkeypatch):
     _, model = with_patched_copy(built("bert", "MaskedLM"))
     monkeypatch.setattr("transformers.models.bert.modeling_bert.CrossEntropyLoss", lambda: lambda *_: torch.tensor(7))
     assert model(**batch(model)).loss == 7
+
+
+@pytest.mark.parametrize("fused_loss", [False, True])
+def test_a_loss_type_that_is_set_after_patch_applies(fused_loss):
+    warnings.filterwarnings("ignore", ".*its loss_function has been replaced")
+    stock, patched = with_patched_copy(llama().train(), fused_loss=fused_loss)
+    inputs = batch(stock)
+    causal = stock(**inputs).loss
+    for model in (stock, patched, copy.deepcopy(patched)):
+        model.loss_type = "ForMaskedLM"
+        assert not torch.isclose(model(**inputs).loss, causal)
+        assert_close(model(**inputs).loss, stock(**inputs).loss)
+    patched.loss_type = "ForCausalLM"
+    assert_close(patched(**inputs).loss, causal)
+    assert patched.loss_function is pt.causal_lm_loss

@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from pkc.torch.core import fallback, private_api
 from pkc.torch.ops.losses.causal_lm import causal_lm_loss, next_tokens_and_options
 from pkc.torch.ops.losses.linear_loss import linear_cross_entropy
+from pkc.torch.patching import chosen_loss
 from pkc.torch.patching.deferred_logits import DEFERRED, DeferredLogits, computed, defer, unwrapped
-from pkc.torch.patching.subclasses import has_subclass, stored_as, subclass
+from pkc.torch.patching.subclasses import stored_as, subclass
 
 _RESCALING = ("logit_scale", "logits_scaling", "lm_head_multiplier")
 _WHAT = "linear_cross_entropy"
@@ -36,6 +37,10 @@ def _is_sharded(head: Any) -> bool:
         return False
     hooks = private_api.forward_hooks(head)
     return all(getattr(hook, "__self__", None) is private_api.fsdp_state(head) for hook in hooks)
+
+
+def is_fused(model: Any) -> bool:
+    return hasattr(type(model), "_pkc_is_fused")
 
 
 def obstacle(model: Any) -> str | None:
@@ -176,8 +181,8 @@ def methods(model_class: Any) -> dict[str, Any]:
     @functools.wraps(model_class.forward)
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
         labels = arguments[labels_position] if len(arguments) > labels_position else keywords.get("labels")
-        if not (self.training and has_subclass(self)) or labels is None or fallback.runs_stock(_WHAT, obstacle(self)):
+        if not (self.training and is_fused(self)) or labels is None or fallback.runs_stock(_WHAT, obstacle(self)):
             return model_class.forward(self, *arguments, **keywords)
         return _without_deferred(model_class.forward(_View(self), *arguments, **keywords))
 
-    return {"forward": forward}
+    return {"forward": forward, "_pkc_is_fused": True} | chosen_loss.methods(model_class)

@@ -12,7 +12,16 @@ from torch import nn
 
 from pkc.torch.ops import modules
 from pkc.torch.ops.losses.causal_lm import causal_lm_loss
-from pkc.torch.patching import activations, fused_head, gated_mlp, head_losses, migrations, rms_norms, rotary
+from pkc.torch.patching import (
+    activations,
+    chosen_loss,
+    fused_head,
+    gated_mlp,
+    head_losses,
+    migrations,
+    rms_norms,
+    rotary,
+)
 from pkc.torch.patching.subclasses import has_subclass, stock_class, subclass, without_subclass
 
 _INSIDE_ATTENTION = "attention dropout runs inside the attention kernel"
@@ -28,12 +37,6 @@ _MODULES: dict[Any, tuple[type, str]] = {
     modules.LogSoftmax: (nn.LogSoftmax, "log_softmax"),
     modules.Dropout: (nn.Dropout, "dropout"),
     modules.CrossEntropyLoss: (nn.CrossEntropyLoss, "cross_entropy"),
-}
-
-_LOSSES = {
-    "ForCausalLMLoss": causal_lm_loss,
-    "ForMaskedLMLoss": head_losses.masked_lm_loss,
-    "ForTokenClassification": head_losses.token_classification_loss,
 }
 
 
@@ -145,25 +148,28 @@ def _patch_own_loss(model: Any, name: str, report: PatchReport) -> None:
 
 
 def _patch_loss(model: Any, name: str, fused: bool, report: PatchReport) -> None:
-    loss = model.loss_function
-    if getattr(loss, "__module__", None) == "transformers.loss.loss_utils" and loss.__name__ in _LOSSES:
+    stock = model.loss_function
+    loss = chosen_loss.in_place_of(stock)
+    if loss is not stock and chosen_loss.is_chosen_by_type(model):
+        model.__class__ = subclass(chosen_loss.methods, model.__class__)
+    elif loss is not stock:
         if vars(model).keys() & {"loss_function", "_loss_function"}:
-            vars(model)["_pkc_loss_was"] = loss
-        model.loss_function = loss = _LOSSES[loss.__name__]
-    if loss not in _LOSSES.values():
+            vars(model)["_pkc_loss_was"] = stock
+        model.loss_function = loss
+    if loss not in chosen_loss.LOSSES.values():
         report.skipped[name] = "it is not transformers' loss of a language model or a token classifier"
         return
     if loss is not causal_lm_loss:
         report.swapped[name] = "cross_entropy"
         return
     why = None
-    if has_subclass(model):
+    if fused_head.is_fused(model):
         why = fused_head.obstacle(model)
     elif fused and not (why := fused_head.obstacle(model) or fused_head.lasting_obstacle(model)):
-        model.__class__ = subclass(fused_head.methods, model.__class__)
+        model.__class__ = subclass(fused_head.methods, without_subclass(model.__class__))
     if why:
         report.skipped[f"{name} (fused_loss)"] = why
-    report.swapped[name] = "linear_cross_entropy" if has_subclass(model) and not why else "causal_lm_loss"
+    report.swapped[name] = "linear_cross_entropy" if fused_head.is_fused(model) and not why else "causal_lm_loss"
     if type(model).extra_repr is nn.Module.extra_repr:
         vars(model)["extra_repr"] = functools.partial(str, f"pkc.torch.{report.swapped[name]}")
 
@@ -217,8 +223,8 @@ def patch(model: nn.Module, *, fused_loss: bool = False) -> PatchReport:
       the `eager` ones, for `silu_mul` or `gelu_mul`;
     - `apply_rotary_pos_emb`, if it pairs the halves of a head as Llama's does, for one kernel with the same bits, in
       inference on a CPU;
-    - a causal language model's `loss_function`, for `causal_lm_loss`. transformers then no longer reads `loss_type`,
-      so set that first. Keywords of `cross_entropy` that are passed to the model reach the loss;
+    - a causal language model's `loss_function`, for `causal_lm_loss`. Keywords of `cross_entropy` that are passed to
+      the model reach the loss;
     - the loss of a masked-language, sequence-to-sequence or token-classification head, and any CrossEntropyLoss that
       a transformers model makes in its forward. So a 16-bit model's loss is float32.
 
@@ -248,9 +254,9 @@ def _unpatch_loss(model: Any) -> None:
     was = state.pop("_pkc_loss_was", None)
     if getattr(state.get("extra_repr"), "func", None) is str:
         del state["extra_repr"]
-    if was is not None and model.loss_function in _LOSSES.values():
+    if was is not None and model.loss_function in chosen_loss.LOSSES.values():
         model.loss_function = was
-    elif state.get("_loss_function") in _LOSSES.values():
+    elif state.get("_loss_function") in chosen_loss.LOSSES.values():
         del state["_loss_function"]
 
 
