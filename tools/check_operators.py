@@ -29,8 +29,9 @@ import pkc.torch
 TYPES = (torch.float32, torch.bfloat16, torch.int64)
 COMPLEX_TOO = ("mul", "add", "sub", "rsub", "neg", "sum", "sgn")  # the operators whose complex forms pkc computes
 # ATEN_CPU_CAPABILITY, the backend, the threads and the device. The first is also compared with stock PyTorch.
-ON_CPU = [("avx512", "auto", "2", "cpu"), ("default", "scalar", "1", "cpu"), ("avx2", "auto", "3", "cpu")]
-ON_GPU = [("avx512", "auto", "1", "cpu"), ("avx512", "auto", "1", "cuda")]
+WIDEST = torch.backends.cpu.get_cpu_capability().lower()  # PyTorch crashes if it is told of one that is not there
+ON_CPU = [(WIDEST, "auto", "2", "cpu"), ("default", "scalar", "1", "cpu"), ("avx2", "auto", "3", "cpu")]
+ON_GPU = [(WIDEST, "auto", "1", "cpu"), (WIDEST, "auto", "1", "cuda")]
 # Only hashed. PyTorch has other random draws, orders ties in its own way, and loses more digits in the last two.
 NOT_COMPARED = (
     *("rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "dropout", "multi_head"),
