@@ -1,7 +1,11 @@
-"""How much the longest tests try. PKC_TEST_DRAWS multiplies that, and CI sets it below 1."""
+"""How much the longest tests try. PKC_TEST_DRAWS multiplies that, and CI sets it below 1.
+
+PKC_TEST_SEED gives other draws.
+"""
 
 import os
 
+SEED = int(os.environ.get("PKC_TEST_SEED", 0))
 TIMES = float(os.environ.get("PKC_TEST_DRAWS", 1))
 
 

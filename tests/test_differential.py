@@ -4,19 +4,17 @@ PKC_TEST_SEED gives other draws.
 """
 
 import collections
-import os
 
 import numpy as np
 import pytest
 from calls import UPDATED, call, fingerprint, is_array, parameters, plain_results
 from devices import HOST_CUDA, PLACES
-from draws import TIMES
+from draws import SEED, TIMES
 from random_calls import RandomCall, memory_around, stored
 
 from pkc import _kernels
 from pkc.contracts import CONTRACTS, FORMATS, Runner
 
-SEED = int(os.environ.get("PKC_TEST_SEED", 0))
 # About the most elements, and the draws for each op. Threads start at 2^17 elements. The CUDA stand-in is slow.
 SIZES = {3000: 30, 50_000: 4} if HOST_CUDA else {3000: 160, 50_000: 80, 600_000: 10}
 # Results bypass the cache from 16 MB.

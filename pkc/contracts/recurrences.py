@@ -135,7 +135,7 @@ def _gradients_can_be_cut(kind: Recurrence, run: Runner, draws: Draws) -> list[b
 def _ignores_padding(kind: Recurrence, run: Runner, draws: Draws) -> list[bool]:
     held = []
     for example in kind.examples(draws):
-        arrays = _tokens(example, np.s_[:6]) | {"state": None}
+        arrays: dict[str, Any] = _tokens(example, np.s_[:6]) | {"state": None}
         y, state = run(kind.op, **_tokens(arrays, np.s_[4:]))
         for name in (kind.data, kind.key):
             padded = arrays[name].copy()
@@ -268,6 +268,7 @@ WORKLOADS = {
             lambda b, t, h, g, w, n: 4 * b * t * h * w * n,
             values=_DELTA_RULE_VALUES,
         ),
-        "modeling('qwen3_next').torch_chunk_gated_delta_rule(q * q.shape[3] ** 0.5, k, x, g, beta, min(64, x.shape[1]))[0]",
+        "modeling('qwen3_next').torch_chunk_gated_delta_rule"
+        "(q * q.shape[3] ** 0.5, k, x, g, beta, min(64, x.shape[1]))[0]",
     ),
 }

@@ -25,7 +25,9 @@ def families_of(allow: Any) -> frozenset[str]:
             raise TypeError(f"allow must hold names of operators, got {type(item).__name__}")
         found.add(family(str(item).lower().removeprefix("torch.").removeprefix("ops.").removeprefix("aten.")))
     operators = found - NOT_OPERATORS
-    unknown = operators and operators - {family(name) for name in private_api.all_operators() if not name.startswith("pkc::")}
+    unknown = operators and operators - {
+        family(name) for name in private_api.all_operators() if not name.startswith("pkc::")
+    }
     if unknown:
         raise ValueError(f"allow must hold names of PyTorch's operators, such as 'lgamma', got {min(unknown)!r}")
     return frozenset(found)

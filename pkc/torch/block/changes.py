@@ -18,7 +18,17 @@ SOURCES: list[Callable[[], Iterable[Change]]] = []  # each is asked when the fir
 _made: list[Change] = []
 
 
+def _override(owner: type, name: str, value: Any) -> None:
+    """With None, the class inherits the attribute again."""
+    if value is not None:
+        setattr(owner, name, value)
+    elif name in vars(owner):
+        delattr(owner, name)
+
+
 def attribute(owner: Any, name: str, value: Any) -> Change:
+    if isinstance(owner, type) and name not in vars(owner):
+        return Change(functools.partial(_override, owner, name), value, None)
     # getattr would unwrap a method of one of PyTorch's compiled classes.
     outside = vars(owner)[name] if name in vars(owner) else getattr(owner, name)
     return Change(functools.partial(setattr, owner, name), value, outside)

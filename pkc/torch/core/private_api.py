@@ -27,10 +27,12 @@ NAMES = {
     "are_transforms_active": "torch._C._are_functorch_transforms_active",
     "active_transforms": "torch._C._functorch.get_interpreter_stack",
     "unwrap_dead_wrappers": "torch._functorch.utils.unwrap_dead_wrappers",
+    "is_batched": "torch._C._functorch.is_batchedtensor",
     "transforms": "torch._functorch.eager_transforms",
     # Compilers
     "FakeTensor": "torch._subclasses.fake_tensor.FakeTensor",
     "FunctionalTensor": "torch._subclasses.functional_tensor.FunctionalTensor",
+    "proxy_mode": "torch.fx.experimental.proxy_tensor.get_proxy_mode",
     "frame_callback": "torch._C._dynamo.eval_frame.get_eval_frame_callback",
     "Stance": "torch._dynamo.eval_frame.DynamoStance",
     "compiled_models": "torch._C._aoti",
@@ -173,6 +175,24 @@ def own_parameters(module: Any) -> dict[str, Any]:
 
 def set_own_parameters(module: Any, parameters: dict[str, Any]) -> None:
     vars(module)["_parameters"] = parameters
+
+
+def own_children(module: Any) -> dict[str, Any]:
+    """Under each of their names, where `named_children` gives only the first."""
+    children: dict[str, Any] = module._modules
+    return children
+
+
+def unsaved_buffers(module: Any) -> dict[str, Any]:
+    """The module's own that its state dict leaves out."""
+    return {name: module._buffers.get(name) for name in module._non_persistent_buffers_set}
+
+
+def set_members(module: Any, parameters: dict[str, Any], buffers: dict[str, Any], children: dict[str, Any]) -> None:
+    """For a shallow copy, which would share these with its original. Members that are None stay."""
+    vars(module)["_parameters"] = module._parameters | parameters
+    vars(module)["_buffers"] = module._buffers | buffers
+    vars(module)["_modules"] = module._modules | children
 
 
 def fsdp_state(module: Any) -> Any:

@@ -35,6 +35,11 @@ def adapts(pattern: str) -> Callable[[Adapter], Adapter]:
     return record
 
 
+def classes_of(module: ModuleType) -> list[Any]:
+    """Those that it defines."""
+    return [each for each in vars(module).values() if isinstance(each, type) and each.__module__ == module.__name__]
+
+
 def has_parameters(function: Any, names: str) -> bool:
     """Whether a function of transformers is there, and begins with the parameters that pkc knows it by."""
     return callable(function) and list(inspect.signature(function).parameters)[: len(names.split())] == names.split()

@@ -46,9 +46,9 @@ class _Windows:
             padded = padded.narrow(axis, gap, padded.shape[axis] - 2 * gap)
         return padded
 
-    def places(self) -> list[tuple[int, ...]]:
-        """In a window, in C order."""
-        return list(itertools.product(*map(range, self.size)))
+    def places(self) -> list[Any]:
+        """The index of each place in a window, in C order."""
+        return [(..., *place) for place in itertools.product(*map(range, self.size))]
 
     def factors(self, weight: Tensor) -> Tensor:
         """For each place, the depthwise weights in a shape that broadcasts over the space."""
@@ -102,14 +102,14 @@ def _depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, windows: _Windows
     windows.inner(padded).copy_(x)
     in_windows = windows.of(padded)
     factors = windows.factors(weight)
-    terms = [(in_windows[(..., *place)], factor) for place, factor in zip(windows.places(), factors, strict=True)]
+    terms = [(in_windows[place], factor) for place, factor in zip(windows.places(), factors, strict=True)]
     runs = []
     for first in range(0, len(terms), _RUN):
         chain = _fused_arithmetic("multiply", *terms[first], None, 1)
         for values, factor in terms[first + 1 : first + _RUN]:
             _fused_arithmetic("product", chain, values, factor, 1, out=chain)
         runs.append(chain)
-    y = functools.reduce(Tensor.add_, runs)
+    y: Tensor = functools.reduce(Tensor.add_, runs)
     # A product's sum starts at +0, so it is never -0. Adding that 0 to the bias saves a pass.
     y.add_(0.0 if bias is None else (widened(bias) + 0.0).view(factors.shape[1:]))
     return y.to(x.dtype)
@@ -131,7 +131,7 @@ def _input_gradient(dy: Tensor, x: Tensor, weight: Tensor, windows: _Windows, pl
     padded = windows.padded(x.new_zeros(x.shape, dtype=terms.dtype))
     sums = windows.of(padded).unflatten(1, (windows.groups, -1))
     for place in windows.places():
-        sums[(..., *place)].add_(terms[(..., *place)])
+        sums[place].add_(terms[place])
     return windows.inner(padded).to(x.dtype).contiguous()
 
 
@@ -140,10 +140,10 @@ def _depthwise_input_gradient(dy: Tensor, x: Tensor, weight: Tensor, windows: _W
     factors = windows.factors(weight)
     padded = windows.zeros_around(x, factors.dtype)
     sums = windows.of(padded)
-    terms = torch.empty_like(sums[(..., *windows.places()[0])])
+    terms = torch.empty_like(sums[windows.places()[0]])
     dy = torch.empty_like(terms).copy_(dy)
     for place, factor in zip(windows.places(), factors, strict=True):
-        sums[(..., *place)].add_(torch.mul(dy, factor, out=terms))
+        sums[place].add_(torch.mul(dy, factor, out=terms))
     return windows.inner(padded).to(x.dtype).contiguous()
 
 

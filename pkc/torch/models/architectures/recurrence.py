@@ -1,0 +1,50 @@
+"""What recurrent layers share: their short convolution, and their state in transformers' cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pkc.records.record import Function
+from pkc.torch.models.architectures.cures import cures, in_pytorch
+
+# From some of a call's tokens and the state before them, to their outputs and the state after them.
+Scan = Callable[[slice, Tensor | None], tuple[Tensor, Tensor]]
+
+
+def refuse_packing(options: dict[str, Any]) -> None:
+    """As transformers does, where it has no other package's kernel."""
+    if options.get("cu_seqlens") is not None or options.get("seq_idx") is not None:
+        raise ValueError(
+            "inside pkc.torch.reproducible, a recurrent layer cannot keep packed sequences apart: pad them"
+        )
+
+
+def kept_for_backward(state: Tensor | None) -> Tensor | None:
+    """The cache will write the next state over this one."""
+    return state.clone() if state is not None and torch.is_grad_enabled() else state
+
+
+def through_cache(scan: Scan, length: int, cache: Any, layer: int) -> Tensor:
+    """The outputs, with tokens along their second axis. Assisted decoding has the cache keep the last few states."""
+    if cache is None:
+        return scan(slice(None), None)[0]
+    state = kept_for_backward(cache.get_recurrent_state(layer))
+    kept = cache.get_recurrent_states_to_keep(layer)
+    outputs, states, start = [], [], 0
+    for stop in range(max(length - kept, 1), length + 1):
+        output, state = scan(slice(start, stop), state)
+        outputs.append(output)
+        states.append(state)
+        start = stop
+    cache.update_recurrent_state(states, layer)
+    return torch.cat(outputs, 1) if kept else outputs[0]
+
+
+@cures("causal_conv1d_fn", "hidden_states weight bias")
+@cures("causal_conv1d_update", "hidden_states conv_state weight bias")
+def _convolution(original: Function, *arguments: Any, **options: Any) -> Any:
+    """With PyTorch's operators, which are the block's, and never with the causal-conv1d package."""
+    refuse_packing(options)
+    return in_pytorch(original)(*arguments, **options)
