@@ -25,6 +25,7 @@ from tqdm import tqdm
 
 import pkc
 import pkc.torch
+from pkc.torch.models.migrations import arithmetic_of_0_2_0
 
 FORMAT = b"pkc-text 1\n"  # and then a line of JSON, the coder's words, and a checksum of all that
 WINDOW = 128  # the tokens that are predicted from one another
@@ -51,9 +52,11 @@ class Predictor:
             raise CodingError(f"cannot use the model {name}: it must be a language model with a token that ends a text")
         self.start = torch.tensor([[self.tokenizer.eos_token_id]])
         self.model.generation_config = transformers.GenerationConfig(pad_token_id=0)  # so that no token ends a window
-        # Other weights, or another version of the model's code, would give other logits.
+
+    def fingerprint(self) -> str:
+        """Other weights, or another version of the model's code, would give other logits."""
         logits = self.model(torch.arange(32)[None]).logits
-        self.fingerprint = checksum(logits.numpy().tobytes()).hex()
+        return checksum(logits.numpy().tobytes()).hex()
 
     def text_of(self, tokens: list[int]) -> bytes:
         return str(self.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)).encode()
@@ -92,6 +95,15 @@ class Predictor:
                 self.model.generate(self.start, attention_mask=torch.ones_like(self.start), **options)
         return tokens
 
+    def text_from(self, header: dict[str, Any], words: bytes, used: list[bytes] | None) -> bytes:
+        name = header["model"]
+        if self.fingerprint() != header["fingerprint"]:
+            raise CodingError(f"wrong model: the input needs {name}, with the weights and the code that compressed it")
+        text = self.text_of(self.decode(words, header["tokens"], used))
+        if checksum(text).hex() != header["text"]:
+            raise CodingError(f"the text's checksum is wrong: the model or its tokenizer is not the same {name}")
+        return text
+
 
 def compress(text: bytes, name: str | None) -> bytes:
     name = name or "distilbert/distilgpt2"
@@ -103,7 +115,12 @@ def compress(text: bytes, name: str | None) -> bytes:
     tokens = predictor.tokenizer(string, add_special_tokens=False, verbose=False)["input_ids"]
     if predictor.text_of(tokens) != text:
         raise CodingError(f"the tokenizer of {name} would not give this text back as it is")
-    header = {"model": name, "fingerprint": predictor.fingerprint, "tokens": len(tokens), "text": checksum(text).hex()}
+    header = {
+        "model": name,
+        "fingerprint": predictor.fingerprint(),
+        "tokens": len(tokens),
+        "text": checksum(text).hex(),
+    }
     words, used = predictor.encode(tokens)
     body = FORMAT + json.dumps(header, separators=(",", ":")).encode() + b"\n" + words
     data = body + checksum(body)
@@ -125,14 +142,14 @@ def decompress(data: bytes, name: str | None, used: list[bytes] | None = None) -
     line, _, words = data[len(FORMAT) : -8].partition(b"\n")
     header = json.loads(line)
     predictor = Predictor(name or header["model"])
-    if predictor.fingerprint != header["fingerprint"]:
-        raise CodingError(
-            f"wrong model: the input needs {header['model']}, with the weights and the code that compressed it"
-        )
-    text = predictor.text_of(predictor.decode(words, header["tokens"], used))
-    if checksum(text).hex() != header["text"]:
-        raise CodingError(f"the text's checksum is wrong: the model or its tokenizer is not the same {header['model']}")
-    return text
+    try:
+        return predictor.text_from(header, words, used)
+    except (CodingError, AssertionError):  # constriction raises the second for words that fit no token
+        if used is not None:
+            raise
+    # The file does not say which release wrote it, and a few architectures had other bits in that one.
+    with arithmetic_of_0_2_0(predictor.model):
+        return predictor.text_from(header, words, None)
 
 
 def write_whole(path: Path, data: bytes) -> None:

@@ -1,5 +1,6 @@
 """The compression example writes a file that decompresses, or nothing."""
 
+import json
 import os
 import runpy
 import sys
@@ -8,12 +9,21 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from architectures import tiny
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "compress.py"
 SHAPE = {"vocab_size": 384, "initializer_range": 0.2}
 TEXT = b"A lighthouse!"
 EARLIER = b"what the output held before"
 GPT2 = transformers.GPT2LMHeadModel
+
+
+def save_changed_model(name, folder):
+    model = tiny.build(name, vocab_size=384, **({"ffn_dim": 600, "word_embed_proj_dim": 32} if name == "opt" else {}))
+    for label, weight in model.state_dict().items():
+        if ".fc1." in label:
+            weight /= 512
+    model.save_pretrained(folder)
 
 
 @pytest.fixture
@@ -48,10 +58,25 @@ def assert_refused(run, folder, message):
     assert sorted(path.name for path in folder.iterdir()) == ["model", "packed", "text"]
 
 
-def test_mpt_is_refused(run, folder):
+def test_mpt_gives_its_text_back(run, folder):
     config = transformers.MptConfig(d_model=32, n_heads=4, n_layers=2, **SHAPE)
     transformers.MptForCausalLM(config).save_pretrained(folder / "model")
-    assert_refused(run, folder, "decoding differs from its one pass")
+    run()
+    run("decompress", "packed", "back")
+    assert (folder / "back").read_bytes() == TEXT
+
+
+@pytest.mark.parametrize("name", ["mamba", "opt"])
+def test_a_text_of_release_0_2_0_opens(name, run, folder):
+    """These two models have had other bits since. The second has sparse activations, which look like probabilities."""
+    save_changed_model(name, folder / "model")
+    stored = Path(__file__).parent / "stored" / f"format_2_{name}.pkc"
+    run("decompress", stored, "back")
+    assert (folder / "back").read_bytes() == TEXT
+    run()
+    assert (
+        json.loads(stored.read_bytes().splitlines()[1])["fingerprint"].encode() not in (folder / "packed").read_bytes()
+    )
 
 
 DIFFERS = {
