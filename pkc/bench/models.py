@@ -7,7 +7,7 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -32,6 +32,19 @@ CASES = {
     "train": (DISTILGPT2, 2, 256),
 }
 NEW_TOKENS = 24
+# Four layers of each of these, with random weights, read a prompt. They are sized like small published models.
+RECURRENT: dict[str, dict[str, Any]] = {
+    "mamba": {"hidden_size": 768},
+    "mamba2": {"hidden_size": 768, "num_heads": 24, "n_groups": 1},
+    "falcon_h1": {"hidden_size": 1024, "intermediate_size": 2048, "num_attention_heads": 8, "num_key_value_heads": 2}
+    | {"head_dim": 64, "mamba_d_ssm": 1536, "mamba_n_heads": 24, "mamba_d_state": 128, "mamba_chunk_size": 128},
+    "granitemoehybrid": {"hidden_size": 768, "shared_intermediate_size": 2048, "num_local_experts": 0}
+    | {"num_attention_heads": 12, "mamba_n_heads": 48, "mamba_d_state": 128}
+    | {"layer_types": [*["linear_attention"] * 3, "full_attention"]},
+    "qwen3_5_text": {"hidden_size": 1024, "intermediate_size": 3584, "num_attention_heads": 8, "num_key_value_heads": 2}
+    | {"linear_num_value_heads": 16},
+}
+PROMPT = (1, 512)
 
 
 def work_of(case: str, model: Any, tokens: Tensor, patched: bool = False) -> Callable[[], Any]:
@@ -66,10 +79,18 @@ def _medians(ways: dict[str, tuple[Any, Callable[[], Any]]], rounds: int) -> dic
     return {"seconds": seconds, "ratios": {way: statistics.median(a / b for a, b in pairs[way]) for way in ways}}
 
 
-def measure(case: str, dtype: str, counts: list[int], rounds: int, with_onnx: bool) -> list[dict[str, Any]]:
-    name, *shape = CASES[case]
+def _model_of(case: str, dtype: torch.dtype) -> tuple[Any, Sequence[int]]:
+    """With the shape of its input."""
+    if case in RECURRENT:
+        config = transformers.AutoConfig.for_model(case, num_hidden_layers=4, vocab_size=20000, **RECURRENT[case])
+        return transformers.AutoModel.from_config(config, dtype=dtype).eval(), PROMPT
+    name, rows, length = CASES[case]
     loader: Any = transformers.AutoModel if case == "embed" else transformers.AutoModelForCausalLM
-    model = loader.from_pretrained(name, dtype=getattr(torch, dtype))
+    return loader.from_pretrained(name, dtype=dtype), (rows, length)
+
+
+def measure(case: str, dtype: str, counts: list[int], rounds: int, with_onnx: bool) -> list[dict[str, Any]]:
+    model, shape = _model_of(case, getattr(torch, dtype))
     # The two share their weights, so that they read the same memory.
     patched = copy.deepcopy(model, {id(param): param for param in model.parameters()})
     pkc.torch.patch(patched)
@@ -91,7 +112,7 @@ def measure(case: str, dtype: str, counts: list[int], rounds: int, with_onnx: bo
             peaks[way] = weights + 2 * moment * (case == "train") + peak_on_host(work)
 
     peer = None
-    if with_onnx and case != "train" and dtype == "float32":
+    if with_onnx and case in CASES and case != "train" and dtype == "float32":
         from pkc.bench.onnx_models import Exported
 
         peer = Exported(model, tokens, NEW_TOKENS if case.startswith("decode") else 0, expected=stock())

@@ -16,11 +16,12 @@ from pkc.bench.command import HUGE_PAGES
 from pkc.terminal import add_names, chosen, progress, table
 
 CASES = ["embed", "prefill", "decode_1", "decode_8", "train"]
+RECURRENT = ["mamba", "mamba2", "falcon_h1", "granitemoehybrid", "qwen3_5_text"]
 WAYS = ["unpatched", "patched", "onnxruntime"]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_names(parser, "--cases", CASES, "all")
+    add_names(parser, "--cases", CASES + RECURRENT, "the first five")
     add_names(parser, "--types", ["float32", "bfloat16"], "float32")
     parser.add_argument("--threads", type=int, nargs="+", metavar="N", help="(default: 1 and all)")
     parser.add_argument("--rounds", type=int, default=7, metavar="N", help="(default: 7)")

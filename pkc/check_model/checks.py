@@ -18,11 +18,13 @@ from torch import Tensor
 import pkc
 import pkc.torch
 from pkc.check_model.subject import NEW_TOKENS, ModelError, Subject
+from pkc.check_model.trace import Trace, bits
 from pkc.terminal import progress
+from pkc.torch.block.allowed import NOT_OPERATORS
 
 T = TypeVar("T")
-Pair = tuple[Tensor, Tensor]
-Check = Callable[[Subject], Pair]
+Runs = Iterator[Tensor]  # two, whose outputs should be the same
+Check = Callable[[Subject], Runs]
 ROUNDS = 5
 
 
@@ -38,63 +40,54 @@ def threads(count: int) -> Iterator[None]:
         pkc.set_num_threads(before[1])
 
 
-def _batch(subject: Subject) -> Pair:
-    return torch.cat([subject.outputs(row[None]) for row in subject.rows]), subject.outputs(subject.rows)
+def _batch(subject: Subject) -> Runs:
+    yield torch.cat([subject.outputs(row[None]) for row in subject.rows])
+    yield subject.outputs(subject.rows)
 
 
-def _padding(subject: Subject, on_left: bool = False) -> Pair:
+def _padding(subject: Subject, on_left: bool = False) -> Runs:
     row = subject.rows[:1]
-    length, gap = row.shape[1], subject.longest - row.shape[1]
+    yield subject.outputs(row)
+    length = row.shape[1]
+    gap = (subject.longest - length - 1) | 1  # odd, so that it moves the borders of any chunks
     sides = (gap, 0) if on_left else (0, gap)
     padded = subject.outputs(F.pad(row, sides), F.pad(torch.ones_like(row), sides))
-    if not subject.model.config.is_encoder_decoder:
-        padded = padded.narrow(1, sides[0], length)
-    return subject.outputs(row), padded
+    yield padded if subject.model.config.is_encoder_decoder else padded.narrow(1, sides[0], length)
 
 
-def _is_moved_by_left_padding(subject: Subject) -> bool:
-    """Whether the model counts positions from the padding's start, which changes its outputs by more than rounding."""
-    alone, padded = _padding(subject, on_left=True)
-    return bool((alone - padded).float().norm() > min(0.1, 1000 * torch.finfo(alone.dtype).eps) * alone.float().norm())
+def _threads(subject: Subject) -> Runs:
+    for count in (1, max(3, torch.get_num_threads())):
+        with threads(count):
+            outputs = subject.outputs(subject.rows[:1])
+        yield outputs
 
 
-def _threads(subject: Subject) -> Pair:
-    with threads(1):
-        alone = subject.outputs(subject.rows[:1])
-    with threads(max(3, torch.get_num_threads())):
-        return alone, subject.outputs(subject.rows[:1])
-
-
-def _bits(x: Tensor) -> Tensor:
-    """With one NaN for all."""
-    return x.float().masked_fill(x.isnan(), torch.nan).contiguous().view(torch.int32)
-
-
-def _checks_for(subject: Subject) -> tuple[dict[str, Check], list[str]]:
-    """Those that apply, and what the reader should know about them."""
+def _checks_for(subject: Subject) -> dict[str, Check]:
     if not subject.outputs(subject.rows[:1]).isfinite().all():
         raise ValueError("its outputs are not finite")
     checks: dict[str, Check] = {"batch": _batch}
-    notes = []
     if subject.takes_text:
-        checks["padding"] = _padding
-        if _is_moved_by_left_padding(subject):
-            notes.append("Padding on the left moves this model's positions, so it was not checked.")
-        else:
-            checks["left_padding"] = functools.partial(_padding, on_left=True)
-        if subject.model.config._attn_implementation == "eager":
-            notes.append("Its attention is `eager`. If that uses bmm, left padding changes its bits beyond 256 keys.")
+        checks |= {"padding": _padding, "left_padding": functools.partial(_padding, on_left=True)}
     if subject.decodes:
         checks["decoding"] = Subject.decoded_and_in_one_pass
-    return checks | {"threads": _threads}, notes
+    return checks | {"threads": _threads}
+
+
+def _traced(subject: Subject, runs: Runs) -> tuple[Tensor, Trace]:
+    trace = Trace()
+    with trace.recording(subject.model):
+        return bits(next(runs)), trace
 
 
 def _changes(subject: Subject, checks: dict[str, Check], label: str) -> tuple[dict[str, Any], str]:
     """The counts, and a hash of the outputs."""
     counts, digest = {}, hashlib.sha256()
     for name in progress(list(checks), label):
-        first, second = map(_bits, checks[name](subject))
-        counts[name] = {"changed": int((first != second).sum()), "of": first.numel()}
+        runs = checks[name](subject)
+        (first, trace), (second, other_trace) = _traced(subject, runs), _traced(subject, runs)
+        changed = int((first != second).sum())
+        module = (trace.first_change(other_trace) or type(subject.model).__name__) if changed else None
+        counts[name] = {"changed": changed, "of": first.numel(), "first_module": module}
         digest.update(first.numpy().tobytes())
     return counts, digest.hexdigest()[:16]
 
@@ -116,26 +109,25 @@ def _seconds(subject: Subject, blocks: dict[str, Any]) -> dict[str, dict[str, fl
     return {way: {name: statistics.median(each) for name, each in found.items()} for way, found in times.items()}
 
 
-def _past_refusals(work: Callable[[], T], backend: str, refused: list[str]) -> T:
-    """Allows each operator that is refused and starts again, so that all of them are found."""
+def _past_refusals(work: Callable[[], T], backend: str, refused: dict[str, str]) -> T:
+    """Notes each refusal and its message, allows it and starts again, so that all of them are found."""
     while True:
         try:
             with pkc.torch.reproducible(backend, refused):
                 return work()
-        except (pkc.torch.NotReproducibleError, ModelError) as error:
-            operator = getattr(error, "operator", None) or getattr(error.__cause__, "operator", None)
-            if not operator or operator in refused:
+        except pkc.torch.NotReproducibleError as error:
+            if not error.operator or error.operator in refused:
                 raise
-            refused.append(operator)
+            refused[error.operator] = str(error)
 
 
 @torch.no_grad()
 def report_on(name: str, dtype: str, backend: str) -> dict[str, Any]:
-    refused: list[str] = []
+    refused: dict[str, str] = {}
     print(f"loading {name}", file=sys.stderr, flush=True)
-    subject = _past_refusals(lambda: Subject(name, getattr(torch, dtype)), backend, refused)
+    subject = Subject(name, dtype)
     try:
-        checks, notes = _checks_for(subject)
+        checks = _checks_for(subject)
         stock, _ = _changes(subject, checks, "stock")
     except (RuntimeError, ValueError, TypeError, IndexError, AttributeError) as error:
         raise ModelError(
@@ -146,12 +138,12 @@ def report_on(name: str, dtype: str, backend: str) -> dict[str, Any]:
     return {
         "model": name,
         "class": type(subject.model).__name__,
-        "type": dtype,
+        "type": str(subject.model.dtype).removeprefix("torch."),
         "versions": {"transformers": transformers.__version__, "torch": str(torch.__version__)},
         "stock": {"changes": stock, "seconds": seconds["stock"]},
         "reproducible": {"changes": ours, "seconds": seconds["ours"]},
-        "notes": notes,
-        "refused": refused,
+        "notes": [message for name, message in refused.items() if name in NOT_OPERATORS],
+        "refused": list(refused),
         "fingerprint": fingerprint,
         "passed": not refused and not any(each["changed"] for each in ours.values()),
     }

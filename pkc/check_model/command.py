@@ -22,7 +22,8 @@ SPEEDS = {"pass": "a pass over the batch", "token": "a decoded token"}
 def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="NAME_OR_FOLDER", help="a model on the Hugging Face Hub, or a saved one")
     parser.add_argument("--json", action="store_true", help="print only a JSON report")
-    parser.add_argument("--type", type=str.lower, choices=["float32", "bfloat16", "float16"], default="float32")
+    types = ["auto", "float32", "bfloat16", "float16"]
+    parser.add_argument("--type", type=str.lower, choices=types, default="auto", help="by default, the checkpoint's")
     parser.add_argument("--backend", type=str.lower, choices=["auto", *BACKENDS], default="auto")
 
 
@@ -43,8 +44,11 @@ def _text(report: dict[str, Any]) -> str:
             [f"  {SPEEDS[name]}", f"{seconds * 1e3:.1f}", f"{own * 1e3:.1f} ({seconds / own:.2f} times as fast)"]
         )
     lines = [f"{report['model']}: {report['class']} in {report['type']}", "", table(rows), "", *report["notes"]]
+    for name, found in ours["changes"].items():
+        if found["changed"]:
+            lines.append(f"With {CHANGES[name]}, the first module whose output changes is {found['first_module']}.")
     if report["refused"]:
-        lines.append(f"Refused operators, which then ran as PyTorch's own: {', '.join(report['refused'])}")
+        lines.append(f"Refused, and then run with no promise: {', '.join(report['refused'])}")
         lines.append("So the fingerprint may differ on another machine.")
     else:
         lines.append("Refused operators: none")

@@ -1,6 +1,6 @@
 """A transformers model, with inputs for it and one way to call it."""
 
-import inspect
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,8 @@ from torch import Tensor
 from transformers.models.auto import modeling_auto
 
 ROWS, LENGTH, NEW_TOKENS = 4, 48, 8
-PADDED_LENGTH = 280  # so that a padded row lies across two of a product's runs
+PADDED_LENGTH = 281  # so that a padded row lies across two of a product's runs
+STORED_MASKS = ("attn.bias", "attention.bias", "masked_bias", "causal_mask")
 
 
 class ModelError(Exception):
@@ -26,23 +27,41 @@ def _loader(config: Any) -> Any:
     return transformers.AutoModel
 
 
-def _load(name: str, dtype: torch.dtype) -> Any:
+def _misfits(model: Any, loading: dict[str, Any]) -> list[str]:
+    """The weights that the checkpoint lacks, and those that it has for parts that the model lacks.
+
+    Checkpoints often differ from their models in a pooler, in a head for another task, or in stored causal masks.
+    """
+    body = {name for name, _ in model.base_model.named_children()} - {"pooler"}
+    missing = [key for key in loading["missing_keys"] if "pooler" not in key.split(".")]
+    extra = [key.removeprefix(f"{model.base_model_prefix}.") for key in loading["unexpected_keys"]]
+    extra = [key for key in extra if key.partition(".")[0] in body and not key.endswith(STORED_MASKS)]
+    return [f"{key} is missing" for key in sorted(missing)] + [f"{key} is left over" for key in sorted(extra)]
+
+
+def _load(name: str, dtype: str) -> Any:
     if Path(name).is_dir() and not (Path(name) / "config.json").is_file():
         raise ModelError(f"cannot load {name}: the folder has no config.json")
     if (name.startswith((".", "/", "~")) or Path(name).exists()) and not Path(name).is_dir():
         raise ModelError(f"cannot load {name}: there is no such folder")
-    torch.manual_seed(0)  # for any weight that the checkpoint lacks
     try:
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-        return _loader(config).from_pretrained(name, dtype=dtype, trust_remote_code=False).eval()
+        options = {"dtype": dtype, "trust_remote_code": False, "output_loading_info": True}
+        model, loading = _loader(config).from_pretrained(name, **options)
     except Exception as error:  # the hub, the parsers and each format of weights have their own kinds
         if "trust_remote_code" in str(error):
             raise ModelError(f"cannot load {name}: it comes with its own code, which pkc does not run") from error
         raise ModelError(f"cannot load {name}: {str(error).strip() or repr(error)}") from error
+    if misfits := _misfits(model, loading):
+        others = f", and {len(misfits) - 1} more do not fit" if len(misfits) > 1 else ""
+        raise ModelError(
+            f"cannot load {name}: its weights are not those of its {type(model).__name__}: {misfits[0]}{others}"
+        )
+    return model.eval()
 
 
 class Subject:
-    def __init__(self, name: str, dtype: torch.dtype) -> None:
+    def __init__(self, name: str, dtype: str) -> None:
         self.model = _load(name, dtype)
         self.takes_text = self.model.main_input_name == "input_ids"
         if not self.takes_text and self.model.main_input_name != "pixel_values":
@@ -69,14 +88,12 @@ class Subject:
     def outputs(self, rows: Tensor, mask: Tensor | None = None) -> Any:
         """Logits or hidden states. An encoder-decoder model is always given the same answer."""
         if not self.takes_text:
-            return self.model(rows)[0]
+            return self.model(pixel_values=rows)[0]
         mask = torch.ones_like(rows) if mask is None else mask
         inputs = {"attention_mask": mask}
         if self.model.config.is_encoder_decoder:
             inputs["decoder_input_ids"] = self.rows[:1, :NEW_TOKENS].expand(len(rows), -1)
-        elif "position_ids" in inspect.signature(self.model.forward).parameters:
-            inputs["position_ids"] = (mask.cumsum(1) - 1).clamp(min=0)
-        return self.model(rows, **inputs)[0]
+        return self.model(input_ids=rows, **inputs)[0]
 
     def generate(self, prompt: Tensor) -> Any:
         returned = {"output_logits": True, "return_dict_in_generate": True}
@@ -84,10 +101,12 @@ class Subject:
             prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, **returned
         )
 
-    def decoded_and_in_one_pass(self) -> tuple[Tensor, Tensor]:
+    def decoded_and_in_one_pass(self) -> Iterator[Tensor]:
         prompt = self.rows[:1, :NEW_TOKENS]
         output = self.generate(prompt)
-        decoded, tokens = torch.stack(output.logits, 1), output.sequences[:, :-1]
+        yield torch.stack(output.logits, 1)
+        tokens = output.sequences[:, :-1]
         if self.model.config.is_encoder_decoder:
-            return decoded, self.model(prompt, decoder_input_ids=tokens).logits.float()
-        return decoded, self.model(tokens).logits[:, -len(output.logits) :].float()
+            yield self.model(input_ids=prompt, decoder_input_ids=tokens).logits.float()
+        else:
+            yield self.model(input_ids=tokens).logits[:, -len(output.logits) :].float()

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
+from architectures import tiny
 from draws import some_of
 from families import build
 
@@ -15,9 +16,15 @@ import pkc
 import pkc.torch as pt
 from pkc import cli
 from pkc.bench import models, models_command
+from pkc.torch.models.architectures import cures
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "compress.py"
 TEXT = "\ufeff Two  spaces , a tab\t<|endoftext|> é \U0001f600\r\n".encode() * 9
+
+
+@pytest.fixture(autouse=True)
+def one_round(monkeypatch):
+    monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
 
 
 def saved(family, folder):
@@ -29,8 +36,7 @@ def saved(family, folder):
 @pytest.mark.parametrize(
     ("family", "count"), [("llama", 5), ("t5", 5), ("bert", 4), ("vit", 2)], ids=["decoder", "t5", "encoder", "images"]
 )
-def test_check_model_counts_changes(family, count, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
+def test_check_model_counts_changes(family, count, tmp_path, capsys):
     assert cli.main(["check-model", saved(family, tmp_path), "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["format_version"] == 1 and report["passed"] and report["refused"] == []
@@ -43,19 +49,51 @@ def test_check_model_counts_changes(family, count, tmp_path, capsys, monkeypatch
 
 
 def test_check_model_lists_what_was_refused(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
     monkeypatch.setattr(transformers.activations.SiLUActivation, "forward", lambda self, x: x.atan().tan())
     assert cli.main(["check-model", saved("llama", tmp_path)]) == 1
-    assert "own: atan, tan" in capsys.readouterr().out
+    assert "no promise: atan, tan" in capsys.readouterr().out
 
 
-def test_check_model_shows_the_limit_of_attention_that_is_written_with_bmm(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
-    transformers.BloomForCausalLM(transformers.BloomConfig(vocab_size=99, hidden_size=16)).save_pretrained(tmp_path)
-    assert cli.main(["check-model", str(tmp_path), "--json"]) == 1
-    report = json.loads(capsys.readouterr().out)
-    assert [name for name, each in report["reproducible"]["changes"].items() if each["changed"]] == ["left_padding"]
-    assert "bmm" in report["notes"][0]
+def report_on(folder, capsys, status):
+    assert cli.main(["check-model", str(folder), "--json"]) == status
+    return json.loads(capsys.readouterr().out)
+
+
+def test_check_model_takes_the_checkpoints_type(tmp_path, capsys):
+    tiny.build("jamba", torch.bfloat16).save_pretrained(tmp_path)
+    assert report_on(tmp_path, capsys, 0)["type"] == "bfloat16"
+
+
+def test_check_model_finds_mamba_2s_padding_without_its_cure(tmp_path, capsys):
+    tiny.build("mamba2").save_pretrained(tmp_path)
+    report_on(tmp_path, capsys, 0)
+    token = cures.are_off.set(True)
+    try:
+        report = report_on(tmp_path, capsys, 1)
+    finally:
+        cures.are_off.reset(token)
+    found = report["reproducible"]["changes"]["left_padding"]
+    assert found["changed"] and found["first_module"].startswith("backbone.layers.0.mixer")
+    assert report["notes"] == []
+
+
+def test_check_model_names_the_first_module_that_changes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(transformers.activations.SiLUActivation, "forward", lambda self, x: x + x.mean(0))
+    assert cli.main(["check-model", saved("llama", tmp_path)]) == 1
+    assert "the batch, the first module whose output changes is model.layers.0.mlp.act_fn." in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("family", "changes"),
+    [("gpt2", {}), ("qwen3", {}), ("llama", {"num_hidden_layers": 1}), ("llama", {"num_hidden_layers": 3})],
+    ids=["another model", "a relative", "fewer layers", "more layers"],
+)
+def test_check_model_refuses_another_models_weights(family, changes, tmp_path, capsys):
+    config = transformers.AutoConfig.from_pretrained(saved("llama", tmp_path), **changes)
+    saved(family, tmp_path)
+    config.save_pretrained(tmp_path)
+    assert cli.main(["check-model", str(tmp_path)]) == 2
+    assert "its weights are not those of its LlamaForCausalLM" in capsys.readouterr().err
 
 
 def test_check_model_says_why_a_model_cannot_be_had(tmp_path, capsys):
@@ -86,6 +124,14 @@ def test_the_benchmark_of_models_runs_every_way(case, tmp_path, monkeypatch):
     assert list(cell["ratios"]) == ["stock", *models_command.WAYS[: 2 if case == "train" else 3]]
     assert "geometric mean" in models_command._text([cell])
     assert list(models.CASES) == models_command.CASES
+
+
+def test_the_benchmark_of_models_runs_a_recurrent_one(monkeypatch):
+    monkeypatch.setitem(models.RECURRENT, "mamba", {"hidden_size": 8})
+    monkeypatch.setattr(models, "PROMPT", (1, 4))
+    (cell,) = models.measure("mamba", "float32", [1], 1, True)
+    assert list(cell["ratios"]) == ["stock", *models_command.WAYS[:2]]
+    assert list(models.RECURRENT) == models_command.RECURRENT
 
 
 def test_the_compression_example(tmp_path, monkeypatch, threads):
