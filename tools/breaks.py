@@ -241,8 +241,20 @@ BREAKS = [
         "k == kRun ? Earlier::Add",
     ),
     Break("_matmul_by_values: a limit of 1", "marks", "math/probabilities.h", "1.125f", "1.f"),
-    Break("_matmul_by_values: -0 is negative", "marks", "math/probabilities.h", "value < V(0)", "is_below(bits(value), bits(V(0)))"),
-    Break("_linear_by_values: few rows ignore the columns", "product", "cpu/loops/product.cpp", " && !mark_probabilities(most.b.transposed(), most.columns, most.depth)", ""),
+    Break(
+        "_matmul_by_values: -0 is negative",
+        "marks",
+        "math/probabilities.h",
+        "value < V(0)",
+        "is_below(bits(value), bits(V(0)))",
+    ),
+    Break(
+        "_linear_by_values: few rows ignore the columns",
+        "product",
+        "cpu/loops/product.cpp",
+        " && !mark_probabilities(most.b.transposed(), most.columns, most.depth)",
+        "",
+    ),
     Break("attention: a masked NaN leaks", "query_block", "cpu/loops/query_block.cpp", "weight != 0 && ", ""),
     Break(
         "attention: causal from the first key",

@@ -173,7 +173,7 @@ def changed_afterwards(head, hidden, loss):
 
 
 def loss_under_autocast(head, hidden, loss):
-    logits = head(hidden * 100)
+    logits = head(hidden * 10)
     with torch.autocast("cpu"):
         return loss(logits)
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from function_cases import FUNCTIONS, inputs_of
-from tiny_models import TINY, batch, with_patched_copy
+from tiny_models import TINY, assert_near, batch, with_patched_copy
 from torch import func
 from torch.autograd import forward_ad
 from torch.testing import assert_close
@@ -259,7 +259,7 @@ def test_a_patched_model_gives_per_sample_gradients_tangents_and_a_gradient_pena
         per_sample = torch.vmap(func.grad(loss), (None, 0))(dict(model.named_parameters()), tokens)
         return per_sample, func.jvp(of_embeddings, (embeddings,), (embeddings.flip(0),)), penalty
 
-    assert_close(*map(results, models), rtol=1e-4, atol=1e-5)
+    assert_near(*map(results, models))
 
 
 def test_per_sample_gradients_of_a_patched_model_are_reproducible():

@@ -6,11 +6,13 @@ import torch
 import transformers
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._pytree import tree_leaves
 from transformers.loss.loss_utils import ForCausalLMLoss
 
 import pkc.torch as pt
 
 TINY = {"vocab_size": 101, "hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+TINY |= {"initializer_range": 0.2}  # at 0.02, the residual hides a branch's errors
 
 
 def llama():
@@ -81,9 +83,16 @@ def gradients(model):
     return [parameter.grad for parameter in model.parameters()]
 
 
+def assert_near(found, expected):
+    """Rounding errors follow a tensor's largest values."""
+    for ours, theirs in zip(tree_leaves(found), tree_leaves(expected), strict=True):
+        largest = 0 if theirs is None else theirs.abs().max().item()
+        assert_close(ours, theirs, rtol=1.3e-6, atol=1e-5 * max(largest, 1))
+
+
 def assert_trains_alike(stock, patched, loss_of):
     losses = [loss_of(model) for model in (stock, patched)]
     assert_close(*losses)
     for loss in losses:
         loss.backward()
-    assert_close(gradients(stock), gradients(patched))
+    assert_near(gradients(patched), gradients(stock))
