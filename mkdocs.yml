@@ -15,6 +15,7 @@ nav:
       - reference/jax.md
       - reference/special.md
       - reference/block.md
+      - reference/models.md
       - reference/bounds.md
       - reference/commands.md
   - numerics.md

@@ -14,7 +14,7 @@ from pkc.bench.workloads import WORKLOADS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/benchmarks.md"]
 KERNELS = {"core": "core kernels", "layers": "layers and functions", "products": "products and attention"}
-REPORTS = {name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models")}
+REPORTS = {name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models", "recurrent")}
 WAYS = {"unpatched": "In the block", "patched": "Patched, in the block", "onnxruntime": "ONNX Runtime"}
 
 Cell = dict[str, Any]
@@ -48,7 +48,8 @@ def _shape(cell: Cell) -> str:
 
 
 def _processor() -> str:
-    processors = {_report(name)["machine"]["cpu"] for name in REPORTS}
+    """Of the reports that the summary mixes."""
+    processors = {_report(name)["machine"]["cpu"] for name in (*KERNELS, "models")}
     if len(processors) != 1:
         raise ValueError(f"the reports must be from one machine, got {sorted(processors)}")
     return str(processors.pop())
@@ -117,8 +118,8 @@ def _kernels(name: str) -> str:
     return "\n\n".join([table(head, rows), *sorted(notes)])
 
 
-def _models() -> str:
-    cells = _cells("models")
+def _models(name: str) -> str:
+    cells = _cells(name)
     ways = [way for way in WAYS if any(way in cell["ratios"] for cell in cells)]
     rows = []
     for cell in cells:
@@ -129,11 +130,17 @@ def _models() -> str:
     return table(["Case", "Threads", "PyTorch, ms", *(WAYS[way] for way in ways), "Patched peak memory"], rows)
 
 
+def _with_processor(write: Callable[[str], str], name: str) -> str:
+    machine = _report(name)["machine"]
+    return f"{write(name)}\n\nThis table is from {machine['cpu']}, with `{machine['backends'][-1]}`."
+
+
 PARTS: dict[str, Callable[[], str]] = {
     "headline": _headline,
     "summary": _summary,
     "machine": _machine,
-    "models": _models,
+    "models": functools.partial(_models, "models"),
+    "recurrent": functools.partial(_with_processor, _models, "recurrent"),
     **{name: functools.partial(_kernels, name) for name in KERNELS},
 }
 

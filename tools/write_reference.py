@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import io
+import json
 import re
 from typing import Any
 
@@ -14,6 +15,7 @@ from pkc import cli
 from pkc.contracts import CONTRACTS, PRIVATE
 from pkc.torch.block.names import stem
 from pkc.torch.block.table import Kind, classify
+from pkc.torch.models.architectures.limits import CHECKED
 
 # An operator stands under the first of these that one of its forms has.
 CLASSES = {
@@ -44,6 +46,18 @@ def _operators() -> str:
     return "\n\n".join(parts)
 
 
+def _architectures() -> str:
+    results = json.loads(CHECKED.read_text())
+    counts = collections.Counter(each["result"] for each in results.values())
+    built = counts["invariant"] + counts["refused"]
+    summary = (
+        f"Of the {built} that can be built, {counts['invariant']} are invariant, or {counts['invariant'] / built:.0%}."
+    )
+    ordered = sorted(results.items(), key=lambda item: item[1]["result"] == "invariant")
+    rows = [[f"`{name}`", each["result"], each.get("cause", "")] for name, each in ordered]
+    return f"{summary}\n\n{table(['Architecture', 'Result', 'Cause'], rows)}"
+
+
 def _help(*command: str) -> str:
     with contextlib.redirect_stdout(io.StringIO()) as text, contextlib.suppress(SystemExit):
         cli.main([*command, "--help"])
@@ -56,4 +70,5 @@ def _commands() -> str:
 
 
 def on_page_markdown(markdown: str, **_: Any) -> str:
-    return filled(markdown, write_benchmarks.PARTS | {"bounds": _bounds, "operators": _operators, "help": _commands})
+    parts = {"bounds": _bounds, "operators": _operators, "architectures": _architectures, "help": _commands}
+    return filled(markdown, write_benchmarks.PARTS | parts)

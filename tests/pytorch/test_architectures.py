@@ -114,3 +114,14 @@ def test_the_ways_to_run_experts_agree(name, dtype):
     with pt.reproducible():
         ways = [tiny.build(name, dtype, experts_implementation=way) for way in ("grouped_mm", "batched_mm")]
         assert_same_bits(*(model(tokens).logits for model in ways))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("name", ["qwen3_next", "mamba2", "lfm2"])
+def test_inference_has_the_bits_of_a_pass_with_gradients(name, dtype):
+    tokens = padded(sequences([19, 2]), 19, on_left=True)
+    with pt.reproducible():
+        model = tiny.build(name, dtype)
+        with torch.no_grad():
+            found = model(tokens, attention_mask=tokens.sign()).logits
+        assert_same_bits(found, model(tokens, attention_mask=tokens.sign()).logits)

@@ -38,7 +38,8 @@ class reproducible:
     carry no promise. A name covers the in-place, `out=` and `_foreach` forms, the backward pass, and any refused
     operator that these call. It only lifts refusals: with `allow=["convolution"]` a transposed convolution runs, and
     an ordinary one is still pkc's. A thread or an asyncio task obeys its own innermost block. One with no block of
-    its own may run only what every open block allows.
+    its own may run only what every open block allows. Two more names lift the refusals that concern transformers:
+    "architecture" for a model's own code, and "generate" for the options of `generate`.
     """
 
     def __init__(self, backend: str = "auto", allow: Iterable[Any] | str = ()) -> None:

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from pkc._kernels import _RUN
 from pkc.records.record import Function
+from pkc.torch.block.replacements import widened
 from pkc.torch.models.architectures.cures import cures, in_pytorch
 
 # From some of a call's tokens and the state before them, to their outputs and the state after them.
@@ -42,9 +45,33 @@ def through_cache(scan: Scan, length: int, cache: Any, layer: int) -> Tensor:
     return torch.cat(outputs, 1) if kept else outputs[0]
 
 
-@cures("causal_conv1d_fn", "hidden_states weight bias")
 @cures("causal_conv1d_update", "hidden_states conv_state weight bias")
 def _convolution(original: Function, *arguments: Any, **options: Any) -> Any:
     """With PyTorch's operators, which are the block's, and never with the causal-conv1d package."""
     refuse_packing(options)
     return in_pytorch(original)(*arguments, **options)
+
+
+@cures("causal_conv1d_fn", "hidden_states weight bias activation dilation")
+def _convolution_of_prompt(
+    original: Function,
+    hidden_states: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    activation: str | None = None,
+    dilation: int = 1,
+    **options: Any,
+) -> Any:
+    """In inference, the steps of the block's convolution with the channels left last, which saves two transposes."""
+    length, width = hidden_states.shape[2], weight.shape[1]
+    is_plain = activation in (None, "silu") and width <= _RUN and not torch.is_grad_enabled()
+    if not is_plain or torch.is_autocast_enabled(hidden_states.device.type):
+        return _convolution(original, hidden_states, weight, bias, activation=activation, dilation=dilation, **options)
+    refuse_packing(options)
+    x = F.pad(widened(hidden_states.to(weight.dtype).mT), (0, 0, (width - 1) * dilation, 0))
+    factors = widened(weight).T.contiguous()
+    y = x[:, :length] * factors[0]
+    for place in range(1, width):
+        y.addcmul_(x.narrow(1, place * dilation, length), factors[place])
+    y = y.add_(0.0 if bias is None else widened(bias) + 0.0).to(weight.dtype)  # a sum that starts at +0 is never -0
+    return (F.silu(y) if activation else y).to(hidden_states.dtype).mT
