@@ -24,6 +24,8 @@ def _loader(config: Any) -> Any:
         return transformers.AutoModelForSeq2SeqLM
     if modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(config.model_type) in names:
         return transformers.AutoModelForCausalLM
+    if modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.model_type) in names:
+        return transformers.AutoModelForImageTextToText
     return transformers.AutoModel
 
 

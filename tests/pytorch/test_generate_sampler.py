@@ -1,7 +1,5 @@
 """A Sampler names each sequence's seed."""
 
-import warnings
-
 import pytest
 import torch
 import transformers
@@ -110,16 +108,17 @@ def test_its_own_last_output_gets_the_text_of_a_first_call(is_inside):
     assert torch.equal(generate(first, sampler), generate(first, pt.Sampler([1], temperature=2.0)))
 
 
-def test_outside_the_block_it_draws_alike_and_warns_of_what_it_cannot_do():
+def test_outside_the_block_it_draws_alike_and_refuses_what_it_cannot_do():
     model, sampler = build("llama"), pt.Sampler([1], temperature=2.0)
-    with warnings.catch_warnings(action="error"):
-        outside = sampled(model, sampler, do_sample=True)
-        assert sampled(model, sampler, prompt_lookup_num_tokens=2) == outside
+    outside = sampled(model, sampler, do_sample=True)
+    assert sampled(model, sampler, prompt_lookup_num_tokens=2) == outside
+    pipeline = transformers.pipeline("text-generation", model, tokenizer=tokenizer_of(), device="cpu")
+    assert pipeline("w5", logits_processor=[sampler], **SHORT), "a pipeline's default temperature is no error"
     with pt.reproducible():
         assert sampled(model, sampler) == outside
-    with pytest.warns(UserWarning, match="top_k cannot work"):
+    with pytest.raises(ValueError, match="top_k cannot work"):
         sampled(model, sampler, do_sample=True, top_k=1)
-    with pytest.warns(UserWarning, match="output_scores cannot work"):
+    with pytest.raises(ValueError, match="output_scores cannot work"):
         model.generate(PROMPTS[0][None], logits_processor=[sampler], **SHORT, **SCORES)
 
 

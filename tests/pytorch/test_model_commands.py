@@ -64,6 +64,11 @@ def test_check_model_takes_the_checkpoints_type(tmp_path, capsys):
     assert report_on(tmp_path, capsys, 0)["type"] == "bfloat16"
 
 
+def test_check_model_decodes_a_model_that_also_takes_images(tmp_path, capsys):
+    tiny.build("qwen3_5", kind=transformers.AutoModelForImageTextToText).save_pretrained(tmp_path)
+    assert report_on(tmp_path, capsys, 0)["reproducible"]["changes"]["decoding"]["of"] > 0
+
+
 def test_check_model_finds_mamba_2s_padding_without_its_cure(tmp_path, capsys):
     tiny.build("mamba2").save_pretrained(tmp_path)
     report_on(tmp_path, capsys, 0)

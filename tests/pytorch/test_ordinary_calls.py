@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import pickle
 import subprocess
 import sys
 import weakref
@@ -130,6 +131,12 @@ def test_an_encoder_ignores_left_padding(family):
         assert_ignores_padding(logits_of(model), tokens)
 
 
+def test_a_pooler_reads_the_first_token():
+    model, tokens = tiny.build("bert", kind=transformers.AutoModel, is_decoder=False), padded(ROWS, 14, on_left=True)
+    with pt.reproducible():
+        assert_same_bits(model(tokens, tokens.sign()).pooler_output[1:2], model(ROWS[1][None]).pooler_output)
+
+
 def test_the_programs_own_positions_stay():
     model, tokens = tiny.build("gpt2"), padded(ROWS[:2], 11, on_left=True)
     inputs = {"attention_mask": (tokens != 0).long(), "position_ids": torch.arange(11)[None]}
@@ -168,7 +175,80 @@ def test_a_users_own_model_runs_as_it_is_written():
         assert_same_bits(model(ROWS[0][None])[0], expected)
 
 
+def test_a_users_own_initialiser_never_runs_again():
+    class WithValueHead(transformers.GPTJForCausalLM):
+        def _init_weights(self, module):
+            self.lm_head.weight.data.zero_()
+
+    model = WithValueHead(tiny.configuration("gptj"))
+    model.register_buffer("scale", torch.rand(8), persistent=False)
+    model.lm_head.weight.fill_(1)
+    with pt.reproducible():
+        model(ROWS[0][None])
+    assert (model.lm_head.weight == 1).all()
+
+
+def test_a_module_that_only_looks_like_one_of_transformers_runs():
+    class OwnRotaryEmbedding(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("original_inv_freq", torch.rand(4), persistent=False)
+
+        def _init_weights(self):
+            raise AssertionError
+
+    model = tiny.build("llama")
+    model.extra = OwnRotaryEmbedding()
+    with pt.reproducible():
+        assert_ignores_padding(logits_of(model))
+
+
+def test_recurrent_gemma_keeps_each_calls_states_apart():
+    model, prompt = tiny.build("recurrent_gemma"), ROWS[1][None]
+    options = {"max_new_tokens": 5, "return_dict_in_generate": True, "output_logits": True, "output_scores": True}
+    with pt.reproducible():
+        guided = model.generate(prompt, guidance_scale=1.5, **options)
+        assert_same_bits(torch.stack(guided.logits, 1), model(guided.sequences[:, :-1]).logits[:, -5:])
+        beams = [model.generate(prompt, num_beams=3, use_cache=each, **options) for each in (True, False)]
+        assert_same_bits(*(each.sequences_scores for each in beams))
+
+
 # ---- Refusals
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "mobilebert"])
+def test_an_encoders_classifier_refuses_the_padding_that_would_change_it(family):
+    model = tiny.build(family, kind=transformers.AutoModelForSequenceClassification, is_decoder=False)
+    left, right = (padded(ROWS, 14, on_left) for on_left in (True, False))
+    with pt.reproducible():
+        with pytest.raises(pt.NotReproducibleError, match="Pad on the right"):
+            model(left, attention_mask=left.sign())
+        if family == "mobilebert":
+            with pytest.raises(pt.NotReproducibleError, match="mixes its padding"):
+                model(right, attention_mask=right.sign())
+        else:
+            assert_same_bits(model(right, attention_mask=right.sign()).logits[1:2], model(ROWS[1][None]).logits)
+
+
+def test_a_recurrent_model_refuses_a_mask_that_goes_past_its_tokens():
+    model = tiny.build("qwen3_next")
+    inputs = {"attention_mask": (torch.arange(9) < 4)[None], "cache": transformers.StaticCache(model.config, 9)}
+    with pt.reproducible(), pytest.raises(pt.NotReproducibleError, match="unused places"):
+        model(ROWS[1][None], **inputs)
+
+
+def test_packed_sequences_are_refused_by_a_recurrent_model():
+    model, positions = tiny.build("qwen3_next"), torch.tensor([[0, 1, 0, 1]])
+    with pt.reproducible(), pytest.raises(pt.NotReproducibleError, match="one packed sequence into the next"):
+        model(ROWS[1][None], position_ids=positions, use_cache=False)
+
+
+def test_mamba_refuses_to_go_on_after_padding():
+    model, tokens = tiny.build("mamba"), padded(ROWS[:2], 11, on_left=False)
+    with pt.reproducible():
+        cache = model(tokens, attention_mask=tokens.sign(), use_cache=True).cache
+        with pytest.raises(pt.NotReproducibleError, match="between two tokens"):
+            model(tokens[:, :1], cache=cache)
 
 
 @pytest.mark.parametrize(
@@ -225,9 +305,15 @@ with pkc.torch.reproducible(), torch.no_grad():
     tokens = torch.tensor([[0, 0, 0, 3, 4, 5, 6, 7]])
     assert torch.equal(model(tokens, attention_mask=tokens.sign())[0][:, 3:], model(tokens[:, 3:])[0])
     module = sys.modules[type(model).__module__]
-    inside = module.mamba2_scan_forward
-assert module.mamba2_scan_forward is inside.__wrapped__
+    inside = module.Mamba2Mixer.forward
+assert module.Mamba2Mixer.forward is inside.__wrapped__
 """
+
+
+def test_a_recurrent_model_is_unpickled_inside_the_block():
+    model = tiny.build("qwen3_next")
+    with pt.reproducible():
+        assert_same_bits(pickle.loads(pickle.dumps(model))(ROWS[0][None]).logits, model(ROWS[0][None]).logits)
 
 
 def test_transformers_may_be_imported_inside_the_block():

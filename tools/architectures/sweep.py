@@ -20,6 +20,7 @@ SETTINGS: list[dict[str, Any]] = [
 GAP = "padded in the middle"
 # In these a token sees those after it, so a shorter sequence is another input.
 BIDIRECTIONAL = {"xlm": {"cut short", "in parts", GAP}, "xlnet": {"cut short", "in parts", GAP}}
+EXACT_CONSTANTS = ("mup_vector",)  # which any kernel gives the same bits
 ONLY_FLOAT32 = {"xlnet"}  # transformers' own code fails in bfloat16
 
 
@@ -66,6 +67,10 @@ def result_of(name: str) -> dict[str, Any]:
         early(input_ids=torch.tensor([[3, 4, 5]]))
     except Exception as error:  # each architecture has its own checks
         return found | {"result": "not built", "cause": tiny.UNBUILT.get(name, repr(error))}
+    saved = early.state_dict()
+    for label, buffer in early.named_buffers():
+        if label not in saved and buffer.dtype == torch.float32 and not label.endswith(EXACT_CONSTANTS):
+            buffer *= 1 + 2**-23  # with so few frequencies, PyTorch's would often be pkc's
     verdict = Verdict()
     with pkc.torch.reproducible(), verdict.noting_refusal("alone"):
         for setting in SETTINGS:

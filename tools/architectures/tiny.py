@@ -125,6 +125,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "doge with experts": {"is_moe": True},
     "falcon with ALiBi": {"alibi": True, "multi_query": False, "parallel_attn": False},
     "gemma4_text with experts": {"enable_moe_block": True, "top_k_experts": 2},
+    "falcon_h1 with biases": {"mamba_proj_bias": True},
+    "lfm2 with biases": {"conv_bias": True},
+    "mamba with biases": {"use_bias": True},
+    "mamba2 with biases": {"use_bias": True},
+    "zamba with biases": {"mamba_proj_bias": True},
+    "zaya with biases": {"attention_bias": True},
     "ministral3 with scaled queries": {"rope_parameters": _SCALED_QUERIES | {"llama_4_scaling_beta": 0.1}},
     "trocr with sines": {"use_learned_position_embeddings": False},
 }

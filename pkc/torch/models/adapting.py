@@ -40,6 +40,10 @@ def classes_of(module: ModuleType) -> list[Any]:
     return [each for each in vars(module).values() if isinstance(each, type) and each.__module__ == module.__name__]
 
 
+def is_model(kind: type) -> bool:
+    return issubclass(kind, getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", ()))
+
+
 def has_parameters(function: Any, names: str) -> bool:
     """Whether a function of transformers is there, and begins with the parameters that pkc knows it by."""
     return callable(function) and list(inspect.signature(function).parameters)[: len(names.split())] == names.split()
@@ -92,9 +96,10 @@ class _Finder(threading.local):
         execute = spec.loader.exec_module
 
         def execute_and_adapt(module: ModuleType) -> None:
-            _waiting[name] = module
+            vars(spec.loader).pop("exec_module", None)  # a loader may serve other modules too
+            _waiting[module.__name__] = module
             execute(module)
-            _adapt(name)
+            _adapt(module.__name__)
 
         spec.loader.exec_module = execute_and_adapt
         found: ModuleSpec = spec

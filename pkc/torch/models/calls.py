@@ -92,7 +92,7 @@ def _before_each_call(module: Any) -> Iterator[Change]:
 def _before_each_forward(module: Any) -> Iterator[Change]:
     """PEFT and sentence-transformers call `forward` itself."""
     for kind in adapting.classes_of(module):
-        if hasattr(kind, "_init_weights") and "forward" in vars(kind):
+        if adapting.is_model(kind) and "forward" in vars(kind):
             change = changes.wrapped(kind, "forward", _forward)
             _watched.add(change.inside)
             yield change

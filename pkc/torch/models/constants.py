@@ -16,6 +16,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from pkc.torch.block import changes, registration
 from pkc.torch.block.changes import Change
 from pkc.torch.core import private_api
+from pkc.torch.models import adapting
 
 # For each buffer that has been looked at: its values before and after, or None if they were left alone.
 _seen: Any = WeakIdKeyDictionary()
@@ -27,14 +28,15 @@ def _constants_of(module: nn.Module) -> dict[str, Tensor]:
 
 
 def _stand_in(module: nn.Module) -> nn.Module:
-    """A copy on the host whose weights have no values, so that initialising it changes only its own buffers."""
+    """A copy on the host in which only the constants have values, so that initialising it changes nothing else."""
     twin = copy.copy(module)
     weights = module.named_parameters(recurse=False, remove_duplicate=False)
     buffers = module.named_buffers(recurse=False, remove_duplicate=False)
+    unsaved = private_api.unsaved_buffers(module)
     private_api.set_members(
         twin,
         parameters={name: nn.Parameter(torch.empty(each.shape, device="meta")) for name, each in weights},
-        buffers={name: each.to("cpu", copy=True) for name, each in buffers},
+        buffers={name: each.to("cpu" if name in unsaved else "meta", copy=True) for name, each in buffers},
         children={
             name: _stand_in(child) for name, child in private_api.own_children(module).items() if child is not None
         },
@@ -54,18 +56,28 @@ def _put(buffer: Tensor, values: Tensor) -> None:
         buffer.data.copy_(values)
 
 
+def _is_of_transformers(kind: type) -> bool:
+    return kind.__module__.startswith("transformers.")
+
+
 def _renew(model: Any, module: nn.Module) -> None:
+    """Only transformers' own initialiser runs. A program's might write to the model itself."""
     twin = _stand_in(module)
-    with torch.random.fork_rng(devices=[]):
-        model._init_weights(twin)
+    library_class: Any = next(filter(_is_of_transformers, type(model).__mro__))
+    try:
+        library_class._init_weights(model, twin)
+    except (AttributeError, KeyError, TypeError):
+        if _is_of_transformers(type(module)):
+            raise
+        return  # the program's module has only the name of one that transformers knows
     for name, buffer in _constants_of(module).items():
         if buffer in _seen:
             continue
         old, new = buffer.cpu().clone(), getattr(twin, name).to("cpu", buffer.dtype)
         # Values that differ by more than rounding are the user's own.
         if old.shape == new.shape and not torch.equal(old, new) and _is_rounding_of(old, new):
-            _seen[buffer] = old, new
             _put(buffer, new)
+            _seen[buffer] = old, new  # last, since other threads then stop waiting
 
 
 @contextlib.contextmanager
@@ -84,7 +96,7 @@ class Constants:
 
     def _holders(self, owner: nn.Module, module: nn.Module) -> Iterator[tuple[nn.Module, nn.Module]]:
         """Each module that has constants, after the nearest model round it, which knows how to compute them."""
-        owner = module if hasattr(type(module), "_init_weights") else owner
+        owner = module if adapting.is_model(type(module)) else owner
         if _constants_of(module):
             yield owner, module
         for child in module.children():

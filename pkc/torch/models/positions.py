@@ -42,7 +42,7 @@ def _offset(model: nn.Module) -> int:
 
 def first_position(model: Any) -> int | None:
     """Where the model's own `position_ids` start. None if it takes none, or leaves them to a model inside it."""
-    inner = [each for each in model.modules() if each is not model and hasattr(type(each), "_init_weights")]
+    inner = [each for each in model.modules() if each is not model and adapting.is_model(type(each))]
     if "position_ids" not in _parameters(model) or any("position_ids" in _parameters(each) for each in inner):
         return None
     # Nothing is known of another's encoder. `generate` gives any decoder positions from 0.
@@ -71,6 +71,17 @@ def _looked_up(original: Function, table: Any, /, *arguments: Any, **keywords: A
     return F.embedding(own.positions.to(table.weight.device) + getattr(table, "offset", 0), table.weight)
 
 
+def _pooled(original: Function, pooler: Any, hidden_states: Tensor, *arguments: Any, **keywords: Any) -> Any:
+    """A pooler reads the first place in each row, so each row is turned round until its first token is there."""
+    own = padding.current.get()
+    if own is not None and own.moves_tokens and hidden_states.shape[:2] == own.mask.shape:
+        places = (
+            own.is_token.int().argmax(1, keepdim=True) + torch.arange(own.length, device=own.mask.device)
+        ) % own.length
+        hidden_states = hidden_states.take_along_dim(places[..., None].to(hidden_states.device), 1)
+    return original(pooler, hidden_states, *arguments, **keywords)
+
+
 def _in_generate(original: Function, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """`generate` would count from 0, where one pass of this model does not."""
     return original(model, *arguments, **keywords) + _offset(model)
@@ -89,5 +100,9 @@ def _counting_tokens(module: Any) -> Iterator[Change]:
     for kind in kinds:
         if _is_table_of_positions(kind):
             yield changes.wrapped(kind, "forward", _looked_up)
+        if kind.__name__.endswith("Pooler") and adapting.has_parameters(
+            getattr(kind, "forward", None), "self hidden_states"
+        ):
+            yield changes.wrapped(kind, "forward", _pooled)
         if is_like_roberta and kind.__name__.endswith("ForCausalLM") and hasattr(kind, _POSITIONS_IN_GENERATE):
             yield changes.wrapped(kind, _POSITIONS_IN_GENERATE, _in_generate)

@@ -60,6 +60,18 @@ def _call(cure: Function, original: Function, /, *arguments: Any, **keywords: An
     return original(*arguments, **keywords) if are_off.get() else cure(original, *arguments, **keywords)
 
 
+def _call_of_module(cure: Function, original: Function, module: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return _call(cure, in_pytorch(module), *arguments, **keywords)
+
+
+def _with_cure(owner: Any, name: str, cure: Function) -> Change:
+    """Where `kernels` has made a function into a module of its own class, that stays, since pickles look it up."""
+    function = getattr(owner, name)
+    if isinstance(function, nn.Module):
+        return changes.wrapped(type(function), "__call__", functools.partial(_call_of_module, cure))
+    return changes.wrapped(owner, name, functools.partial(_call, cure))
+
+
 @adapting.adapts(adapting.MODELING)
 def _cured(module: Any) -> Iterator[Change]:
     architecture = module.__name__.split(".")[2]
@@ -69,6 +81,6 @@ def _cured(module: Any) -> Iterator[Change]:
         owner = vars(module).get(class_name) if class_name else module
         function = getattr(owner, name, None)
         if function is not None and adapting.has_parameters(in_pytorch(function), cure.parameters):
-            yield changes.wrapped(owner, name, functools.partial(_call, cure.function))
+            yield _with_cure(owner, name, cure.function)
         elif function is not None or architecture in cure.needed_by:
             unrecognised[module.__name__] = cure.path

@@ -1,5 +1,6 @@
 """Mamba and Mamba 2, alone and in hybrids. One kernel takes prompts and single tokens, where transformers has two."""
 
+import functools
 from typing import Any
 
 import torch
@@ -8,8 +9,15 @@ from torch import Tensor
 
 from pkc.records.record import Function
 from pkc.torch.block.replacements import widened
+from pkc.torch.models import padding
+from pkc.torch.models.architectures import limits
 from pkc.torch.models.architectures.cures import cures
-from pkc.torch.models.architectures.recurrence import kept_for_backward, refuse_packing, through_cache
+from pkc.torch.models.architectures.recurrence import (
+    kept_for_backward,
+    refuse_packing,
+    through_cache,
+    with_no_bias_in_padding,
+)
 from pkc.torch.ops.recurrences import selective_scan
 
 MAMBA = "mamba falcon_mamba jamba"
@@ -36,6 +44,15 @@ def _scan_of_channels(
     return torch.addcmul(y[..., 0], x, widened(skip)) * F.silu(widened(gate)), state[:, :, 0]
 
 
+def _refuse_gap_between_calls(cache: Any) -> None:
+    """Mamba's mask covers only a call's own tokens, so the cache has to remember where the last call ended."""
+    if getattr(cache, "_pkc_ends_in_padding", False):
+        limits.refuse_gap("Mamba")
+    own = padding.current.get()
+    if own is not None and own.is_on_the_right:
+        cache._pkc_ends_in_padding = bool((own.is_token.any(1) & ~own.is_token[:, -1]).any())
+
+
 @cures("mamba_scan_forward", "module hidden_states time_step B C gate cache", MAMBA)
 def _mamba(
     original: Function,
@@ -49,6 +66,8 @@ def _mamba(
     **options: Any,
 ) -> Tensor:
     refuse_packing(options)
+    if cache is not None and mixer.layer_idx == 0:
+        _refuse_gap_between_calls(cache)
     x, dt, gate = x.mT, _time_steps(dt.mT, mixer.dt_proj.bias), gate.mT
     a = -widened(mixer.A_log).exp()
 
@@ -108,6 +127,7 @@ def _zamba(
     original: Function, mixer: Any, hidden_states: Tensor, cache: Any = None, attention_mask: Any = None, **options: Any
 ) -> Any:
     """It would drop the cache's state before several tokens, so it then gets them one by one."""
+    original = functools.partial(with_no_bias_in_padding, original)
     if cache is None or cache.get_recurrent_state(mixer.layer_idx) is None:
         return original(mixer, hidden_states, cache, attention_mask, **options)
     tokens = hidden_states.split(1, 1)

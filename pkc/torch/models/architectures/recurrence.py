@@ -1,6 +1,6 @@
 """What recurrent layers share: their short convolution, and their state in transformers' cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,19 +9,20 @@ from torch import Tensor
 
 from pkc._kernels import _RUN
 from pkc.records.record import Function
+from pkc.torch.block import changes
+from pkc.torch.block.changes import Change
 from pkc.torch.block.replacements import widened
-from pkc.torch.models.architectures.cures import cures, in_pytorch
+from pkc.torch.models import adapting
+from pkc.torch.models.architectures import limits
+from pkc.torch.models.architectures.cures import cures, in_pytorch, with_attributes
 
 # From some of a call's tokens and the state before them, to their outputs and the state after them.
 Scan = Callable[[slice, Tensor | None], tuple[Tensor, Tensor]]
 
 
 def refuse_packing(options: dict[str, Any]) -> None:
-    """As transformers does, where it has no other package's kernel."""
     if options.get("cu_seqlens") is not None or options.get("seq_idx") is not None:
-        raise ValueError(
-            "inside pkc.torch.reproducible, a recurrent layer cannot keep packed sequences apart: pad them"
-        )
+        limits.refuse_packed_sequences("a recurrent layer")
 
 
 def kept_for_backward(state: Tensor | None) -> Tensor | None:
@@ -75,3 +76,36 @@ def _convolution_of_prompt(
         y.addcmul_(x.narrow(1, place * dilation, length), factors[place])
     y = y.add_(0.0 if bias is None else widened(bias) + 0.0).to(weight.dtype)  # a sum that starts at +0 is never -0
     return (F.silu(y) if activation else y).to(hidden_states.dtype).mT
+
+
+class _Masked:
+    """Stands for a projection, and clears its results at the padding."""
+
+    def __init__(self, projection: Any, mask: Tensor) -> None:
+        self.projection = projection
+        self.mask = mask
+
+    def __call__(self, x: Tensor) -> Tensor:
+        projected: Tensor = self.projection(x)
+        return projected.masked_fill(self.mask[..., None] == 0, 0)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.projection, name)
+
+
+def with_no_bias_in_padding(
+    original: Function, layer: Any, hidden_states: Tensor, cache: Any = None, attention_mask: Any = None, **options: Any
+) -> Any:
+    """transformers clears the padding before the first projection, whose bias would then enter the convolution."""
+    if attention_mask is not None and getattr(getattr(layer, "in_proj", None), "bias", None) is not None:
+        layer = with_attributes(layer, in_proj=_Masked(layer.in_proj, attention_mask))
+    return original(layer, hidden_states, cache, attention_mask, **options)
+
+
+@adapting.adapts(adapting.MODELING)
+def _layers_with_convolutions(module: Any) -> Iterator[Change]:
+    for kind in adapting.classes_of(module) if hasattr(module, "causal_conv1d_fn") else ():
+        name = kind.__name__
+        is_such = name.endswith(("Mixer", "MambaLayer", "ShortConv")) and name != "ZambaMambaMixer"  # which has a cure
+        if is_such and adapting.has_parameters(kind.forward, "self hidden_states cache attention_mask"):
+            yield changes.wrapped(kind, "forward", with_no_bias_in_padding)

@@ -1,14 +1,17 @@
 """RecurrentGemma, whose convolution has another formula for one token, and reaches into the padding."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pkc.records.record import Function
+from pkc.torch.block import changes
+from pkc.torch.block.changes import Change
 from pkc.torch.block.replacements import widened
-from pkc.torch.models.architectures.cures import cures
+from pkc.torch.models import adapting
+from pkc.torch.models.architectures.cures import cures, with_attributes
 
 
 def _convolved(inputs: Tensor, convolution: Any, position_ids: Tensor) -> Tensor:
@@ -33,16 +36,28 @@ def _recurrent_block(
     position_ids: Tensor,
     attention_mask: Any,
     use_cache: bool = True,
+    cache: Any = None,
     **unused: Any,
 ) -> tuple[Tensor, None]:
-    """This model keeps its states in its modules. Position 0 clears them, so those of another call do no harm."""
-    x, before = block.linear_x(input_states), block.conv1d_width - 1
-    state = block.conv1d_state
-    if use_cache and state is not None and state.shape == (len(x), x.shape[2], before):
-        inputs = torch.cat([state.mT.to(x), x], 1)
-    else:
-        inputs = F.pad(x, (0, 0, before, 0))
-        block.rg_lru.recurrent_states = None
-    block.conv1d_state = inputs[:, x.shape[1] :].mT.detach() if use_cache else None
-    y = block.rg_lru(_convolved(inputs, block.conv_1d, position_ids), position_ids)
+    """transformers keeps both states in the modules, where other calls would change them. So the cache has them."""
+    states = vars(cache).setdefault("_pkc_states", {}) if use_cache and cache is not None else {}
+    x = block.linear_x(input_states)
+    earlier, state = states.get(id(block), (x.new_zeros(len(x), block.conv1d_width - 1, x.shape[2]), None))
+    inputs = torch.cat([earlier, x], 1)
+    recurrence = with_attributes(block.rg_lru, recurrent_states=state)
+    y = recurrence(_convolved(inputs, block.conv_1d, position_ids), position_ids)
+    states[id(block)] = inputs[:, x.shape[1] :].detach(), recurrence.recurrent_states.detach()
     return block.linear_out(y * block.act_fn(block.linear_y(input_states))), None
+
+
+def _reorder_cache(model: Any, cache: Any, beams: Tensor) -> Any:
+    cache.reorder_cache(beams)
+    states = vars(cache).get("_pkc_states", {})
+    states.update({key: tuple(each[beams.to(each.device)] for each in pair) for key, pair in states.items()})
+    return cache
+
+
+@adapting.adapts(r"transformers\.models\.recurrent_gemma\.modeling_recurrent_gemma")
+def _in_beam_search(module: Any) -> Iterator[Change]:
+    if hasattr(module, "RecurrentGemmaForCausalLM"):
+        yield changes.attribute(module.RecurrentGemmaForCausalLM, "_reorder_cache", _reorder_cache)

@@ -56,13 +56,13 @@ def without_defaults(pipeline: Any) -> Any:
     return result
 
 
-def lost_after_a_mask(model: Any, config: Any, keywords: dict[str, Any]) -> str | None:
+def lost_after_a_mask(model: Any, config: Any, keywords: dict[str, Any], of_pipeline: dict[str, Any]) -> str | None:
     """An option that the caller gave, and that means nothing once a processor has masked all but one token."""
     for name, nothing in LATE.items():
         default = getattr(model.generation_config, name, None)
         if default is None:
             default = config._get_default_generation_params().get(name)
         value = getattr(config, name, None)
-        if value not in (None, nothing) and (name in keywords or value != default):
+        if value not in (None, nothing, of_pipeline.get(name)) and (name in keywords or value != default):
             return name
     return "output_scores" if config.output_scores else None

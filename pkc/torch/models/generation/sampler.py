@@ -1,8 +1,7 @@
 """Names the seed of each sequence that transformers' `generate` samples."""
 
 import inspect
-import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ class Sampler:
     or transformers has by default. It is not for beam search.
 
     Outside the block, or called by your own code, it returns scores that mask all but the drawn tokens. `generate`'s
-    temperature and filters then come too late, and its `scores` hold that mask, so it warns of either. In a loop of
+    temperature and filters then come too late, and its `scores` hold that mask, so either is an error. In a loop of
     your own, the offset grows while each call continues the last by the drawn tokens, and is 0 at any other call.
     """
 
@@ -53,11 +52,10 @@ class Sampler:
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Tensor:
         """The block never comes here for a Sampler that it finds in `logits_processor`."""
         if call := _running_generate():
-            if lost := options.lost_after_a_mask(call["self"], call["generation_config"], call["kwargs"]):
-                warnings.warn(
+            if lost := options.lost_after_a_mask(call["self"], call["generation_config"], call["kwargs"], _defaults()):
+                raise ValueError(
                     f"generate's {lost} cannot work with this Sampler, which masks all but its token. "
-                    "Generate inside pkc.torch.reproducible(), with the Sampler itself in logits_processor.",
-                    stacklevel=2,
+                    "Generate inside pkc.torch.reproducible(), with the Sampler itself in logits_processor."
                 )
             return Draw(self.seeds, self.options, call["input_ids_length"])(input_ids, scores)
         offset = self._offset + 1 if self._continues(input_ids) else 0
@@ -66,16 +64,25 @@ class Sampler:
         return only(tokens, scores)
 
 
-def _running_generate() -> dict[str, Any] | None:
-    """The variables of the `generate` that is calling, since a logits processor is not told where the prompt ends."""
+def _callers(function: str, package: str) -> Iterator[dict[str, Any]]:
+    """The variables of each running function of transformers that has this name."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name == "generate" and frame.f_globals.get("__name__") == "transformers.generation.utils":
-            variables = dict(frame.f_locals)
-            if "input_ids_length" in variables and not variables["generation_config"].is_assistant:
-                return variables
+        if frame.f_code.co_name == function and frame.f_globals.get("__name__", "").startswith(package):
+            yield dict(frame.f_locals)
         frame = frame.f_back
-    return None
+
+
+def _running_generate() -> dict[str, Any] | None:
+    """The variables of the `generate` that is calling, since a logits processor is not told where the prompt ends."""
+    calls = [each for each in _callers("generate", "transformers.generation.utils") if "input_ids_length" in each]
+    return next((each for each in calls if not each["generation_config"].is_assistant), None)
+
+
+def _defaults() -> dict[str, Any]:
+    """Those of the pipeline that is calling, which passes them on as if the program had given them."""
+    call = next(_callers("_forward", "transformers.pipelines."), {})
+    return dict(getattr(call.get("self"), "_generation_defaults", {}))
 
 
 def sampler_in(processors: Iterable[Any] | None) -> Sampler | None:
