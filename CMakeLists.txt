@@ -57,7 +57,8 @@ endif()
 # ---- CPU: the loops and each family once for each lane type, and the rest for the baseline processor
 
 set(pool_sources src/cpu/runtime/pool.cpp src/cpu/runtime/cores.cpp src/cpu/runtime/interrupt.cpp)
-add_library(pkc_cpu STATIC src/cpu/runtime/dispatch.cpp src/cpu/runtime/off_stack.cpp ${pool_sources})
+add_library(pkc_cpu STATIC src/cpu/runtime/dispatch.cpp src/cpu/runtime/off_stack.cpp
+  src/cpu/runtime/integer_kernels.cpp ${pool_sources})
 target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
 target_compile_options(pkc_cpu PRIVATE -O3)
 target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)
@@ -65,7 +66,8 @@ target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)
 list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cpp" OUTPUT_VARIABLE family_sources)
 set(loop_sources src/cpu/io/port.cpp src/cpu/loops/map.cpp src/cpu/loops/column.cpp src/cpu/loops/fast_copy.cpp
   src/cpu/loops/tile.cpp src/cpu/loops/product.cpp src/cpu/loops/few_rows.cpp src/cpu/loops/small_products.cpp
-  src/cpu/loops/marks.cpp src/cpu/loops/query_block.cpp src/cpu/loops/attention.cpp)
+  src/cpu/loops/marks.cpp src/cpu/loops/query_block.cpp src/cpu/loops/attention.cpp
+  src/cpu/loops/quantized_product.cpp)
 function(pkc_kernels name lanes header)
   add_library(${name} OBJECT ${family_sources} ${loop_sources})
   target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/simd/${header}")
@@ -83,6 +85,16 @@ function(pkc_kernels name lanes header)
   target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}>)
 endfunction()
 
+# The inner loops of quantised products, which alone are built for each set of integer instructions.
+function(pkc_integers name header bytes)
+  add_library(${name}_integers OBJECT src/cpu/integers/kernels.cpp)
+  target_compile_definitions(${name}_integers PRIVATE
+    PKC_TARGET=${name}_integers PKC_VECTOR_BYTES=${bytes} PKC_INTEGERS_HEADER="cpu/integers/${header}")
+  target_link_libraries(${name}_integers PRIVATE pkc_arithmetic pkc_tuning)
+  target_compile_options(${name}_integers PRIVATE -fno-strict-aliasing ${ARGN})
+  target_sources(pkc_cpu PRIVATE $<TARGET_OBJECTS:${name}_integers>)
+endfunction()
+
 if(x86)
   set(avx2 -mavx2 -mfma -mf16c)
   set(avx512 ${avx2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
@@ -96,6 +108,10 @@ if(x86)
   # With only 16 registers, GCC's scheduling before it allocates them gains a twentieth.
   target_compile_options(avx2_float PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   pkc_kernels(avx512_float Floats avx512.h ${avx512})
+  pkc_integers(avx2 x86.h 32 ${avx2})
+  pkc_integers(avx_vnni x86.h 32 ${avx2} -mavxvnni -DPKC_VNNI)
+  pkc_integers(avx512 x86.h 64 ${avx512})
+  pkc_integers(avx512_vnni x86.h 64 ${avx512} -mavx512vnni -DPKC_VNNI)
 else()
   pkc_kernels(plain_float float scalar.h)
   pkc_kernels(plain_double double scalar.h)
@@ -103,6 +119,9 @@ endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   pkc_kernels(neon_double Doubles doubles.h)
   pkc_kernels(neon_float Floats neon.h)
+  pkc_integers(neon arm.h 16)
+  pkc_integers(dotprod arm.h 16 -march=armv8.2-a+dotprod)
+  pkc_integers(i8mm arm.h 16 -march=armv8.2-a+dotprod+i8mm)
 endif()
 
 if(SKBUILD)

@@ -1,7 +1,7 @@
 # The Python module, pkc._kernels.
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module NumPy)
-file(GLOB cython_sources CONFIGURE_DEPENDS pyx/*.pyx pyx/*/*.pxi)
+file(GLOB cython_sources CONFIGURE_DEPENDS pyx/*.pyx pyx/*/*.pxi pyx/*/*/*.pxi)
 add_custom_command(
   OUTPUT _kernels.cpp
   COMMAND Python::Interpreter -m cython --cplus --module-name pkc._kernels -I pyx -I ${generated}

@@ -67,12 +67,13 @@ include "ops/common/elementwise.pxi"
 include "ops/common/labelled.pxi"
 include "ops/common/norm.pxi"
 include "families.pxi"
+include "ops/common/quantized_weight.pxi"
 include "call/torch_fast_path.pxi"
 include "call/torch_rehearsal.pxi"
 include "call/torch_block.pxi"
 
 _FAMILIES = list(dict.fromkeys([family for family, _ in STRUCTS.values()]))
 __version__ = PKC_VERSION.decode()
-__all__ = ["BackendUnavailableError", "Shard", "__version__"]
+__all__ = ["BackendUnavailableError", "QuantizedWeight", "Shard", "__version__"]
 __all__ += [name for name, value in globals().items() if type(value) is type(sigmoid) and not name.startswith("_")]
 __all__ = [name for name in __all__ if not hasattr(builtins, name)]  # `import *` must leave `sum` and `pow` alone

@@ -17,7 +17,7 @@ from typing import Any
 
 import pkc
 from pkc import info
-from pkc.bench import earlier, report
+from pkc.bench import earlier, ggml_peer, report
 from pkc.bench.measure import PEERS, measure, peers_for
 from pkc.bench.workloads import CORE, MODES, WORKLOADS, Cell, Shape
 from pkc.contracts import FORMATS
@@ -42,7 +42,7 @@ HOLD_TO_AVX2 = {
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
 }
-CANNOT_BE_HELD = ["onnxruntime", "xnnpack"]
+CANNOT_BE_HELD = ["ggml", "onnxruntime", "xnnpack"]
 SELECTORS = ["ops", "shapes", "types", "backends", "threads", "modes"]
 
 
@@ -65,6 +65,13 @@ def _output(text: str) -> Path:
     return Path(text)
 
 
+def _build(text: str) -> str:
+    folder = str(Path(text).expanduser().resolve())
+    if not ggml_peer.library_in(folder):
+        raise argparse.ArgumentTypeError(f"{text!r} has no libggml-cpu: tools/build_llama_cpp.sh builds one")
+    return folder
+
+
 def add_options(parser: argparse.ArgumentParser) -> None:
     add_names(parser, "--ops", [*WORKLOADS, "all"], "the first eight")
     parser.add_argument(
@@ -81,6 +88,12 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add_names(parser, "--modes", MODES, "out. " + ". ".join(f"{mode}: {what}" for mode, what in MODES.items()))
     add_names(parser, "--peers", [*PEERS, "none"], "all")
+    parser.add_argument(
+        "--ggml",
+        type=_build,
+        metavar="FOLDER",
+        help="a build of llama.cpp for this processor, which is the peer ggml of the quantised linear_* ops",
+    )
     parser.add_argument("--rounds", type=_count, default=7, help="each time is the median of this many (default: 7)")
     parser.add_argument("--json", type=_output, metavar="FILE", help="write the report here")
     parser.add_argument(
@@ -104,7 +117,7 @@ def _holds_peers(backend: str) -> bool:
 
 
 @contextlib.contextmanager
-def _worker(backend: str, threads: int, mode: str) -> Iterator[ProcessPoolExecutor]:
+def _worker(backend: str, threads: int, mode: str, ggml: str | None) -> Iterator[ProcessPoolExecutor]:
     """A new process, because peers read their instruction set, thread count and allocator settings as they start."""
     saved = os.environ.copy()
     os.environ.update(HUGE_PAGES | (KEPT_MEMORY if mode == "out" else {}))
@@ -113,6 +126,7 @@ def _worker(backend: str, threads: int, mode: str) -> Iterator[ProcessPoolExecut
     # OpenBLAS does not know every processor with AVX-512, and would run its AVX2 kernels there.
     os.environ.update({"OPENBLAS_CORETYPE": "SkylakeX"} if "avx512" in pkc.backends() else {})
     os.environ.update(HOLD_TO_AVX2 if _holds_peers(backend) else {})
+    os.environ.update({ggml_peer.FOLDER: ggml} if ggml else {})
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             if backend != "cuda":
@@ -148,6 +162,12 @@ def _cells(options: argparse.Namespace) -> list[Cell]:
     return [cell for cell in cells if cell.exists]
 
 
+def _version(peer: str, options: argparse.Namespace) -> str:
+    if peer == "ggml":
+        return str(ggml_peer.library(options.ggml).version().decode())
+    return importlib.metadata.version(PEERS[peer][2][-1])
+
+
 def run(options: argparse.Namespace) -> int:
     cells = _cells(options)
     if not cells:
@@ -165,12 +185,17 @@ def run(options: argparse.Namespace) -> int:
         peer: f"{' and '.join(lacking)} not installed" for peer in asked if (lacking := _missing(PEERS[peer][2]))
     }
 
+    if not any(cell.workload.format for cell in cells):
+        asked = [peer for peer in asked if peer != "ggml"]
+    elif "ggml" in asked and not options.ggml:
+        missing["ggml"] = "no --ggml"
+
     results: list[dict[str, Any]] = []
     for (backend, threads, mode), group in itertools.groupby(cells, lambda c: (c.backend, c.threads, c.mode)):
         peers = [peer for peer in peers_for(mode, backend) if peer in asked and peer not in missing]
         left_out = {peer: report.LEFT_OUT for peer in peers if peer in CANNOT_BE_HELD and _holds_peers(backend)}
         peers = [peer for peer in peers if peer not in left_out]
-        with _worker(backend, threads, mode) as worker:
+        with _worker(backend, threads, mode, options.ggml) as worker:
             for cell in progress(list(group), f"{backend} on {threads}, cells"):
                 results.append(worker.submit(measure, cell, peers, options.rounds).result())
                 results[-1]["absent"] |= left_out
@@ -183,7 +208,7 @@ def run(options: argparse.Namespace) -> int:
     for peer, why in missing.items():
         print(f"Missing peer: {peer} ({why})")
     if options.json:
-        versions = {peer: importlib.metadata.version(PEERS[peer][2][-1]) for peer in asked if peer not in missing}
+        versions = {peer: _version(peer, options) for peer in asked if peer not in missing}
         content = {
             "format_version": earlier.FORMAT_VERSION,
             "machine": machine,

@@ -22,6 +22,7 @@ PEERS = {
     "jax": ("jax_peer", "jit", ["jax"]),
     "scipy": ("numpy_peers", "scipy", ["scipy"]),
     "numpy": ("numpy_peers", "numpy", ["numpy"]),
+    "ggml": ("ggml_peer", "product", []),
     "liger": ("torch_peers", "liger", ["torch", "liger_kernel"]),
 }
 COPIES = ["np.copyto(out, x)", *(f"copy(out, x, {streams}, {past})" for streams in (1, 4) for past in (False, True))]
@@ -121,7 +122,7 @@ def timer_of(contender: Contender, on_gpu: bool) -> Callable[[], float]:
     return lambda: (calls > 1 and seconds(1), seconds(calls))[1]
 
 
-def _fastest(ways: list[str], arrays: dict[str, Any]) -> Contender:
+def fastest(ways: list[str], arrays: dict[str, Any]) -> Contender:
     names = arrays | {"np": np, "copy": pkc._kernels._fast_copy, "read": pkc._kernels._fast_read}
     timers = {way: timer_of(Contender(way, names), on_gpu=False) for way in ways}
     trials = [(timer(), way) for _ in range(5) for way, timer in timers.items()]
@@ -136,7 +137,7 @@ def _product_ceilings(cell: Cell, arrays: dict[str, Any]) -> dict[str, Contender
     inputs = [arrays[name] for name in cell.workload.inputs.split()]
     reads = [f"[read(x, {streams}) for x in inputs]" for streams in (1, 2, 4)]
     peak = Contender(f"peak({int(count)})", {"peak": pkc._kernels._multiply_adds})
-    return {"peak": peak, "read": _fastest(reads, {"inputs": inputs})}
+    return {"peak": peak, "read": fastest(reads, {"inputs": inputs})}
 
 
 def _ceilings(cell: Cell, arrays: dict[str, Any], own: Contender) -> dict[str, Contender]:
@@ -146,13 +147,16 @@ def _ceilings(cell: Cell, arrays: dict[str, Any], own: Contender) -> dict[str, C
         return {"copy": Contender("out.copy_(x.detach())", own.names)}
     if cell.uses_tensors:
         arrays = {name: _module("torch_peers").bytes_of(arrays[name]) for name in ("x", "out")}
-    ceilings = {"copy": _fastest(COPIES, arrays)}
+    ceilings = {"copy": fastest(COPIES, arrays)}
     if cell.workload.reduces and not cell.differentiates:
-        ceilings["read"] = _fastest(READS, arrays)
+        ceilings["read"] = fastest(READS, arrays)
     return ceilings
 
 
 def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
+    if cell.workload.format:
+        result: dict[str, Any] = _module("quantized").measure(cell, peers, rounds)
+        return result
     pkc.set_num_threads(cell.threads)
     arrays, on_gpu = arrays_for(cell), cell.backend == "cuda"
     own = own_contender(cell, arrays)
@@ -165,7 +169,7 @@ def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
         ours = _results(cell, eval(own.expression, own.names))
         if cell.workload.random and not _is_dropout(cell, arrays, ours[0]):
             raise AssertionError(f"pkc's own result is wrong for {cell}")
-        for peer in peers:
+        for peer in [each for each in peers if each != "ggml"]:  # which races only quantised products
             module, function, _ = PEERS[peer]
             arrays["out"][...] = np.nan  # or a peer that wrote nothing would be judged by pkc's result
             for name, values in before.items():

@@ -46,6 +46,8 @@ def _row(cell: dict[str, Any], others: list[str]) -> list[str]:
     share = f"{cell['least_traffic'] * seconds['copy'] / own:.0%}" if cell["least_traffic"] else "-"
     if "peak" in seconds:
         share = f"peak {seconds['peak'] / own:.0%}, read {seconds['read'] / own:.0%}"
+    elif WORKLOADS[cell["op"]].format:
+        share = f"read {seconds['read'] / own:.0%}"
     elif "read" in seconds:
         share += f" (read {WORKLOADS[cell['op']].moved * seconds['read'] / own:.0%})"
     absent = {name: "-" if why == "not offered" else why.partition(":")[0] for name, why in cell["absent"].items()}

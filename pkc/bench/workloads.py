@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pkc import contracts
+from pkc.contracts.gguf_formats import BLOCKS
 from pkc.contracts.workload import Workload
 
 Shape = tuple[int, ...]
@@ -154,6 +155,10 @@ class Cell:
             if len(self.shape) != len(self.workload.axes.letters):
                 return False
         elif len(self.shape) != 2 and (len(self.shape) < 2 or self.workload.axis < 0):
+            return False
+        if (format := self.workload.format) and (self.shape[1] % BLOCKS[format][0] or not self.reuses_output):
+            return False
+        if self.workload.format and self.uses_tensors:
             return False
         if self.mode == "jax" and (self.backend != "auto" or "jax" not in self.workload.peers):
             return False

@@ -11,13 +11,14 @@ import numpy as np
 from pkc._kernels import _FAMILIES
 from pkc.contracts.draws import Draws
 from pkc.contracts.formats import FORMATS
-from pkc.contracts.model import PRIVATE, Case, Contract, Runner, function_of
+from pkc.contracts.model import PRIVATE, QUANTIZED, Case, Contract, Runner, function_of
 from pkc.contracts.workload import Workload
 
 __all__ = [
     "CONTRACTS",
     "FORMATS",
     "PRIVATE",
+    "QUANTIZED",
     "WORKLOADS",
     "Draws",
     "Runner",

@@ -13,10 +13,14 @@ from pkc.contracts.formats import Array, Format, decode
 
 # The ops that only pkc's own layers call.
 PRIVATE = ("_rotate", "_fused_arithmetic", "_matmul_by_values", "_linear_by_values")
+# Those of quantised weights, which a program reaches through a QuantizedWeight.
+QUANTIZED = ("quantize", "dequantize", "quantized_linear", "quantized_linear_backward")
 
 
 def path_of(op: str) -> str:
     """Of its function, within pkc."""
+    if op in QUANTIZED:
+        return f"contracts.quantized_calls.{op}"
     return f"_kernels.{op}" if op in PRIVATE else op
 
 

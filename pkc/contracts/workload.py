@@ -39,6 +39,7 @@ class Workload:
     draws_classes: bool = False
     axis: int = -1  # of the classes. Only a workload that names another takes more than two axes.
     axes: Axes | None = None  # for an op whose arrays are not all rows by width
+    format: str = ""  # of its quantised weights, for an op that bench/quantized.py times
     # The forward pass by "torch", "torch_out" (into `out`), "torch_compiled" (where the first cannot be
     # compiled), "liger", "jax", "onnx", "scipy" or "numpy".
     peers: Mapping[str, str] = field(default_factory=dict)

@@ -154,9 +154,10 @@ def _matmul_by_values(a, b, *, out=None, backend="auto"):
 
 def linear(
     x: ArrayLike,
-    weight: ArrayLike,
+    weight: ArrayLike | QuantizedWeight,
     bias: ArrayLike | None = None,
     *,
+    activations: str = "int8",
     out: ArrayLike | None = None,
     backend: str = "auto",
 ) -> ArrayLike:
@@ -164,9 +165,23 @@ def linear(
 
     It has the bits of `matmul`, and a bias adds half a ULP to the bound.
 
+    With a `QuantizedWeight`, each block of 32 or 256 values in a row of x is first rounded to 8 bits, and a row's bits
+    still depend on no other row. A NaN or an infinity makes its row's outputs NaN. The result has x's type, but is
+    computed in float32 even for float64. Against the dequantised weights `w`, in b blocks, the error is at most
+
+        sum(abs(w) step) / 2 + (b + 6) u sum(size (abs(x) + step / 2))
+
+    to first order and short of underflow and overflow. A block's `step` is its largest `abs(x)` over 127. `size` is
+    `abs(w)`, or for a format with an offset, the sizes of a weight's two parts added. `activations="float"` does not
+    round x, and gives the bits of `linear(x, weight.dequantize())`. The option has no effect on other weights.
+
     >>> pkc.linear(np.float32([[1, 2]]), [[1, 1], [10, 0], [0, 10]], [0, 0, 5])
     array([[ 3., 10., 25.]], dtype=float32)
     """
+    if isinstance(weight, quantized_weight_type):
+        require_one_matrix(weight)
+        return quantized_linear_of(x, weight._panels, weight.format, weight.shape[0], bias, activations, out, backend)
+    choice(activations, "activations", ACTIVATIONS)
     return linear_of(x, weight, bias, Order.Runs, out, backend)
 
 

@@ -15,7 +15,19 @@ enum class Type : int {
 // One hexadecimal digit a type, from the right.
 PKC_INLINE constexpr int size_of(Type type) { return int(0x84218421182240ULL >> (4 * int(type))) & 15; }
 
-enum class Shape : int { Map, Column, Row, Total, Scatter, Selection, Product, Attention, Recurrence };
+enum class Shape : int {
+  Map,
+  Column,
+  Row,
+  Total,
+  Scatter,
+  Selection,
+  Product,
+  Attention,
+  Recurrence,
+  Blocks,
+  QuantizedProduct
+};
 
 // What an operand is to its op. The loops move the first six, and hand the others to the op as they are.
 enum class Role : int {

@@ -1,8 +1,10 @@
 // Makes an op into a kernel on this build's lane type. Each family's generated source file uses PKC_KERNEL on its ops.
 #pragma once
 #include "cpu/loops/attention.h"
+#include "cpu/loops/blocks.h"
 #include "cpu/loops/map.h"
 #include "cpu/loops/product.h"
+#include "cpu/loops/quantized_product.h"
 #include "cpu/loops/recurrence.h"
 #include "cpu/loops/row.h"
 #include "cpu/loops/scatter.h"
@@ -32,6 +34,10 @@ void run_op(const Call& call) {
     Op::kIsBackward ? run_attention_backward(call, op) : run_attention(call, op);
   } else if constexpr (Op::kShape == Shape::Recurrence) {
     run_recurrence(call, op);
+  } else if constexpr (Op::kShape == Shape::Blocks) {
+    run_blocks(call, op);
+  } else if constexpr (Op::kShape == Shape::QuantizedProduct) {
+    run_quantized_product(call, op.format);
   } else {
     op.type = call.operand[0].type;
     if constexpr (Op::kShape == Shape::Column)

@@ -1,9 +1,11 @@
 // Makes an op into a launcher of its kernels. Each family's generated source file uses PKC_KERNEL on its ops.
 #pragma once
 #include "cuda/kernels/attention.h"
+#include "cuda/kernels/blocks.h"
 #include "cuda/kernels/column.h"
 #include "cuda/kernels/map.h"
 #include "cuda/kernels/product.h"
+#include "cuda/kernels/quantized_product.h"
 #include "cuda/kernels/recurrence.h"
 #include "cuda/kernels/row_launch.h"
 #include "cuda/kernels/scatter.h"
@@ -37,6 +39,10 @@ void launch_op(const Call& call, Queue queue) {
       with_factor_type<T>(call, [&](auto of_all) { launch_attention<Op, Computed<T>, of_all.value>(own, op, queue); });
     else if constexpr (Op::kShape == Shape::Recurrence)
       launch_recurrence<Op, Computed<T>>(own, op, queue);
+    else if constexpr (Op::kShape == Shape::Blocks)
+      launch_blocks(own, op, queue);
+    else if constexpr (Op::kShape == Shape::QuantizedProduct)
+      launch_quantized_product(own, op, queue);
     else
       launch_total(own, op, queue);
   });

@@ -29,7 +29,8 @@ template <class Op>
 constexpr bool kIsHeavy = requires { requires Op::kIsHeavy; };
 
 template <class Op, class C>
-constexpr bool kIsUnused = std::is_same_v<C, float> && requires { requires Op::kIsAlwaysDouble; };
+constexpr bool kIsUnused =
+    std::is_same_v<C, float> ? requires { requires Op::kIsAlwaysDouble; } : requires { requires Op::kIsAlwaysFloat; };
 
 // How many values an op gives at each element.
 template <class Op>

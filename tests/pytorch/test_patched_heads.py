@@ -92,3 +92,14 @@ def test_a_loss_type_that_is_set_after_patch_applies(fused_loss):
     patched.loss_type = "ForCausalLM"
     assert_close(patched(**inputs).loss, causal)
     assert patched.loss_function is pt.causal_lm_loss
+
+
+@pytest.mark.parametrize("family", ["mt5", "umt5"])
+def test_a_heads_loss_is_pkcs_on_both_sides_of_the_block(family):
+    """The first is patched outside it, and the second inside."""
+    model = built(family, "Seq2SeqLM")
+    (pt.patch if family == "mt5" else pt.reproducible()(pt.patch))(model)
+    assert "PkcCrossEntropyBackward" in steps_of(model(**batch(model)).loss)
+    with pt.reproducible():
+        assert type(model.bfloat16()(**batch(model)).loss.grad_fn).__name__ == "PkcCrossEntropyBackward"
+        assert model(**batch(model)).loss.dtype == torch.float32

@@ -42,7 +42,14 @@ def wrapped(owner: Any, name: str, replacement: Function) -> Change:
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         return replacement(original, *arguments, **keywords) if entries else original(*arguments, **keywords)
 
+    vars(wrapper)["_pkc_wraps"] = original
     return attribute(owner, name, wrapper)
+
+
+def outside_the_block(function: Any) -> Any:
+    """What a function is without the block's wrapper. Another library's wrapper of that has a copy of the mark."""
+    original = getattr(function, "_pkc_wraps", None)
+    return original if original is not None and original is function.__wrapped__ else function
 
 
 def make(changes: Iterable[Change]) -> None:

@@ -1,9 +1,12 @@
 """Gives a method other meanings for some of its module's names, without changing that module."""
 
+import functools
 import inspect
 import types
 from collections.abc import Callable
 from typing import Any
+
+from pkc.torch.block.changes import outside_the_block
 
 
 def innermost_forward(kind: Any) -> Any:
@@ -31,9 +34,14 @@ def rebound_forward(kind: Any, meanings: dict[str, Any], *also_watched: str) -> 
 
     A library may replace the forward, or anything that it calls, at any time.
     """
-    original = kind.forward
+    original = outside_the_block(kind.forward)
     innermost = inspect.unwrap(original)
     module = innermost.__globals__
     used = {name: module[name] for name in (*innermost.__code__.co_names, *also_watched) if name in module}
-    changed = _with_globals(original, module | meanings)
-    return lambda: changed if kind.forward is original and used.items() <= module.items() else kind.forward
+    changed = functools.lru_cache(2)(functools.partial(_with_globals, names=module | meanings))
+
+    def current() -> Any:
+        is_as_it_was = outside_the_block(kind.forward) is original and used.items() <= module.items()
+        return changed(kind.forward) if is_as_it_was else kind.forward
+
+    return current

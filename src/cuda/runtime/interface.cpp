@@ -10,6 +10,7 @@
 #include "cuda/runtime/row_plan.h"
 #include "op_list.h"
 #include "shapes/column.h"
+#include "shapes/quantized_product.h"
 #include "shapes/total.h"
 
 namespace pkc::PKC_TARGET {
@@ -79,6 +80,8 @@ int64_t workspace_bytes(const Call* call) {
     case Shape::Total: return chunks > 1 ? chunks * int64_t(sizeof(WideSum)) : 0;
     case Shape::Attention: return call->has(3) ? 3 * call->rows * (call->in_double ? 8 : 4) : 0;  // with dy
     case Shape::Recurrence: return RecurrencePlan(*call, *static_cast<const DecayAxes*>(call->params)).workspace_bytes;
+    case Shape::QuantizedProduct:
+      return call->rows * (call->operand[0].length / kGroup) * int64_t(sizeof(RoundedGroup));
     default: return 0;
   }
 }
