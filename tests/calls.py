@@ -8,8 +8,9 @@ import math
 import numpy as np
 
 from pkc import contracts
-from pkc.contracts import function_of
+from pkc.contracts import QUANTIZED, function_of
 from pkc.contracts.formats import FORMATS, decode, type_of
+from pkc.contracts.gguf_formats import BLOCKS, with_scales
 from pkc.testing import BFloat16Bits
 
 RECURRENCES = [each.op for each in contracts.recurrences.CONTRACTS]
@@ -140,6 +141,34 @@ def _recurrence_arguments(op, shape, format, random, options):
     return {"dy": uniform(-2, 2, *data), "dstate": pick(uniform(-2, 2, *state), None)} | arrays
 
 
+def random_blocks(random, format, outputs, inputs):
+    count, size = BLOCKS[format]
+    scales = random.standard_normal((2, outputs * inputs // count)) / 256
+    return with_scales(random.integers(256, size=(outputs, inputs // count * size)), format, scales)
+
+
+def _quantized_arguments(op, shape, floats, random, options):
+    """The inputs are about the last axis of `shape`. Without `options` the weight is square."""
+    formats = list(BLOCKS)[: 5 if op == "quantize" else None]
+    format = formats[random.integers(len(formats)) if options else 1]
+    count, rows = BLOCKS[format][0], math.prod(shape[:-1])
+    inputs = -(-min(shape[-1], 2000) // count) * count
+    most = max(2, min(300, 3_000_000 // max(rows * inputs, 1)))
+    outputs = int(random.integers(1, most)) if options else inputs
+    if op == "quantize":
+        return {"x": floats((min(rows, 300), inputs)), "format": format}
+    weight = {"blocks": random_blocks(random, format, outputs, inputs), "format": format}
+    if op == "dequantize":
+        return weight | ({"index": random.integers(outputs, size=shape[:-1])} if options and rows < 300 else {})
+    rows = shape[:-1] if rows * inputs < 1_000_000 else (300,)
+    if op == "quantized_linear_backward":
+        return {"dy": floats((*rows, outputs))} | weight
+    extras = {"bias": floats((outputs,)), "activations": "float"}
+    return (
+        {"x": floats((*rows, inputs))} | weight | {n: v for n, v in extras.items() if options and random.random() < 0.3}
+    )
+
+
 def _rotation_arguments(shape, floats, random, options):
     """x has about the elements of `shape`, in four axes and of an even width."""
     *counts, width = (math.prod(shape[:-3]), *(1, 1, 1, *shape)[-3:])
@@ -155,7 +184,7 @@ def shape_of(array):
 
 def result_shape(op, arguments):
     """Of the result that `out` takes."""
-    if op in ("matmul", "linear", "attention", *BY_VALUES):
+    if op in ("matmul", "linear", "attention", *BY_VALUES, *QUANTIZED):
         return shape_of(plain_results(op, arguments)[0])
     return shape_of(arguments[data_name(arguments)])
 
@@ -193,6 +222,8 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     if op in PRODUCTS:
         draw = _attention_arguments if "attention" in op else _product_arguments
         return draw(op, shape, floats, random, options)
+    if op in QUANTIZED:
+        return _quantized_arguments(op, shape, floats, random, options)
     if op in RECURRENCES:
         return _recurrence_arguments(op, shape, format, random, options)
     if op == "_rotate":

@@ -25,11 +25,13 @@ CLASSES = {
     "Refused for floats": {Kind.REFUSED},
     "Made of other operators": {Kind.COMPOSED, Kind.REDIRECTED, Kind.SPLIT},
 }
+DESCRIBED_BY = {"dequantize": "QuantizedWeight", "quantized_linear": "linear", "quantized_linear_backward": "matmul"}
 
 
 def _bounds() -> str:
     public = [op for op in CONTRACTS if op not in PRIVATE]
-    return table(["Op", "Bound"], [[f"[`{op}`][pkc.{op}]", CONTRACTS[op].bound] for op in public])
+    rows = [[f"[`{op}`][pkc.{DESCRIBED_BY.get(op, op)}]", CONTRACTS[op].bound] for op in public]
+    return table(["Op", "Bound"], rows)
 
 
 def _operators() -> str:

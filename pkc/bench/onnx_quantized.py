@@ -1,4 +1,4 @@
-"""ONNX Runtime's MatMulNBits, with activations of 8 bits. It has weights of 4 or 8 bits, in blocks of 32 with a scale."""
+"""ONNX Runtime's MatMulNBits, with activations of 8 bits. Its weights have 4 or 8 bits, in blocks of 32."""
 
 from typing import Any
 

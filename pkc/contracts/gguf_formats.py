@@ -17,7 +17,7 @@ _FLOAT_4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
 
 
 def _fields(blocks: Array, start: int, count: int, bits: int, run: int) -> Array:
-    """`count` fields from byte `start` on. Each `run` bytes hold a field in their lowest bits, then the next, and so on."""
+    """`count` fields from byte `start` on. They fill the lowest bits of `run` bytes, then the next bits, and so on."""
     place = np.arange(count)
     in_run = run * 8 // bits
     return np.asarray(blocks[:, start + place // in_run * run + place % run] >> place % in_run // run * bits) % 2**bits

@@ -204,7 +204,7 @@ CONTRACTS = [
         quantized_linear,
         {
             "integers add up exactly": _adds_integers_exactly,
-            "other rows and outputs change no bit, and a NaN or an infinity gives its row NaN": _ignores_other_rows_and_outputs,
+            "other rows and outputs change no bit, and a NaN spoils its row": _ignores_other_rows_and_outputs,
             "every set of integer instructions has the same bits": _ignores_the_instructions,
             'activations="float" has the bits of linear': _can_leave_x_as_it_is,
         },

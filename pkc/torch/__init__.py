@@ -51,6 +51,7 @@ from pkc.torch.ops.softmax import log_softmax, logsumexp, softmax
 from pkc.torch.ops.sums import mean, norm
 from pkc.torch.ops.sums import sum as sum
 from pkc.torch.patching.migrations import serve_old_names as _serve_old_names
+from pkc.torch.patching.quantizing import quantize
 from pkc.torch.patching.swaps import PatchReport, patch, unpatch
 from pkc.torch.public_names import publish as _publish
 
@@ -100,6 +101,7 @@ __all__ = [
     "norm",
     "ordered_allreduce",
     "patch",
+    "quantize",
     "reproducible",
     "rms_norm",
     "sample",

@@ -118,27 +118,37 @@ cdef int expand(Job job, Panels panels, View index, View weight) except -1:
     return run_quantized(job, Op.Dequantize, (panels.view, index, weight), 0, panels.params, weight.array.shape[0], panels.inputs)
 
 
-cdef View new_matrix(Job job, Type element, int64_t rows, int64_t columns, bint is_scratch=False):
+cdef View room_to_expand(Job job, int64_t rows, int64_t columns):
     cdef int64_t[2] shape = [rows, columns]
-    return job.scratch(element, 2, shape) if is_scratch else job.new(element, 2, shape)
+    return job.scratch(Type.Float32, 2, shape)
+
+
+def _inputs_in_panels(length, format):
+    """From the length of their last axis."""
+    cdef Quantized kind = read_format(format)
+    return length // panel_bytes_of(kind) * scheme_of(kind).block
 
 
 def _quantize(weight, format, *, backend="auto"):
-    """GGUF's bytes for a matrix. A block with a value that is not finite has a scale of NaN."""
+    """GGUF's bytes for a matrix or a stack. A block with a value that is not finite has a scale of NaN."""
     cdef Job job = begin(weight, "weight", backend)
     cdef QuantizedParams params = QuantizedParams(read_format(format, MADE_BY_PKC), 0)
     cdef Scheme scheme = scheme_of(params.format)
-    if job.data.array.ndim != 2 or job.width() % scheme.block:
-        raise ValueError(f"weight must have shape (outputs, a multiple of {scheme.block}), got {job.data.shape()}")
-    params.outputs = job.data.array.shape[0]
-    cdef View blocks = new_matrix(job, Type.UInt8, params.outputs, job.width() // scheme.block * scheme.gguf_bytes)
-    run_quantized(job, Op.Quantize, (job.data, blocks), -1, params, params.outputs, job.width())
+    cdef int ndim = job.data.array.ndim
+    if ndim not in (2, 3) or job.width() % scheme.block:
+        raise ValueError(f"weight must have shape (outputs, inputs), where inputs is a multiple of 32, got {job.data.shape()}")
+    params.outputs = job.data.array.shape[ndim - 2]
+    cdef int64_t[3] shape = [job.data.array.shape[0], params.outputs, job.width() // scheme.block * scheme.gguf_bytes]
+    cdef View blocks = job.new(Type.UInt8, ndim, &shape[3 - ndim])
+    for number in range(shape[0] if ndim == 3 else 1):
+        operands = matrix_in(job.data, number), matrix_in(blocks, number)
+        run_quantized(job, Op.Quantize, operands, -1, params, params.outputs, job.width())
     return job.result(blocks)
 
 
-def _pack(blocks, format, *, out=None, backend="auto"):
+def _pack(blocks, format):
     """The panels of GGUF's bytes, with shape (..., outputs / 16 rounded up, bytes). Any other axes stack matrices."""
-    cdef Job job = begin(blocks, "blocks", backend)
+    cdef Job job = begin(blocks, "blocks", "auto")
     cdef QuantizedParams params = QuantizedParams(read_format(format), 0)
     cdef Scheme scheme = scheme_of(params.format)
     cdef int ndim = job.data.array.ndim
@@ -154,15 +164,10 @@ def _pack(blocks, format, *, out=None, backend="auto"):
     cdef int64_t count = job.width() // scheme.gguf_bytes
     cdef int64_t[3] shape = [job.data.array.shape[0], (params.outputs + kPanelRows - 1) // kPanelRows, count * panel_bytes_of(params.format)]
     job.result_type = Type.UInt8
-    if out is None and job.origin.kind == NUMPY:
-        out = on_a_cache_line(tuple([shape[axis] for axis in range(3 - ndim, 3)]))
+    out = on_a_cache_line(tuple([shape[axis] for axis in range(3 - ndim, 3)])) if job.origin.kind == NUMPY else None
     job.shaped_output(out, ndim, &shape[3 - ndim])
-    cdef View source = job.apart(job.data), panels
     for number in range(shape[0] if ndim == 3 else 1):
-        panels = matrix_in(job.out, number)
-        if with_whole_rows(job, panels, 4) is not panels and panels.array.size():
-            raise ValueError("out must have contiguous, aligned rows")
-        operands = with_whole_rows(job, matrix_in(source, number), 1), panels
+        operands = with_whole_rows(job, matrix_in(job.data, number), 1), matrix_in(job.out, number)
         run_quantized(job, Op.PackPanels, operands, 1, params, shape[1] * kPanelRows, count * scheme.block)
     return job.result(job.out)
 
@@ -198,9 +203,9 @@ cdef object each_matrix(Op op, Job job, format, outputs):
     return job.result(result)
 
 
-def _unpack(panels, format, outputs, *, backend="auto"):
+def _unpack(panels, format, outputs):
     """GGUF's bytes again."""
-    return each_matrix(Op.UnpackPanels, begin(panels, "panels", backend), format, outputs)
+    return each_matrix(Op.UnpackPanels, begin(panels, "panels", "auto"), format, outputs)
 
 
 def _dequantize(panels, format, outputs, index=None, *, backend="auto"):
@@ -257,7 +262,7 @@ cdef object quantized_linear_of(x, panels, format, outputs, bias, activations, o
         run_quantized(job, Op.QuantizedLinear, (rows, weight.view, bias_view, y), 1, weight.params, y.array.shape[0], count)
         return finish_matrix(job, y)
     most = min(count, max(EXPANDED_AT_ONCE // (weight.inputs + 1) // kPanelRows, 4) * kPanelRows)
-    expanded = new_matrix(job, Type.Float32, most, weight.inputs, True)
+    expanded = room_to_expand(job, most, weight.inputs)
     while first < count:
         part = weight.part(first, min(most, count - first), 0, weight.inputs)
         expanded.array.shape[0] = part.params.outputs
@@ -284,7 +289,7 @@ def _quantized_linear_backward(dy, panels, format, outputs, *, out=None, backend
     cdef View dx = result_as_matrix(job, out, weight.inputs), rows = as_matrix(job, job.apart(job.data))
     weight.view = job.apart(weight.view)
     cdef int64_t most = min(weight.inputs, max(EXPANDED_AT_ONCE // (count + 1) // block, (block + 63) // block) * block)
-    cdef View expanded = new_matrix(job, Type.Float32, count, most, True)
+    cdef View expanded = room_to_expand(job, count, most)
     while start < weight.inputs:
         part = weight.part(0, count, start, min(most, weight.inputs - start))
         expand(job, part, None, sliced(expanded, 0, part.inputs))

@@ -17,7 +17,7 @@ def is_private(name):
 
 def test_no_other_module_has_a_private_name_of_pytorchs():
     trees = {path: ast.parse(path.read_text()) for path in LAYER.rglob("*.py") if path.name != "private_api.py"}
-    own = {"_kernels", "_replace", "_fields", "_current_frames"}  # the last three are Python's
+    own = {"_kernels", "_panels", "_replace", "_fields", "_current_frames"}  # the last three are Python's
     own |= {"_init_weights", "_attn_implementation", "_pad_token_tensor"}  # these and the next are transformers'
     own |= {"_generation_defaults", "_get_default_generation_params"}
     for node in (node for tree in trees.values() for node in ast.walk(tree)):

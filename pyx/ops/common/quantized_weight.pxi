@@ -82,15 +82,10 @@ def quantize(weight: ArrayLike, format: object = "Q8_0", *, backend: str = "auto
     >>> pkc.quantize(np.linspace(-1, 1, 32)[None], "Q4_0").dequantize()[0, :5]
     array([-1.   , -0.875, -0.875, -0.75 , -0.75 ], dtype=float32)
     """
-    cdef Job job = begin(weight, "weight", backend)
-    cdef Quantized kind = read_format(format, MADE_BY_PKC)
-    shape = job.data.shape()
-    if len(shape) not in (2, 3) or job.width() % scheme_of(kind).block:
-        raise ValueError(f"weight must have shape (outputs, inputs), where inputs is a multiple of 32, got {shape}")
-    blocks = _quantize(weight if len(shape) == 2 else as_matrix(job, job.data), format, backend=backend)
-    if job.data.device == HOST:
-        refuse_lost_blocks(np.from_dlpack(blocks), kind)
-    return QuantizedWeight(blocks if len(shape) == 2 else blocks.reshape(*shape[:2], blocks.shape[1]), format)
+    blocks = _quantize(weight, format, backend=backend)
+    if view_of(blocks, "blocks", None).device == HOST:
+        refuse_lost_blocks(np.from_dlpack(blocks), read_format(format))
+    return QuantizedWeight(blocks, format)
 
 
 cdef int refuse_lost_blocks(blocks, Quantized kind) except -1:
@@ -98,7 +93,7 @@ cdef int refuse_lost_blocks(blocks, Quantized kind) except -1:
     floats = 2 if QUANTIZED_NAMES[<int>kind].endswith("_1") else 1  # the scale, and any offset
     is_lost = ~np.isfinite(blocks.reshape(blocks.size // size, size)[:, : 2 * floats].view(np.float16)).all(1)
     if is_lost.any():
-        row, block = divmod(int(is_lost.argmax()), blocks.shape[1] // size)
+        row, block = divmod(int(is_lost.argmax()), blocks.shape[blocks.ndim - 1] // size)
         raise ValueError(
             f"weight must be finite and small enough for {QUANTIZED_NAMES[<int>kind]}'s float16 scales, "
             f"but row {row} is not, in columns {32 * block} to {32 * block + 31}"
