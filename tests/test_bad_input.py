@@ -16,7 +16,7 @@ from draws import TIMES
 from producers import Producer
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS, function_of
+from pkc.contracts import CONTRACTS, FORMATS, QUANTIZED, function_of
 
 X = np.zeros((2, 3), np.float32)
 LABELS = np.zeros(2, int)
@@ -215,7 +215,7 @@ def cleaned(value):
     return value.astype(value.dtype.newbyteorder("="), order="C") if isinstance(value, np.ndarray) else value
 
 
-@pytest.mark.parametrize("op", CONTRACTS)
+@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in QUANTIZED])  # whose arguments have other names
 def test_any_argument_made_odd(op):
     random, function, accepted = np.random.default_rng(0), function_of(op), 0
     draws = round(1200 * TIMES)

@@ -13,9 +13,9 @@ from draws import some_of
 
 import pkc
 from pkc import cli
-from pkc.bench import measure
+from pkc.bench import measure, report
 from pkc.bench.workloads import MODEL_STEP, MODES, WORKLOADS, Cell, Contender, aligned_copy
-from pkc.contracts import CONTRACTS, PRIVATE, function_of, stored
+from pkc.contracts import CONTRACTS, PRIVATE, QUANTIZED, function_of, stored
 
 ROOT = Path(__file__).parent.parent
 BENCH_PEERS = ("openvino", "xnnpack")  # the test extra has the others
@@ -170,7 +170,7 @@ def cells_of(op: str) -> list[Cell]:
     return [cell for cell in cells if cell.exists]
 
 
-@pytest.mark.parametrize("op", WORKLOADS)
+@pytest.mark.parametrize("op", [op for op, each in WORKLOADS.items() if not each.format])
 def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
     monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
     for cell in cells_of(op):
@@ -191,10 +191,19 @@ def test_the_bench_extras_peers_compute_what_pkc_does(op, threads, monkeypatch):
             assert set(result["absent"].values()) <= {"not offered"}
 
 
+@pytest.mark.parametrize("op", ["linear_q4_0", "linear_q6_k"])
+def test_onnx_runtime_computes_a_quantised_product(op, threads, monkeypatch):
+    monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
+    monkeypatch.setattr("pkc.bench.quantized.STREAMED_BYTES", 10_000)
+    result = measure.measure(Cell(op, (3, 256, 20), "float32", "out", "auto", 1), ["onnxruntime", "ggml", "torch"], 1)
+    assert list(result["seconds"]) == ["pkc", "read", "onnxruntime"] and result["absent"] == {"ggml": "not offered"}
+    assert "read" in report.text([result], None)
+
+
 def test_every_op_has_a_workload():
     timed = " ".join(f"{workload.forward} {workload.backward}" for workload in WORKLOADS.values())
-    # One runs bias_add's kernel, and the private ones run only as parts of a model.
-    assert {op for op in CONTRACTS if f"pkc.{op}(" not in timed} == {"bias_add_inplace", *PRIVATE}
+    # One runs bias_add's kernel, and the private ones run only as parts of a model. Quantised ones go by `linear`.
+    assert {op for op in CONTRACTS if f"pkc.{op}(" not in timed} == {"bias_add_inplace", *PRIVATE, *QUANTIZED}
 
 
 @pytest.mark.parametrize("way", measure.COPIES)

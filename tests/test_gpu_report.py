@@ -78,7 +78,9 @@ def test_an_unknown_op_stops_it_at_once(tmp_path, monkeypatch, capsys):
 
 def test_a_run_on_a_gpu_times_every_workload():
     cells = speed.cells_of(Settings("", False, []), "speed")
-    assert {cell.op for cell in cells if cell.mode == "fresh"} == set(contracts.WORKLOADS)
+    assert {cell.op for cell in cells if cell.mode == "fresh"} == {
+        op for op, each in contracts.WORKLOADS.items() if not each.format
+    }
     assert all(cell.backend == "cuda" and (cell.workload.axes or cell.elements > 2**27) for cell in cells)
 
 

@@ -20,7 +20,7 @@ import pkc
 import pkc.jax as pj
 import pkc.special
 import pkc.torch as pt
-from pkc.contracts import CONTRACTS, FORMATS, PRIVATE
+from pkc.contracts import CONTRACTS, FORMATS, PRIVATE, QUANTIZED
 
 OPS = [op for op in CONTRACTS if hasattr(pj, op)]
 X = np.random.default_rng(0).standard_normal((4, 6), np.float32)
@@ -50,7 +50,7 @@ def assert_same_bits(found, expected):
 
 
 def test_every_forward_op_is_there_with_its_signature():
-    assert {op for op in CONTRACTS if not op.endswith(("_backward", "_inplace"))} <= {*OPS, *PRIVATE}
+    assert {op for op in CONTRACTS if not op.endswith(("_backward", "_inplace"))} <= {*OPS, *PRIVATE, *QUANTIZED}
     for op in OPS:
         names = [
             name

@@ -39,7 +39,7 @@ def test_a_masked_element_is_carried_over_or_refused(op):
         mask = np.arange(arguments[name].size).reshape(arguments[name].shape) % 3 == 1
         arguments[name] = np.ma.array(arguments[name], mask=mask)
         if not is_elementwise(op):
-            with pytest.raises(ValueError, match=rf"^{name} has masked elements.*fill"):
+            with pytest.raises(ValueError, match=rf"^({name}|weight) has masked elements.*fill"):
                 function_of(op)(**arguments)
             continue
         expected = as_list(function_of(op)(**arguments_and_arrays(op)[0]))

@@ -23,7 +23,7 @@ from devices import CPU_BACKENDS
 from random_calls import stored
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS, function_of
+from pkc.contracts import CONTRACTS, FORMATS, QUANTIZED, function_of
 from pkc.contracts.dropout import mask_of
 
 PAGE = mmap.PAGESIZE
@@ -138,7 +138,7 @@ def peak_bytes(call):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in RECURRENCES])  # which take no `out`
+@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in (*RECURRENCES, *QUANTIZED)])  # which make arrays
 def test_nothing_of_the_inputs_size_is_allocated(op):
     arguments = arguments_for(op, (256, 2048), FORMATS["float16"], np.random.default_rng(0), options=False)
     data = arguments[data_name(arguments)]

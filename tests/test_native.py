@@ -32,6 +32,7 @@ def test_the_cuda_kernels_on_the_host():
         environment["ASAN_OPTIONS"] = "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16"
     names = ["host_cuda", "launch_shapes", "differential", "layouts", "values", "layer_values", "shards", "contracts"]
     files = [f"tests/test_{name}.py" for name in (*names, "axes")]
+    files.append("tests/test_quantized.py::test_a_product_follows_its_definition")
     assert " passed" in checked(
         sys.executable,
         "-m",

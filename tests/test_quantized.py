@@ -11,6 +11,7 @@ from calls import random_blocks
 from numpy.testing import assert_array_equal
 
 import pkc
+from pkc.contracts import FORMATS, Runner
 from pkc.contracts.formats import same_bits
 from pkc.contracts.gguf_formats import BLOCKS, FLOATS_AT, _integers
 
@@ -69,7 +70,7 @@ def fma(a, b, c):
 
 
 def by_definition(x, blocks, format):
-    count, size = BLOCKS[format]
+    count = BLOCKS[format][0]
     total = np.zeros((len(x), len(blocks)), np.float32)
     for values, block in zip(np.hsplit(x, x.shape[1] // count), np.hsplit(blocks, x.shape[1] // count), strict=True):
         step = np.maximum(abs(values).max(1, keepdims=True) / np.float32(127), np.float32(2.0**-149))
@@ -92,13 +93,12 @@ def test_a_product_follows_its_definition(format, random, place):
     x[:5] *= np.float32(np.exp2([[-147], [-140], [-128], [110], [0]]))
     x[4, 256:512], x[5] = 0, random.integers(-254, 255, 768) / 2
     x[5, ::32] = 127
-    bias, send = random.standard_normal(70, np.float32), place["send"]
+    run = Runner(format=FORMATS["float32"], **place)
+    bias, send = random.standard_normal(70, np.float32), run.send
     weight, expected = pkc.QuantizedWeight(send(blocks), format), by_definition(x, blocks, format) + bias
     for rows in (np.s_[:], np.s_[5], np.s_[:2]):
-        assert_same_bits(
-            place["fetch"](pkc.linear(send(x[rows]), weight, send(bias), backend=place["backend"])), expected[rows]
-        )
-    found = place["fetch"](pkc.linear(send(x[:4]), weight, backend=place["backend"]))
+        assert_same_bits(run.fetch(pkc.linear(send(x[rows]), weight, send(bias), backend=run.backend)), expected[rows])
+    found = run.fetch(pkc.linear(send(x[:4]), weight, backend=run.backend))
     assert_same_bits(found, by_definition(x[:4], blocks, format))
 
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from pkc.contracts import CONTRACTS, PRIVATE
+from pkc.contracts import CONTRACTS, PRIVATE, QUANTIZED
 from pkc.records import RECORDS
 from pkc.records.record import record
 
 
 def test_every_forward_op_has_a_record():
-    forward = {op for op in CONTRACTS if not op.endswith(("_backward", "_inplace")) and op not in PRIVATE}
+    forward = {op for op in CONTRACTS if not op.endswith(("_backward", "_inplace")) and op not in PRIVATE + QUANTIZED}
     assert forward <= RECORDS.keys() <= CONTRACTS.keys()
 
 

@@ -439,4 +439,29 @@ BREAKS = [
         "call.operand[0], 2)",
         "cuda_kernels_on_the_host",
     ),
+    Break(
+        "quantized_linear: a sum of 16 bits wraps",
+        "quantized",
+        "cpu/integers/x86.h",
+        "(low & 0xffff) | high << 16",
+        "low + high",
+    ),
+    Break(
+        "quantized_linear: a subnormal step is not held",
+        "quantized",
+        "cpu/integers/rounding.h",
+        "value > 127 ? 127 : ",
+        "",
+        "follows_its_definition",
+    ),
+    Break(
+        "dequantize: Q6_K's factors lose their sign",
+        "quantized",
+        "math/gguf_blocks.h",
+        "block.integer[i] ^= 0x80",
+        "block.integer[i] ^= 0",
+    ),
+    Break(
+        "quantize: halves go towards 0", "quantized", "ops/quantized.h", " + int32_t(2 * (scaled - float(whole)))", ""
+    ),
 ]

@@ -40,9 +40,9 @@ def _class(name: str, kind: Any) -> str:
         return f"class {name}({kind.__base__.__name__}): ..."
     lines = ["def __init__(self, *arguments: Any, **keywords: Any) -> None: ..."]
     for member, value in vars(kind).items():
-        if member == "__call__":
-            lines.append("def __call__(self, *arguments: Any, **keywords: Any) -> Any: ...")
-        elif not member.startswith("_"):
+        if member in ("__call__", "__getitem__"):
+            lines.append(f"def {member}(self, *arguments: Any, **keywords: Any) -> Any: ...")
+        elif not member.startswith("_") or member == "_panels":
             lines.append(_function(member, value) if callable(value) else f"{member}: Any")
     return "\n    ".join([f"class {name}:", *lines])
 

@@ -28,7 +28,7 @@ def product(cell: Cell, x: Any, blocks: Any, copies: int) -> Contender:
     (rows, inputs, outputs), format = cell.shape, cell.workload.format
     bits = 4 if blocks.shape[1] * 8 < 5 * inputs else 8
     arrays = dict(zip(("codes", "scales"), _codes_and_scales(blocks, format, bits), strict=True))
-    options = {
+    options: dict[str, Any] = {
         "domain": "com.microsoft",
         "K": inputs,
         "N": outputs,
@@ -50,7 +50,9 @@ def product(cell: Cell, x: Any, blocks: Any, copies: int) -> Contender:
         for name, width in (("x", inputs), ("y0", outputs))
     ]
     sets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(helper.make_graph(nodes, "products", *ends, constants), opset_imports=sets, ir_version=10)
+    model = helper.make_model(
+        helper.make_graph(nodes, "products", ends[0], ends[1], constants), opset_imports=sets, ir_version=10
+    )
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = cell.threads, 4
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -10,7 +10,8 @@ from pkc.contracts.formats import Array
 
 BLOCKS: dict[str, tuple[int, int]] = _QUANTIZED_BLOCKS  # the weights in a block, and its bytes
 # Where a block's float16 scale lies, and any offset. MXFP4 has an exponent in its first byte instead.
-FLOATS_AT = dict.fromkeys(BLOCKS, (0,)) | dict.fromkeys(["Q4_1", "Q5_1", "Q4_K", "Q5_K"], (0, 2))
+FLOATS_AT: dict[str, tuple[int, ...]] = dict.fromkeys(BLOCKS, (0,))
+FLOATS_AT |= dict.fromkeys(["Q4_1", "Q5_1", "Q4_K", "Q5_K"], (0, 2))
 FLOATS_AT |= {"Q2_K": (80, 82), "Q3_K": (108,), "Q6_K": (208,), "MXFP4": ()}
 _NON_LINEAR = np.array([-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113])
 _FLOAT_4 = np.array([0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12])
@@ -20,7 +21,9 @@ def _fields(blocks: Array, start: int, count: int, bits: int, run: int) -> Array
     """`count` fields from byte `start` on. They fill the lowest bits of `run` bytes, then the next bits, and so on."""
     place = np.arange(count)
     in_run = run * 8 // bits
-    return np.asarray(blocks[:, start + place // in_run * run + place % run] >> place % in_run // run * bits) % 2**bits
+    return np.asarray(
+        blocks[:, start + place // in_run * run + place % run] >> place % in_run // run * bits & 2**bits - 1
+    )
 
 
 def _six_bits(blocks: Array) -> tuple[Array, Array]:

@@ -31,7 +31,7 @@ def _formula(x: Tensor, panels: Tensor, format: str, outputs: int, bias: Tensor 
     return linear_formula(x, dequantize(panels, format, outputs, None), bias)
 
 
-def _backward_formula(dy: Tensor, panels: Tensor, format: str, outputs: int) -> Tensor:
+def _backward_formula(dy: Tensor, panels: Tensor, format: str, outputs: int) -> Any:
     return dy @ dequantize(panels, format, outputs, None).to(dy.dtype)
 
 

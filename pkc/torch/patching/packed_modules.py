@@ -30,7 +30,7 @@ class _Packed(nn.Module):
             like = fn(torch.empty(0, dtype=weight.dtype, device=weight.device))
             weight.packed._panels = weight.packed._panels.to(like.device)  # so that tied weights stay one
             vars(self)[name] = packed_tensor(weight.packed, like.dtype, weight.is_transposed)
-        return super()._apply(fn, recurse)
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, weight in packed_tensors_of(self).items():
@@ -38,7 +38,7 @@ class _Packed(nn.Module):
             destination[f"{prefix}{name}_format"] = _as_text(weight.packed.format)
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         *_, missing, _, errors = others
         state_dict = dict(state_dict)
         for name, weight in packed_tensors_of(self).items():
@@ -85,11 +85,11 @@ def packed_class(stock: Any) -> type:
     """It has the stock class's names, since libraries look modules up by them."""
     if issubclass(stock, _Packed):
         return stock  # type: ignore[no-any-return]
-    namespace = {"__module__": stock.__module__, "__qualname__": stock.__qualname__, "_pkc_unpacked": stock}
+    namespace = {"__module__": stock.__module__, "__qualname__": stock.__qualname__}
     if stock.forward is nn.Linear.forward:
         namespace["forward"] = _linear_forward
     return _PackedType(stock.__name__, (_Packed, stock), namespace)
 
 
 pickles.MAKERS["packed_class"] = packed_class
-copyreg.pickle(_PackedType, lambda kind: (pickles.restore, ("packed_class", kind._pkc_unpacked)))
+copyreg.pickle(_PackedType, lambda kind: (pickles.restore, ("packed_class", kind.__bases__[1])))

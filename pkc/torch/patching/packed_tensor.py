@@ -37,7 +37,7 @@ class PackedTensor(Tensor):
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         if function in _DESCRIBING:
-            return super().__torch_function__(function, (cls,), arguments, keywords)
+            return super().__torch_function__(function, (cls,), arguments, keywords)  # type: ignore[no-untyped-call]
         name = getattr(function, "__name__", "")
         writes = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith(("__", "requires_grad_")))
         written = next(iter(arguments), keywords.get("tensor")) if writes else keywords.get("out")
@@ -60,7 +60,7 @@ class PackedTensor(Tensor):
     def __deepcopy__(self, memo: Any) -> "PackedTensor":
         return packed_tensor(copy.deepcopy(self.packed, memo), self.dtype, self.is_transposed)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"<{self.packed.format} weights of shape {tuple(self.shape)}, as {self.dtype} on {self.device}>"
 
 

@@ -25,7 +25,7 @@ def pack(module: nn.Module, name: str, weight: pkc.QuantizedWeight, is_transpose
     vars(module)[name] = packed_tensor(weight, dtype, is_transposed)
 
 
-def finish(model: nn.Module) -> None:
+def finish(model: Any) -> None:
     """Tells each transformers model in it what has changed."""
     for each in model.modules():
         if not hasattr(each, "all_tied_weights_keys"):
