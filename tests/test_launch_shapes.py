@@ -6,11 +6,13 @@ from calls import PRODUCTS, RECURRENCES, arguments_for, call, data_name, fingerp
 from devices import DEVICE, HOST_CUDA, PLACES
 
 import pkc
-from pkc.contracts import CONTRACTS, FORMATS, Runner
+from pkc.contracts import CONTRACTS, FORMATS, QUANTIZED, Runner
 
 ON_DEVICE = [PLACES[name] for name in ("sm_90", "sm_75", "tensor") if name in PLACES]
 pytestmark = pytest.mark.needs_device  # test_native.py gives it the stand-in
-ROW_OPS = [op for op in CONTRACTS if {"axis", "index", "eps", "target_logits"} & set(parameters(op))]
+ROW_OPS = [
+    op for op in CONTRACTS if {"axis", "index", "eps", "target_logits"} & set(parameters(op)) and op not in QUANTIZED
+]
 ROW_OPS = [op for op in ROW_OPS if op not in ("adamw", "embedding_backward")]
 TYPES = [FORMATS[name] for name in ("float32", "bfloat16", "float16")]
 
@@ -52,7 +54,10 @@ def test_more_rows_than_a_gpu_has_teams(op, shape):
 
 
 @pytest.mark.parametrize(
-    "op", sorted({*CONTRACTS} - {*ROW_OPS, *PRODUCTS, *RECURRENCES} | {"rms_norm_backward", "layer_norm_backward"})
+    "op",
+    sorted(
+        {*CONTRACTS} - {*ROW_OPS, *PRODUCTS, *RECURRENCES, *QUANTIZED} | {"rms_norm_backward", "layer_norm_backward"}
+    ),
 )
 def test_maps_and_column_sums(op):
     random = np.random.default_rng([*op.encode()])

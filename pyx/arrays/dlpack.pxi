@@ -168,7 +168,7 @@ cdef class Exported:
         tensor.device_type, tensor.device_id = self.__dlpack_device__()
         tensor.bits, tensor.lanes = 8 * size_of(array.type), 1
         tensor.code = kDLBfloat if array.type == Type.BFloat16 else kDLBool if array.type == Type.Bool else (
-            kDLFloat if is_float(array.type) else kDLInt
+            kDLFloat if is_float(array.type) else kDLUInt if array.type == Type.UInt8 else kDLInt
         )
         Py_INCREF(self.view)
         managed.manager_ctx, managed.deleter = <void*>self.view, delete_exported

@@ -55,6 +55,13 @@ __global__ void __launch_bounds__(kPanelRows* kBlocksAtOnce)
   write(y.at(first + own, output), y.type, total);
 }
 
+template <class Op, int Number = 0>
+void run_for_format(const Launch& launch, const CallFor<Op>& call, Quantized format) {
+  constexpr Quantized kFormat = Quantized(Number);
+  if (format == kFormat) return launch.run(quantized_product_kernel<Op, kFormat>, call);
+  if constexpr (Number + 1 < kQuantizedFormats) run_for_format<Op, Number + 1>(launch, call, format);
+}
+
 template <class Op>
 void launch_quantized_product(const CallFor<Op>& call, const Op& op, Queue queue) {
   if (const int64_t groups = call.operand[0].length / kGroup) {
@@ -63,11 +70,7 @@ void launch_quantized_product(const CallFor<Op>& call, const Op& op, Queue queue
   }
   const Launch launch(queue, grid_of(ceil_div(call.rows, kRowsAtOnce) * ceil_div(call.width, kPanelRows)),
                       dim3(kPanelRows, kBlocksAtOnce), kRowsAtOnce * kBlocksAtOnce * kPanelRows * sizeof(float));
-  with_indices<kQuantizedFormats>([&](auto... number) {
-    using Kernel = void (*)(CallFor<Op>);
-    const Kernel kernels[] = {quantized_product_kernel<Op, Quantized(int(decltype(number)()))>...};
-    launch.run(kernels[int(op.format)], call);
-  });
+  run_for_format<Op>(launch, call, op.format);
 }
 
 }  // namespace pkc::PKC_TARGET
