@@ -14,7 +14,7 @@ from pkc.bench.workloads import WORKLOADS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/benchmarks.md"]
 KERNELS = {"core": "core kernels", "layers": "layers and functions", "products": "products and attention"}
-REPORTS = {name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models", "recurrent")}
+REPORTS = {name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models", "recurrent", "quantized")}
 WAYS = {"unpatched": "In the block", "patched": "Patched, in the block", "onnxruntime": "ONNX Runtime"}
 
 Cell = dict[str, Any]
@@ -91,7 +91,10 @@ def _summary() -> str:
 
 def _headline() -> str:
     rows = [[title, _ratio(geometric_mean(ratios)), _ratio(min(ratios))] for title, ratios in _ratios().items()]
-    return f"{table(['Speed-up of', 'Geometric mean', 'Worst case'], rows)}\n\nThe processor is {_processor()}."
+    quantized = list(map(speedup, _cells("quantized")))
+    rows.append(["quantised products, against the faster of llama.cpp and ONNX Runtime", _ratio(geometric_mean(quantized)), _ratio(min(quantized))])
+    processors = f"The last row is from {_report('quantized')['machine']['cpu']}, and the others from {_processor()}."
+    return f"{table(['Speed-up of', 'Geometric mean', 'Worst case'], rows)}\n\n{processors}"
 
 
 def _limit(cell: Cell) -> float:
@@ -130,6 +133,21 @@ def _models(name: str) -> str:
     return table(["Case", "Threads", "PyTorch, ms", *(WAYS[way] for way in ways), "Patched peak memory"], rows)
 
 
+def _quantized(name: str) -> str:
+    """Each entry has a figure for every count of threads."""
+    lines: dict[tuple[str, str], dict[Any, list[str]]] = {}
+    for cell in _cells(name):
+        rows, *weight = cell["shape"]
+        line = lines.setdefault((WORKLOADS[cell["op"]].format, _shape({"shape": weight})), {})
+        line.setdefault(rows, []).append(_ratio(speedup(cell)))
+        if rows == 1:
+            line.setdefault("read", []).append(f"{cell['seconds']['read'] / cell['seconds']['pkc']:.0%}")
+    body = [[*key, *(" / ".join(line[column]) for column in ("read", 1, 8, 256))] for key, line in lines.items()]
+    peers = " and ".join(f"{peer} {version}" for peer, version in _report(name)["peers"].items())
+    head = ["Format", "Inputs x outputs", "1 row, of a read", "1 row", "8 rows", "256 rows"]
+    return f"{table(head, body)}\n\nThe peers are {peers}."
+
+
 def _with_processor(write: Callable[[str], str], name: str) -> str:
     machine = _report(name)["machine"]
     return f"{write(name)}\n\nThis table is from {machine['cpu']}, with `{machine['backends'][-1]}`."
@@ -140,6 +158,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "summary": _summary,
     "machine": _machine,
     "models": functools.partial(_models, "models"),
+    "quantized": functools.partial(_with_processor, _quantized, "quantized"),
     "recurrent": functools.partial(_with_processor, _models, "recurrent"),
     **{name: functools.partial(_kernels, name) for name in KERNELS},
 }
