@@ -20,7 +20,7 @@ SPEEDS = {"pass": "a pass over the batch", "token": "a decoded token"}
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="NAME_OR_FOLDER", help="a model on the Hugging Face Hub, or a saved one")
+    parser.add_argument("model", metavar="MODEL", help="a name on the Hugging Face Hub, a folder, or a GGUF file")
     parser.add_argument("--json", action="store_true", help="print only a JSON report")
     types = ["auto", "float32", "bfloat16", "float16"]
     parser.add_argument("--type", type=str.lower, choices=types, default="auto", help="by default, the checkpoint's")

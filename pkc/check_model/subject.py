@@ -9,6 +9,8 @@ import transformers
 from torch import Tensor
 from transformers.models.auto import modeling_auto
 
+import pkc.torch
+
 ROWS, LENGTH, NEW_TOKENS = 4, 48, 8
 PADDED_LENGTH = 281  # so that a padded row lies across two of a product's runs
 STORED_MASKS = ("attn.bias", "attention.bias", "masked_bias", "causal_mask")
@@ -41,7 +43,25 @@ def _misfits(model: Any, loading: dict[str, Any]) -> list[str]:
     return [f"{key} is missing" for key in sorted(missing)] + [f"{key} is left over" for key in sorted(extra)]
 
 
+def _is_gguf(name: str) -> bool:
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return not (path / "config.json").exists() and any(path.glob("*.gguf"))
+    return path.is_file() or path.suffix.lower() == ".gguf"
+
+
+def _load_gguf(name: str, dtype: str) -> Any:
+    if dtype not in ("auto", "float32"):
+        raise ModelError(f"cannot load {name} in {dtype}: a GGUF file runs in float32")
+    try:
+        return pkc.torch.load_gguf(name)[0]
+    except (ModuleNotFoundError, OSError, ValueError) as error:
+        raise ModelError(str(error)) from error
+
+
 def _load(name: str, dtype: str) -> Any:
+    if _is_gguf(name):
+        return _load_gguf(name, dtype)
     if Path(name).is_dir() and not (Path(name) / "config.json").is_file():
         raise ModelError(f"cannot load {name}: the folder has no config.json")
     if (name.startswith((".", "/", "~")) or Path(name).exists()) and not Path(name).is_dir():

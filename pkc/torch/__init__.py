@@ -8,6 +8,7 @@ from pkc.torch.core.open_blocks import NotReproducibleError, is_reproducible
 from pkc.torch.distributed.allreduce import ordered_allreduce
 from pkc.torch.distributed.vocab_parallel import vocab_parallel_cross_entropy
 from pkc.torch.models.generation.sampler import Sampler
+from pkc.torch.models.gguf.loading import load_gguf
 from pkc.torch.ops import elementary as _elementary
 from pkc.torch.ops.activations import (
     bias_add,
@@ -94,6 +95,7 @@ __all__ = [
     "linear",
     "linear_cross_entropy",
     "linear_token_logprobs",
+    "load_gguf",
     "log_softmax",
     "logsumexp",
     "matmul",

@@ -1,0 +1,1 @@
+"""GGUF files as transformers models. Only `loading` can be imported without transformers and gguf."""

@@ -1,0 +1,1 @@
+"""Compares `pkc.torch.load_gguf` with llama.cpp."""
