@@ -14,7 +14,7 @@ from check_gguf.texts import PROSE
 
 VOCABULARY = 352
 TEMPLATE = "{% for each in messages %}<|im_start|>{{ each.role }}\n{{ each.content }}<|im_end|>\n{% endfor %}"
-_SIZES = {"vocab_size": VOCABULARY, "intermediate_size": 32, "pad_token_id": None}
+_SIZES: dict[str, Any] = {"vocab_size": VOCABULARY, "intermediate_size": 32, "pad_token_id": None}
 
 
 class Family(NamedTuple):
@@ -29,7 +29,9 @@ def _rope(kind: str, base: float = 1e4, **options: Any) -> dict[str, Any]:
 
 def _llama_3(original: int) -> dict[str, Any]:
     options = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0}
-    return _rope("llama3", original_max_position_embeddings=original, **options) | {"max_position_embeddings": 65536}
+    return _rope("llama3", 5e5, original_max_position_embeddings=original, **options) | {
+        "max_position_embeddings": 65536
+    }
 
 
 _LONG_ROPE = {
@@ -61,7 +63,7 @@ FAMILIES = {
     "phi3": Family(
         "phi3",
         None,
-        {"sliding_window": None, "original_max_position_embeddings": 16, **_rope("longrope", **_LONG_ROPE)},
+        {"sliding_window": None, "original_max_position_embeddings": 16, **_rope("longrope", 1e4, **_LONG_ROPE)},
     ),
 }
 # These are checked, and not stored for the tests.

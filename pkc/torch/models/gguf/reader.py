@@ -57,6 +57,11 @@ class StoredTensor:
                 if file.readinto(part.data) != part.nbytes:
                     raise BadFileError(f"it was cut short, inside the tensor {self.name}, while it was being read")
 
+    def rows(self, first: int, count: int) -> "StoredTensor":
+        """Of a matrix. There are fewer at its end."""
+        shape = (min(count, self.shape[0] - first), self.shape[1])
+        return dataclasses.replace(self, shape=shape, start=self.start + first * self.row_bytes)
+
     def blocks(self) -> NDArray[np.uint8]:
         blocks = np.empty((*self.shape[:-1], self.row_bytes), np.uint8)
         self.read_into([blocks])

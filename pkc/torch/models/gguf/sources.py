@@ -51,7 +51,7 @@ def _on_the_hub(repository: str, filename: str | None) -> list[Path]:
 
 
 def find(source: str | os.PathLike[str], filename: str | None) -> list[Path]:
-    """Only a string like `owner/name` that is no path here is a repository, so a mistyped path stays off the network."""
+    """Only a string like `owner/name` that is no path here is a repository."""
     path = Path(source).expanduser()
     if isinstance(source, str) and REPOSITORY.fullmatch(source) and not path.exists():
         is_a_file_name = filename is None and source.lower().endswith(".gguf")

@@ -32,13 +32,16 @@ def _merges_by_score(vocabulary: Vocabulary, notes: list[str]) -> list[tuple[str
     ties = [
         number if token.strip(SPACE) else len(tokens) + LONGEST_MERGED - len(token) for token, number in ids.items()
     ]
-    merges = []
-    for number in np.lexsort((ties, -scores)).tolist():
-        token = tokens[number]
-        for cut in range(len(token) - 1, 0, -1) if len(token) <= LONGEST_MERGED else ():
-            if token[:cut] in ids and token[cut:] in ids:
-                merges.append((tokens[ids[token[:cut]]], tokens[ids[token[cut:]]]))  # which are not new strings
-    return merges
+    best_first = [
+        tokens[number] for number in np.lexsort((ties, -scores)).tolist() if len(tokens[number]) <= LONGEST_MERGED
+    ]
+    known = {token: token for token in tokens}.get  # so that the merges hold no new strings
+    return [
+        (left, right)
+        for token in best_first
+        for cut in range(len(token) - 1, 0, -1)
+        if (left := known(token[:cut])) and (right := known(token[cut:]))
+    ]
 
 
 def _stored_merges(vocabulary: Vocabulary) -> list[tuple[str, str]]:

@@ -1,6 +1,8 @@
 """Reads the tensors into a model, one at a time, and keeps packed those that pkc has a product for."""
 
 import collections
+import itertools
+import math
 from typing import Any
 
 import gguf
@@ -18,6 +20,7 @@ from pkc.torch.models.gguf.reader import StoredTensor
 from pkc.torch.patching import quantizing
 
 QUIET_BYTES = 300_000_000  # a smaller file loads too soon for a progress bar
+ROWS_AT_ONCE = 16384  # whole panels of the packed layout
 
 
 def _stays_packed(slot: Slot) -> bool:
@@ -65,9 +68,27 @@ def _blocks(tensors: list[StoredTensor]) -> NDArray[np.uint8]:
     return blocks.reshape(experts, -1, first.row_bytes)
 
 
+def _packed_in_pieces(tensor: StoredTensor) -> pkc.QuantizedWeight:
+    """An embedding can be most of a small model's file, and so must not be held twice."""
+    firsts = range(0, tensor.shape[0], ROWS_AT_ONCE)
+    blocks = (torch.from_numpy(tensor.rows(first, ROWS_AT_ONCE).blocks()) for first in firsts)
+    pieces = (pkc.QuantizedWeight(each, tensor.format.name) for each in blocks)
+    weight = next(pieces)
+    step, width = weight._panels.shape
+    panels = weight._panels.new_empty(math.ceil(tensor.shape[0] * step / ROWS_AT_ONCE), width)
+    for place, piece in zip(panels.split(step), itertools.chain([weight], pieces), strict=True):
+        place.copy_(piece._panels)
+    weight._panels = panels
+    weight.shape = tensor.shape
+    return weight
+
+
 def _packed(slot: Slot) -> pkc.QuantizedWeight:
+    tensor = slot.tensors[0]
+    if len(tensor.shape) == 2 and tensor.shape[0] > ROWS_AT_ONCE and not slot.paired_heads:
+        return _packed_in_pieces(tensor)
     blocks = _in_halves(_blocks(slot.tensors), slot.paired_heads)
-    return pkc.QuantizedWeight(torch.from_numpy(blocks), slot.tensors[0].format.name)
+    return pkc.QuantizedWeight(torch.from_numpy(blocks), tensor.format.name)
 
 
 def _expanded(slot: Slot) -> nn.Parameter:
