@@ -20,7 +20,7 @@ from pkc.torch.models.gguf.reader import StoredTensor
 from pkc.torch.patching import quantizing
 
 QUIET_BYTES = 300_000_000  # a smaller file loads too soon for a progress bar
-ROWS_AT_ONCE = 16384  # whole panels of the packed layout
+ROWS_AT_ONCE = 4096  # whole panels of the packed layout. Larger pieces leave holes in the heap.
 
 
 def _stays_packed(slot: Slot) -> bool:
