@@ -7,6 +7,7 @@ nav:
   - Guides:
       - guides/evaluate.md
       - guides/generate.md
+      - guides/gguf.md
       - guides/train.md
       - guides/kernels.md
   - Reference:

@@ -6,22 +6,15 @@ from typing import Any
 
 
 def load_gguf(path_or_repository: str | os.PathLike[str], filename: str | None = None) -> tuple[Any, Any]:
-    """Load a GGUF file as a transformers model whose weights stay packed, and its tokenizer.
+    """Loads a GGUF file as a transformers model whose weights stay packed, and its tokenizer.
 
     The model is in float32, in evaluation mode and on the CPU. The families are Llama, Mistral, Mixtral, Qwen 2 and 3,
     Qwen3-MoE, Gemma 2 and 3, and Phi-3. Tensors in a format that `pkc.QuantizedWeight` lacks are expanded to float32,
     and a warning says which. Nothing in the file is executed. It needs the `gguf` extra.
 
-    Args:
-        path_or_repository: A file, any part of a split file, a folder, or a repository on the Hugging Face Hub.
-        filename: The file in that folder or repository, if it has more than one.
-
-    Returns:
-        The model and the tokenizer.
-
-    Raises:
-        FileNotFoundError: The file, or one of its parts, is missing.
-        ValueError: The file is damaged, or has an architecture, a setting or a tensor that pkc does not implement.
+    It takes a file, any part of a split file, a folder, or a repository on the Hugging Face Hub. `filename` names the
+    file in a folder or a repository that has several. A file that is damaged, or that has an architecture, a setting
+    or a tensor that pkc does not implement, is a ValueError.
     """
     try:
         from pkc.torch.models.gguf import building, metadata, sources, weights
