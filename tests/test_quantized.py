@@ -179,7 +179,7 @@ BYTES = np.zeros((3, 36), np.uint8)
         (lambda: pkc.linear(np.ones(64), WEIGHT, np.ones(4)), ValueError, r"bias must have shape \(3,\)"),
         (lambda: pkc.linear(np.ones(64), WEIGHT, activations="int4"), ValueError, "activations must be one of"),
         (lambda: pkc.linear(np.ones(32), pkc.quantize(np.ones((2, 3, 32)))), ValueError, r"take weight\[expert\]"),
-        (lambda: pkc.matmul(np.ones(3), WEIGHT), TypeError, "only linear takes"),
+        (lambda: pkc.matmul(np.ones(3), WEIGHT), TypeError, "only pkc.linear"),
         (lambda: WEIGHT.dequantize([3]), IndexError, r"\[0, 3\), got 3"),
         (lambda: WEIGHT.dequantize([0.5]), TypeError, "index must hold integers"),
         (lambda: WEIGHT[0], TypeError, "only stacked experts"),

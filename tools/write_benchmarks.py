@@ -92,7 +92,13 @@ def _summary() -> str:
 def _headline() -> str:
     rows = [[title, _ratio(geometric_mean(ratios)), _ratio(min(ratios))] for title, ratios in _ratios().items()]
     quantized = list(map(speedup, _cells("quantized")))
-    rows.append(["quantised products, against the faster of llama.cpp and ONNX Runtime", _ratio(geometric_mean(quantized)), _ratio(min(quantized))])
+    rows.append(
+        [
+            "quantised products, against the faster of llama.cpp and ONNX Runtime",
+            _ratio(geometric_mean(quantized)),
+            _ratio(min(quantized)),
+        ]
+    )
     processors = f"The last row is from {_report('quantized')['machine']['cpu']}, and the others from {_processor()}."
     return f"{table(['Speed-up of', 'Geometric mean', 'Worst case'], rows)}\n\n{processors}"
 
@@ -138,6 +144,8 @@ def _quantized(name: str) -> str:
     lines: dict[tuple[str, str], dict[Any, list[str]]] = {}
     for cell in _cells(name):
         rows, *weight = cell["shape"]
+        if cell["absent"] or "ggml" not in cell["seconds"]:
+            raise ValueError(f"{cell['op']} at {_shape(cell)} lacks a peer: {cell['absent'] or 'ggml'}")
         line = lines.setdefault((WORKLOADS[cell["op"]].format, _shape({"shape": weight})), {})
         line.setdefault(rows, []).append(_ratio(speedup(cell)))
         if rows == 1:

@@ -52,7 +52,7 @@ from pkc.torch.ops.softmax import log_softmax, logsumexp, softmax
 from pkc.torch.ops.sums import mean, norm
 from pkc.torch.ops.sums import sum as sum
 from pkc.torch.patching.migrations import serve_old_names as _serve_old_names
-from pkc.torch.patching.quantizing import quantize
+from pkc.torch.patching.quantizing import dequantize, quantize
 from pkc.torch.patching.swaps import PatchReport, patch, unpatch
 from pkc.torch.public_names import publish as _publish
 
@@ -80,6 +80,7 @@ __all__ = [
     "causal_lm_loss",
     "cross_entropy",
     "cross_entropy_with_grad",
+    "dequantize",
     "dropout",
     "dropout_eval",
     "dropout_train",

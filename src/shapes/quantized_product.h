@@ -6,9 +6,9 @@
 //   rest     = the sum of rounded * minimum                        likewise, and below 2^24
 //   total    = fma(fma(rest, offset, float(dot) * scale), step, total)
 //
-// The last is one chain over the blocks, from +0, and the bias is added after it. The step comes last, so that a tiny
-// or a huge one cannot underflow or overflow a term that is in range. Integer sums have no order, so any instruction
-// may make them.
+// The last is one chain over the blocks, from +0, and the bias is added after it. The step comes last, so under a
+// float16 scale no step, however tiny or huge, can underflow or overflow a term that is in range. Integer sums have no
+// order, so any instruction may make them.
 //
 // Its Call has the axes of shapes/blocks.h, with the rows of x first. `width` is the outputs.
 #pragma once

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from calls import random_blocks
 from gguf_files import EXPECTED, FAMILIES, INPUTS, STORED, Format, changed, contents, converted, floats, logits, stored
 
 import pkc.torch
@@ -37,7 +38,7 @@ def test_a_packed_model_has_llama_cpps_logits_tokens_and_ends(family):
     assert model.dtype == torch.float32 and not any(each.training for each in model.modules())
     assert all(each.ndim == 1 or name.endswith("mlp.gate.weight") for name, each in model.named_parameters())
     assert not any(each.is_meta for each in (*model.parameters(), *model.buffers()))
-    assert error_from_llama_cpp(model, family) < 0.15  # activations are rounded to 8 bits
+    assert error_from_llama_cpp(model, family) < (0.1 if family == "gemma3" else 0.05)  # activations have 8 bits
     assert tokenizer(EXPECTED["texts"]).input_ids == EXPECTED[family]["tokens"]
     assert sorted(model.generation_config.eos_token_id) == EXPECTED[family]["ends"]
     for text in EXPECTED["texts"][:-1]:
@@ -97,6 +98,23 @@ def test_a_large_embedding_is_never_held_as_read(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < path.stat().st_size / 4
+
+
+def test_a_mix_of_k_formats_stays_packed(tmp_path):
+    """Only a matrix with 256 inputs or more can have them, so the MLPs are made wider."""
+    random, tensors = np.random.default_rng(0), {}
+    for layer, format in enumerate(["Q4_K", "Q6_K"]):
+        for name in ("gate", "up"):
+            tensors[f"blk.{layer}.ffn_{name}.weight"] = converted(
+                floats(random.normal(size=(256, 32)) / 8), Format.Q5_0
+            )
+        tensors[f"blk.{layer}.ffn_down.weight"] = random_blocks(random, format, 32, 256), Format[format]
+    model, _ = load_gguf(changed(tmp_path, "qwen3", {"qwen3.feed_forward_length": 256}, tensors))
+    for number, layer in enumerate(model.model.layers):
+        assert np.array_equal(layer.mlp.down_proj.weight.packed.blocks(), tensors[f"blk.{number}.ffn_down.weight"][0])
+    before = logits(model)
+    model.init_weights()
+    assert before.isfinite().all() and torch.equal(logits(model), before)
 
 
 def test_only_a_large_file_has_a_progress_bar(capsys, monkeypatch):

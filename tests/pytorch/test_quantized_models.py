@@ -2,12 +2,14 @@
 
 import copy
 import io
+import multiprocessing.reduction
 import pickle
 
 import peft
 import pytest
 import torch
 import torch.nn.functional as F
+import transformers
 from architectures import checks, tiny
 from families import assert_same_bits, sequences
 from torch import nn
@@ -130,6 +132,13 @@ def test_after_an_error_the_model_is_as_it_was():
         lambda weight: weight.__setitem__(0, 1),
         lambda weight: weight.__iadd__(1),
         lambda weight: torch.add(torch.zeros(2, 32), 1, out=weight),
+        lambda weight: weight.data[0].zero_(),
+        lambda weight: weight.view(-1)[3:].mul_(2),
+        lambda weight: weight.chunk(2)[0].float().zero_(),
+        lambda weight: torch._foreach_zero_([weight]),
+        lambda weight: torch.ops.aten.add_.Tensor(weight, 1),
+        lambda weight: F.relu(weight, inplace=True),
+        lambda weight: weight.requires_grad_(),
         nn.init.normal_,
         nn.init.zeros_,
     ],
@@ -137,7 +146,7 @@ def test_after_an_error_the_model_is_as_it_was():
 def test_a_write_is_an_error(write):
     layer = nn.Linear(32, 2)
     pt.quantize(layer)
-    with pytest.raises(RuntimeError, match="Q8_0 cannot be changed"):
+    with pytest.raises(RuntimeError, match="cannot be changed or trained"):
         write(layer.weight)
 
 
@@ -161,7 +170,7 @@ def test_state_dicts_pickles_and_copies_hold_ggufs_bytes(family):
         assert_same_bits(each(TOKENS).logits, expected)
         assert family == "qwen3_moe" or each.lm_head.weight.packed is each.get_input_embeddings().weight.packed
     assert model.lm_head.weight.packed._panels.numpy().tobytes()[:200] not in pickle.dumps(model)
-    with pytest.raises(RuntimeError, match="Load floats before you quantise"):
+    with pytest.raises(RuntimeError, match="To load floats"):
         other.load_state_dict(tiny.build(family, **FAMILIES[family]).state_dict())
 
 
@@ -196,5 +205,66 @@ def test_lora_trains_as_on_the_expanded_weights(family):
         optimizer, before = torch.optim.AdamW(model.parameters(), 1e-2), model(TOKENS, labels=TOKENS).loss
         optimizer.step()
         assert model(TOKENS, labels=TOKENS).loss < before
-    with pytest.raises(RuntimeError, match="merge its adapters"):
+    with pytest.raises(RuntimeError, match="dequantize"):
         model.merge_and_unload()
+    pt.dequantize(model)
+    assert_close(model(TOKENS).logits, model.merge_and_unload()(TOKENS).logits, rtol=1e-3, atol=1e-3)
+
+
+def test_any_reader_gets_the_weights():
+    layer, x = nn.Linear(32, 32), torch.randn(3, 32)
+    weight = pkc.quantize(layer.weight.detach().numpy())
+    pt.quantize(layer)
+    layer.weight.requires_grad = False
+    layer.weight.grad = None
+    expected = torch.from_numpy(weight.dequantize())
+    for found in (torch.as_tensor(layer.weight, dtype=torch.float64).float(), layer.weight[:].clone().add_(0)):
+        assert torch.equal(found, expected)
+    assert not layer.weight.numpy().flags.writeable
+    with pytest.raises((TypeError, ValueError), match="weight"):
+        pkc.linear(x, layer.weight)
+    for each in (weight, layer.weight):
+        assert_same_bits(pt.linear(x, each, layer.bias), layer(x))
+    layer.weight = layer.weight.T
+    assert_close(layer(x), x @ expected + layer.bias)
+
+
+@pytest.mark.parametrize("adapts_first", [False, True])
+def test_a_head_that_peft_saves_trains(adapts_first):
+    model = tiny.build("llama", **WIDE)
+    options = peft.LoraConfig("CAUSAL_LM", target_modules=["q_proj"], modules_to_save=["lm_head"])
+    if not adapts_first:
+        pt.quantize(model)
+    model = peft.get_peft_model(model, options)
+    if adapts_first:
+        pt.quantize(model)
+    model(TOKENS, labels=TOKENS).loss.backward()
+    assert model.lm_head.modules_to_save["default"].weight.grad.any()
+    assert "Q8_0" in repr(model.model.model.layers[0].mlp)
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "qwen3_moe"])
+@torch.no_grad()
+def test_it_is_saved_for_transformers_only_once_it_is_floats_again(family, tmp_path):
+    model, expanded = with_expanded_copy(family, "Q4_0")
+    with pytest.raises(RuntimeError, match="dequantize"):
+        model.save_pretrained(tmp_path)
+    pt.dequantize(model)
+    assert b"pkc." not in pickle.dumps(model) and model.num_parameters() == expanded.num_parameters()
+    model.save_pretrained(tmp_path)
+    assert_close(transformers.AutoModelForCausalLM.from_pretrained(tmp_path)(TOKENS).logits, expanded(TOKENS).logits)
+
+
+@torch.no_grad()
+def test_compiling_exporting_and_sending_it_to_a_child_keep_its_bits():
+    model, x = nn.Sequential(nn.Embedding(7, 32), nn.Linear(32, 7, bias=False)), torch.tensor([[1, 5]])
+    model[1].weight = model[0].weight
+    pt.quantize(model)
+    sent = multiprocessing.reduction.ForkingPickler.dumps(model)
+    assert b"rebuild_storage_fd" not in bytes(sent)
+    for each in (
+        torch.compile(model, backend="aot_eager"),
+        torch.export.export(model, (x,)).module(),
+        pickle.loads(sent),
+    ):
+        assert_same_bits(each(x), model(x))

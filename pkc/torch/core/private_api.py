@@ -29,6 +29,7 @@ NAMES = {
     "unwrap_dead_wrappers": "torch._functorch.utils.unwrap_dead_wrappers",
     "is_batched": "torch._C._functorch.is_batchedtensor",
     "transforms": "torch._functorch.eager_transforms",
+    "tensor_without_memory": "torch.Tensor._make_wrapper_subclass",
     # Compilers
     "FakeTensor": "torch._subclasses.fake_tensor.FakeTensor",
     "FunctionalTensor": "torch._subclasses.functional_tensor.FunctionalTensor",

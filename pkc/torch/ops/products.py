@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pkc._kernels import _linear_by_values
+from pkc._kernels import QuantizedWeight, _linear_by_values
 from pkc.records import RECORDS
 from pkc.torch.core.checks import require_floats, require_tensor
 from pkc.torch.core.conversions import as_autocast_would, checked_into
 from pkc.torch.core.define import define
 from pkc.torch.core.definition import Operator
 from pkc.torch.core.recorded_gradients import OPS
+from pkc.torch.ops.quantized import times
 
 
 def _save_factors(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -61,9 +62,13 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     return _matmul(*as_autocast_would(input, other)) if out is None else checked_into(out, _matmul(input, other))
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """As torch.nn.functional.linear."""
+def linear(input: Tensor, weight: Any, bias: Tensor | None = None) -> Any:
+    """As torch.nn.functional.linear. The weight may also be a `pkc.QuantizedWeight`, which gets no gradient."""
     require_floats(input, "input")
+    if isinstance(weight, QuantizedWeight):
+        return times(input, weight, bias)
+    if hasattr(type(weight), "as_floats"):  # a quantised module's
+        return torch.nn.functional.linear(input, weight, bias)
     require_tensor(weight, "weight")
     if bias is not None:
         require_tensor(bias, "bias")

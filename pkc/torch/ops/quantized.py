@@ -7,9 +7,10 @@ from torch import Tensor
 
 from pkc._kernels import _dequantize, _inputs_in_panels, _quantized_linear, _quantized_linear_backward
 from pkc.records.rows import along_last_axis
+from pkc.torch.core.conversions import as_autocast_would
 from pkc.torch.core.define import define_by_schema
+from pkc.torch.core.modes import is_exporting
 from pkc.torch.core.recorded_gradients import OPS
-from pkc.torch.ops.products import linear_formula
 
 _WEIGHT = "Tensor panels, str format, int outputs"
 
@@ -27,8 +28,12 @@ def _save_weight(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.description = inputs[2:4]
 
 
-def _formula(x: Tensor, panels: Tensor, format: str, outputs: int, bias: Tensor | None) -> Tensor:
-    return linear_formula(x, dequantize(panels, format, outputs, None), bias)
+def _formula(x: Tensor, panels: Tensor, format: str, outputs: int, bias: Tensor | None) -> Any:
+    """It gives the forward-mode derivative. An export keeps the kernel, since nothing else has its bits."""
+    if is_exporting():
+        return torch.ops.pkc.quantized_linear(x, panels, format, outputs, bias)
+    y = x @ dequantize(panels, format, outputs, None).to(x.dtype).T
+    return y if bias is None else y + bias.to(x.dtype)
 
 
 def _backward_formula(dy: Tensor, panels: Tensor, format: str, outputs: int) -> Any:
@@ -60,3 +65,15 @@ quantized_linear = define_by_schema(
     formula=_formula,
     rows=along_last_axis("x"),
 )
+
+
+def panels_of(weight: Any) -> Tensor:
+    """Of a pkc.QuantizedWeight. If NumPy holds them, the tensor shares their memory."""
+    panels = weight._panels
+    return panels if isinstance(panels, Tensor) else torch.as_tensor(panels)
+
+
+def times(x: Tensor, weight: Any, bias: Tensor | None) -> Any:
+    """x @ weight.T + bias, for a pkc.QuantizedWeight."""
+    x, bias = as_autocast_would(x, bias)
+    return quantized_linear(x, panels_of(weight), weight.format, weight.shape[-2], bias)

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 import pkc
 from pkc.torch import pickles
-from pkc.torch.patching.packed_tensor import PackedTensor, packed_tensor, times
+from pkc.torch.ops.quantized import times
+from pkc.torch.patching.packed_tensor import PackedTensor, expanded, is_matrix, packed_tensor
+from pkc.torch.patching.subclasses import without_subclass
 
 
 def packed_tensors_of(module: Any) -> dict[str, PackedTensor]:
@@ -29,7 +31,8 @@ class _Packed(nn.Module):
         for name, weight in packed_tensors_of(self).items():
             like = fn(torch.empty(0, dtype=weight.dtype, device=weight.device))
             weight.packed._panels = weight.packed._panels.to(like.device)  # so that tied weights stay one
-            vars(self)[name] = packed_tensor(weight.packed, like.dtype, weight.is_transposed)
+            if (like.dtype, like.device) != (weight.dtype, weight.device):
+                vars(self)[name] = packed_tensor(weight.packed, like.dtype, weight.is_transposed)
         return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -59,8 +62,10 @@ class _Packed(nn.Module):
 
 def _load(weight: PackedTensor, blocks: Tensor, format: Tensor | None) -> str | None:
     """Says what is wrong, if anything is. Tied modules hold one weight, which is therefore changed in place."""
+    if format is None and blocks.dtype == torch.uint8:
+        return "it needs the name of its format beside it"
     if format is None or blocks.dtype != torch.uint8:
-        return f"it needs GGUF's bytes and their format, got {blocks.dtype}. Load floats before you quantise"
+        return f"it needs GGUF's bytes, got {blocks.dtype}. To load floats, call pkc.torch.dequantize first"
     try:
         loaded = pkc.QuantizedWeight(blocks.to(weight.device), bytes(format.tolist()).decode())
     except ValueError as error:
@@ -73,7 +78,34 @@ def _load(weight: PackedTensor, blocks: Tensor, format: Tensor | None) -> str | 
 
 def _linear_forward(self: Any, input: Tensor) -> Any:
     weight = self.weight
-    return times(input, weight.packed, self.bias) if type(weight) is PackedTensor else nn.Linear.forward(self, input)
+    return times(input, weight.packed, self.bias) if is_matrix(weight, False) else nn.Linear.forward(self, input)
+
+
+def _unpacked_class(kind: type) -> type:
+    return kind.__bases__[1] if _Packed in kind.__bases__ else kind
+
+
+def unpack(model: nn.Module) -> None:
+    made: dict[int, nn.Parameter] = {}  # so that tied weights stay one
+    for module in model.modules():
+        for name, weight in packed_tensors_of(module).items():
+            if id(weight.packed) not in made:
+                made[id(weight.packed)] = nn.Parameter(expanded(weight).contiguous())
+            module.__class__ = _unpacked_class(without_subclass(type(module)))
+            setattr(module, name, made[id(weight.packed)])
+    for each in made.values():
+        vars(each)["_is_hf_initialized"] = True
+
+
+def _before_registering(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """PEFT copies each of its `modules_to_save` and trains the copy's parameters, which must include the weight."""
+    if name == "original_module" and type(parent).__name__ == "ModulesToSaveWrapper" and child is not None:
+        unpack(child)
+
+
+@functools.cache
+def _watch_for_peft() -> None:
+    nn.modules.module.register_module_module_registration_hook(_before_registering)
 
 
 class _PackedType(type):
@@ -85,6 +117,7 @@ def packed_class(stock: Any) -> type:
     """It has the stock class's names, since libraries look modules up by them."""
     if issubclass(stock, _Packed):
         return stock  # type: ignore[no-any-return]
+    _watch_for_peft()
     namespace = {"__module__": stock.__module__, "__qualname__": stock.__qualname__}
     if stock.forward is nn.Linear.forward:
         namespace["forward"] = _linear_forward
@@ -92,4 +125,4 @@ def packed_class(stock: Any) -> type:
 
 
 pickles.MAKERS["packed_class"] = packed_class
-copyreg.pickle(_PackedType, lambda kind: (pickles.restore, ("packed_class", kind.__bases__[1])))
+copyreg.pickle(_PackedType, lambda kind: (pickles.restore, ("packed_class", _unpacked_class(kind))))

@@ -1,32 +1,86 @@
 """What a module has in place of a weight that is quantised, so that any code that reads the weight still works."""
 
 import copy
+import re
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from pkc.torch import pickles
 from pkc.torch.core import private_api
-from pkc.torch.core.conversions import as_autocast_would
-from pkc.torch.ops.quantized import dequantize, quantized_linear
+from pkc.torch.core.modes import is_transformed
+from pkc.torch.ops.quantized import dequantize, panels_of, times
 
 # What a tensor of the same shape, type and device answers rightly.
-_PROPERTIES = "shape dtype device ndim layout requires_grad grad grad_fn is_cpu is_cuda is_meta is_leaf is_nested"
-_METHODS = "size dim numel nelement is_floating_point __len__ __hash__"
+_PROPERTIES = "shape dtype device ndim layout requires_grad grad grad_fn is_cpu is_cuda is_meta is_leaf is_nested _base"
+_METHODS = "size dim numel nelement stride storage_offset is_contiguous is_floating_point _is_view __len__ __hash__"
 _DESCRIBING = {getattr(Tensor, name).__get__ for name in _PROPERTIES.split()}
 _DESCRIBING |= {getattr(Tensor, name) for name in _METHODS.split()}
-_IN_PLACE_OPERATORS = {f"__i{name}__" for name in ("add", "sub", "mul", "div", "truediv", "pow")} | {
-    "__setitem__",
-    "__set__",
-}
+_FREEZING = {Tensor.requires_grad_, *(getattr(Tensor, name).__set__ for name in ("requires_grad", "grad"))}
+_ASSIGNING = re.compile(r"__(i(add|sub|mul|div|truediv|pow)|setitem|set)__|.*[^_]_(\.\w+)?")
 
 
-class PackedTensor(Tensor):
-    """It has the weights' shape, type and device. A product or a look-up uses the packed weights, any other reader gets
-    them expanded, and a write is an error.
+def _written_by(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    if function in _FREEZING and len(arguments) == 2 and (arguments[1] is None or arguments[1] is False):
+        return None
+    if _ASSIGNING.fullmatch(getattr(function, "__name__", "")) or keywords.get("inplace"):
+        return next(iter(arguments), keywords.get("tensor"))
+    return keywords.get("out")
+
+
+def _memory_of(tensor: Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _read(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
+    """Calls the function on floats. A result that is a view of those refuses writes too, since they would be lost."""
+    if any(isinstance(each, _ReadOnly) for each in private_api.tree_leaves(_written_by(function, arguments, keywords))):
+        raise RuntimeError(
+            "a quantised weight, or a view of one, cannot be changed or trained. "
+            "Call pkc.torch.dequantize on its model or its module first, or clone it"
+        )
+    temporaries: list[Tensor] = []
+
+    def as_floats(weight: _ReadOnly) -> Tensor:
+        temporaries.append(weight.as_floats())
+        return temporaries[-1]
+
+    def guarded(result: Tensor) -> Tensor:
+        is_view = type(result) is Tensor and result.numel() and _memory_of(result) in map(_memory_of, temporaries)
+        return result.as_subclass(_ReadOnly) if is_view else result
+
+    arguments, keywords = private_api.tree_map_only(_ReadOnly, as_floats, (arguments, keywords))
+    result = function(*arguments, **keywords)
+    if isinstance(result, np.ndarray):
+        result.flags.writeable = False
+    is_traced = torch.compiler.is_compiling() or is_transformed()
+    return result if is_traced else private_api.tree_map_only(Tensor, guarded, result)
+
+
+class _ReadOnly(Tensor):
+    """Floats that were expanded from a quantised weight."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if function in _DESCRIBING:
+            with private_api.without_torch_function():
+                return function(*arguments, **keywords)
+        result = _PACKED_WAYS[function](*arguments, **keywords) if function in _PACKED_WAYS else NotImplemented
+        return _read(function, arguments, keywords) if result is NotImplemented else result
+
+    def as_floats(self) -> Tensor:
+        with private_api.without_torch_function():
+            return self.as_subclass(Tensor)
+
+
+class PackedTensor(_ReadOnly):
+    """It has the weights' shape, type and device, and no memory of its own. A product or a look-up uses the packed
+    weights, any other reader gets them expanded, and a write is an error.
     """
 
     packed: Any  # the pkc.QuantizedWeight
@@ -34,25 +88,12 @@ class PackedTensor(Tensor):
     _is_hf_initialized = True  # so that transformers never draws it again
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        keywords = keywords or {}
-        if function in _DESCRIBING:
-            return super().__torch_function__(function, (cls,), arguments, keywords)  # type: ignore[no-untyped-call]
-        name = getattr(function, "__name__", "")
-        writes = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith(("__", "requires_grad_")))
-        written = next(iter(arguments), keywords.get("tensor")) if writes else keywords.get("out")
-        if isinstance(written, cls):
-            raise RuntimeError(
-                f"a weight that is quantised to {written.packed.format} cannot be changed. "
-                "Change it, or merge its adapters, before you quantise it"
-            )
-        if (
-            function in _PACKED_WAYS
-            and (result := _PACKED_WAYS[function](*arguments, **keywords)) is not NotImplemented
-        ):
-            return result
-        arguments, keywords = private_api.tree_map_only(cls, expanded, (arguments, keywords))
-        return function(*arguments, **keywords)
+    def __torch_dispatch__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:  # type: ignore[override]
+        """For the few readers that go round `__torch_function__`, as `torch.tensor` does."""
+        return _read(function, arguments, keywords or {})
+
+    def as_floats(self) -> Any:
+        return expanded(self)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return pickles.restore, ("packed_tensor", self.packed, self.dtype, self.is_transposed)
@@ -66,11 +107,12 @@ class PackedTensor(Tensor):
 
 def packed_tensor(packed: Any, dtype: torch.dtype, is_transposed: bool = False) -> PackedTensor:
     shape = (*packed.shape[:-2], *packed.shape[:-3:-1]) if is_transposed else packed.shape
-    # Code that goes round `__torch_function__` finds NaN, and so cannot be wrong unnoticed.
-    result = (
-        torch.full((), torch.nan, dtype=dtype, device=packed._panels.device).expand(shape).as_subclass(PackedTensor)
+    packed._panels = panels_of(packed)
+    result: PackedTensor = private_api.tensor_without_memory(
+        PackedTensor, shape, dtype=dtype, device=packed._panels.device
     )
-    result.packed, result.is_transposed = packed, is_transposed
+    result.packed = packed
+    result.is_transposed = is_transposed
     return result
 
 
@@ -83,18 +125,12 @@ def expanded(weight: PackedTensor, index: Tensor | None = None) -> Any:
     return values.mT if weight.is_transposed else values
 
 
-def times(x: Tensor, packed: Any, bias: Tensor | None) -> Any:
-    """x @ weights.T + bias."""
-    x, bias = as_autocast_would(x, bias)
-    return quantized_linear(x, packed._panels, packed.format, packed.shape[0], bias)
-
-
-def _is_matrix(weight: Any, is_transposed: bool) -> bool:
+def is_matrix(weight: Any, is_transposed: bool) -> bool:
     return type(weight) is PackedTensor and weight.is_transposed == is_transposed and len(weight.packed.shape) == 2
 
 
 def _product(x: Tensor, weight: Any, bias: Tensor | None, is_transposed: bool) -> Any:
-    if not _is_matrix(weight, is_transposed) or isinstance(x, PackedTensor):
+    if not is_matrix(weight, is_transposed) or isinstance(x, _ReadOnly):
         return NotImplemented
     if bias is None or bias.shape == weight.packed.shape[:1]:
         return times(x, weight.packed, bias)
@@ -116,7 +152,7 @@ def _addmm(input: Tensor, mat1: Tensor, mat2: Any, **options: Any) -> Any:
 def _embedding(
     input: Tensor, weight: Any, padding_idx: Any = None, max_norm: Any = None, *others: Any, **options: Any
 ) -> Any:
-    return expanded(weight, input) if _is_matrix(weight, False) and max_norm is None else NotImplemented
+    return expanded(weight, input) if is_matrix(weight, False) and max_norm is None else NotImplemented
 
 
 def _indexed(weight: Any, index: Any) -> Any:
@@ -127,8 +163,14 @@ def _indexed(weight: Any, index: Any) -> Any:
     return packed_tensor(weight.packed[int(index)], weight.dtype, weight.is_transposed)
 
 
-def _transposed(weight: PackedTensor) -> Any:
-    return packed_tensor(weight.packed, weight.dtype, not weight.is_transposed) if weight.ndim == 2 else NotImplemented
+def _transposed(weight: Any) -> Any:
+    if type(weight) is not PackedTensor or weight.ndim != 2:
+        return NotImplemented
+    return packed_tensor(weight.packed, weight.dtype, not weight.is_transposed)
+
+
+def _itself(weight: Any) -> Any:
+    return weight if type(weight) is PackedTensor else NotImplemented
 
 
 _PACKED_WAYS: dict[Any, Callable[..., Any]] = {
@@ -138,5 +180,5 @@ _PACKED_WAYS: dict[Any, Callable[..., Any]] = {
     Tensor.__getitem__: _indexed,
     **dict.fromkeys([torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.mm, Tensor.mm], _matmul),
     **dict.fromkeys([Tensor.T.__get__, Tensor.mT.__get__, Tensor.t], _transposed),  # type: ignore[attr-defined]
-    **dict.fromkeys([Tensor.data.__get__, Tensor.detach], lambda weight: weight),  # type: ignore[attr-defined]
+    **dict.fromkeys([Tensor.data.__get__, Tensor.detach], _itself),  # type: ignore[attr-defined]
 }

@@ -9,9 +9,10 @@ from torch import nn
 from torch.nn.modules.linear import NonDynamicallyQuantizableLinear
 
 import pkc
-from pkc.torch.patching.packed_modules import packed_class, packed_tensors_of
+from pkc.torch import pickles
+from pkc.torch.patching.packed_modules import packed_class, packed_tensors_of, unpack
 from pkc.torch.patching.packed_tensor import packed_tensor
-from pkc.torch.patching.subclasses import has_subclass, without_subclass
+from pkc.torch.patching.subclasses import without_subclass
 from pkc.torch.patching.swaps import PatchReport
 
 BLOCK = 32  # the weights in a block of each format that pkc makes
@@ -21,21 +22,45 @@ def pack(module: nn.Module, name: str, weight: pkc.QuantizedWeight, is_transpose
     """Replaces a parameter. Modules that get the same weight are tied. `is_transposed` says that inputs come first."""
     dtype = getattr(module, name).dtype
     delattr(module, name)
-    module.__class__ = packed_class(without_subclass(type(module)) if has_subclass(module) else type(module))
+    module.__class__ = packed_class(without_subclass(type(module)))
     vars(module)[name] = packed_tensor(weight, dtype, is_transposed)
 
 
+def _refuse_saving(*arguments: Any, **keywords: Any) -> None:
+    raise RuntimeError(
+        "from_pretrained could not load a quantised model. Save its state_dict, "
+        "or call pkc.torch.dequantize on it first"
+    )
+
+
+_REFUSE_SAVING = pickles.StoredFunction("refuse_saving", _refuse_saving)
+
+
 def finish(model: Any) -> None:
-    """Tells each transformers model in it what has changed."""
+    """Tells each transformers model in it which weights are packed now."""
     for each in model.modules():
         if not hasattr(each, "all_tied_weights_keys"):
             continue
+        state = vars(each)
         packed = {f"{path}.{name}" for path, module in each.named_modules() for name in packed_tensors_of(module)}
         # Packed weights are tied already, and are no parameters that transformers could tie again.
-        tied = {target: source for target, source in each.all_tied_weights_keys.items() if target not in packed}
-        vars(each).update({"all_tied_weights_keys": tied, "_tied_weights_keys": dict(tied)})
+        ties = state.setdefault("_pkc_ties", each.all_tied_weights_keys)
+        tied = {target: source for target, source in ties.items() if not {target, source} & packed}
+        state.update({"all_tied_weights_keys": tied, "_tied_weights_keys": dict(tied)})
+        state.pop("save_pretrained", None)
+        if packed:
+            state["save_pretrained"] = _REFUSE_SAVING
         if any(_is_experts(module) and packed_tensors_of(module) for module in each.modules()):
             each.set_experts_implementation("eager")  # the other ways multiply the whole stack, and would expand it
+
+
+def dequantize(model: nn.Module) -> None:
+    """Expands the quantised weights of a model, or of one of its modules, to ordinary parameters, in place.
+
+    They can then train, be merged with adapters, or be saved with `save_pretrained`. They keep their rounded values.
+    """
+    unpack(model)
+    finish(model)
 
 
 class _Place(NamedTuple):
@@ -67,8 +92,11 @@ def _obstacle(place: _Place, holders: dict[int, list[_Place]]) -> str | None:
     weight = getattr(place.module, place.name)
     if place.name in packed_tensors_of(place.module):
         return f"it is {weight.packed.format} already"
-    if "lora_" in place.path:
+    parts = place.path.split(".")
+    if any(part.startswith("lora_") or part == "modules_to_save" for part in parts):
         return "it is an adapter's, and has to train"
+    if "base_layer" in parts and _is_experts(place.module):
+        return "PEFT adds an adapter to the weight itself"
     if isinstance(place.module, NonDynamicallyQuantizableLinear):
         return "nn.MultiheadAttention multiplies by it itself"
     if type(weight) is not nn.Parameter or not weight.is_floating_point() or weight.is_meta:
@@ -90,9 +118,11 @@ def quantize(model: nn.Module, format: Any = "Q8_0") -> PatchReport:
     left, and why. After an error, the model is as it was.
 
     A quantised weight cannot train or change, but gradients pass through it, so LoRA adapters can. It is no longer
-    among the parameters. Code that reads it for anything but a product gets it expanded to floats.
+    among the parameters, and so is left out of their count. PyTorch code that reads it for anything but a product
+    gets it expanded to floats. `dequantize` makes it a parameter again.
 
     `state_dict` and pickles hold GGUF's bytes. To load a `state_dict`, quantise a model of the same shape first.
+    `save_pretrained` is refused, since `from_pretrained` could not load the result.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, got {type(model).__name__}")

@@ -4,7 +4,8 @@ class QuantizedWeight:
     """A matrix of weights in one of GGUF's formats, which `linear` multiplies without expanding it.
 
     `blocks` has GGUF's bytes, as uint8 of shape (outputs, bytes a row), which is how `gguf.GGUFReader` gives a tensor.
-    They are copied into a layout of pkc's own, on their device. A pickle holds GGUF's bytes.
+    They are copied into a layout of pkc's own, on their device. A pickle holds GGUF's bytes, in NumPy if they are
+    on the host.
 
     `format` is a name in any letter case, or a member of `gguf.GGMLQuantizationType`. The formats are Q8_0, Q4_0, Q4_1,
     Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS and MXFP4.
@@ -55,10 +56,16 @@ class QuantizedWeight:
         return one
 
     def __array__(self, *arguments: object, **keywords: object) -> typing.NoReturn:
-        raise TypeError("only linear takes a QuantizedWeight: for its floats, call dequantize()")
+        raise TypeError("only pkc.linear and pkc.torch.linear take a QuantizedWeight: for its floats, call dequantize()")
 
     def __reduce__(self) -> tuple[typing.Any, ...]:
-        return QuantizedWeight, (self.blocks(), self.format)
+        # multiprocessing would share a new tensor's memory, which is freed before a child can open it.
+        blocks = self.blocks()
+        is_on_host = view_of(blocks, "blocks", None).device == HOST
+        return QuantizedWeight, (np.from_dlpack(blocks) if is_on_host else blocks, self.format)
+
+    def __deepcopy__(self, memo: object) -> "QuantizedWeight":
+        return QuantizedWeight(self.blocks(), self.format)
 
     def __repr__(self) -> str:
         return f"<pkc.QuantizedWeight {self.format} of shape {self.shape}>"

@@ -52,7 +52,7 @@ PKC_INLINE void write_words(const Ints* values, Rounded<IsWide>& to) {
       const auto in_order = with_indices<2 * kLanes>([&](auto... k) PKC_LAMBDA {
         return __builtin_shufflevector(
             shorts[i], shorts[i],
-            (int(decltype(k)()) & ~3 | int(decltype(k)()) % 2 * 2 | int(decltype(k)()) % 4 / 2)...);
+            ((int(decltype(k)()) & ~3) | int(decltype(k)()) % 2 * 2 | int(decltype(k)()) % 4 / 2)...);
       });
       memcpy(to.word + i * kLanes, &in_order, sizeof in_order);
     } else {

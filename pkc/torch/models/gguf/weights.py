@@ -101,6 +101,7 @@ def _fill(slot: Slot, modules: list[nn.Module]) -> None:
     weight = _packed(slot) if _stays_packed(slot) else _expanded(slot)
     for module in modules:
         if isinstance(weight, nn.Parameter):
+            vars(weight)["_is_hf_initialized"] = True  # or `init_weights` would draw it again
             setattr(module, slot.name, weight)
         else:
             quantizing.pack(module, slot.name, weight)
