@@ -10,7 +10,7 @@ from torch import Tensor
 import pkc
 from pkc.torch.block.replacements import Unsupported, converted, guards, replaces, require
 from pkc.torch.core.results import statistic_type
-from pkc.torch.ops.random_stream import random_words, top_bits
+from pkc.torch.ops.dropout import random_words, top_bits
 
 _CHUNK = {"cpu": 1 << 15, "cuda": 1 << 24}  # elements at a time: on a CPU, the steps' arrays stay in the cache
 
