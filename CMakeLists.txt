@@ -58,7 +58,7 @@ endif()
 
 set(pool_sources src/cpu/runtime/pool.cpp src/cpu/runtime/cores.cpp src/cpu/runtime/interrupt.cpp)
 add_library(pkc_cpu STATIC src/cpu/runtime/dispatch.cpp src/cpu/runtime/off_stack.cpp
-  src/cpu/runtime/integer_kernels.cpp ${pool_sources})
+  src/cpu/runtime/exact.cpp src/cpu/runtime/integer_kernels.cpp ${pool_sources})
 target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
 target_compile_options(pkc_cpu PRIVATE -O3)
 target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)

@@ -57,6 +57,7 @@ include "arrays/torch_tensors.pxi"
 include "arrays/planned_arrays.pxi"
 include "arrays/frameworks.pxi"
 
+include "call/recording.pxi"
 include "call/job.pxi"
 include "call/class_axes.pxi"
 include "call/row_job.pxi"
@@ -71,6 +72,7 @@ include "ops/common/quantized_weight.pxi"
 include "call/torch_fast_path.pxi"
 include "call/torch_rehearsal.pxi"
 include "call/torch_block.pxi"
+include "call/replay.pxi"
 
 _FAMILIES = list(dict.fromkeys([family for family, _ in STRUCTS.values()]))
 __version__ = PKC_VERSION.decode()

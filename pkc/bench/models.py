@@ -45,9 +45,16 @@ RECURRENT: dict[str, dict[str, Any]] = {
     | {"linear_num_value_heads": 16},
 }
 PROMPT = (1, 512)
+# A Llama so narrow that all its time goes to what lies between the kernels. It reads one token, so many times.
+TINY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 12, "num_attention_heads": 4}
+TINY_CALLS = 100
+CALLS_TO_RECORD = 3
+UNCOMPILED, PEERS = ("unpatched", "patched"), ("inductor", "onnxruntime")
+
+Way = tuple[Any, Callable[[], Any]]  # what it runs inside, and the work
 
 
-def work_of(case: str, model: Any, tokens: Tensor, patched: bool = False) -> Callable[[], Any]:
+def work_of(case: str, model: Any, tokens: Tensor, patched: bool = False, compiled: bool = False) -> Callable[[], Any]:
     if case == "train":
         params = model.train().parameters()
         optimizer = pkc.torch.AdamW(params, lr=1e-5) if patched else torch.optim.AdamW(params, lr=1e-5, fused=True)
@@ -59,12 +66,21 @@ def work_of(case: str, model: Any, tokens: Tensor, patched: bool = False) -> Cal
 
         return step
     if case.startswith("decode"):
-        options = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS, "pad_token_id": 0, "do_sample": False}
+        options: dict[str, Any] = {
+            "max_new_tokens": NEW_TOKENS,
+            "min_new_tokens": NEW_TOKENS,
+            "pad_token_id": 0,
+            "do_sample": False,
+        }
+        # A cache of one size lets a compiled step keep its shapes.
+        options |= {"cache_implementation": "static"} if compiled else {}
         return torch.inference_mode()(lambda: model.generate(tokens, attention_mask=torch.ones_like(tokens), **options))
+    if case == "tiny":
+        return torch.inference_mode()(lambda: [model(tokens)[0] for _ in range(TINY_CALLS)])
     return torch.inference_mode()(lambda: model(tokens)[0])
 
 
-def _medians(ways: dict[str, tuple[Any, Callable[[], Any]]], rounds: int) -> dict[str, Any]:
+def _medians(ways: dict[str, Way], rounds: int) -> dict[str, Any]:
     """The ways take turns. A ratio is the median of the rounds' own, since a shared machine drifts."""
     times: dict[str, list[float]] = {way: [] for way in ways}
     for _ in range(rounds + 1):
@@ -84,44 +100,86 @@ def _model_of(case: str, dtype: torch.dtype) -> tuple[Any, Sequence[int]]:
     if case in RECURRENT:
         config = transformers.AutoConfig.for_model(case, num_hidden_layers=4, vocab_size=20000, **RECURRENT[case])
         return transformers.AutoModel.from_config(config, dtype=dtype).eval(), PROMPT
+    if case == "tiny":
+        config = transformers.AutoConfig.for_model("llama", vocab_size=20000, **TINY)
+        return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval(), (1, 1)
     name, rows, length = CASES[case]
     loader: Any = transformers.AutoModel if case == "embed" else transformers.AutoModelForCausalLM
     return loader.from_pretrained(name, dtype=dtype), (rows, length)
 
 
-def measure(case: str, dtype: str, counts: list[int], rounds: int, with_onnx: bool) -> list[dict[str, Any]]:
-    model, shape = _model_of(case, getattr(torch, dtype))
-    # The two share their weights, so that they read the same memory.
-    patched = copy.deepcopy(model, {id(param): param for param in model.parameters()})
-    pkc.torch.patch(patched)
-    tokens = torch.randint(1000, 20000, shape, generator=torch.Generator().manual_seed(0))
-    stock = work_of(case, model, tokens)
-    ways: dict[str, tuple[Any, Callable[[], Any]]] = {
-        "stock": (contextlib.nullcontext(), stock),
-        "unpatched": (pkc.torch.reproducible(), stock),
-        "patched": (pkc.torch.reproducible(), work_of(case, patched, tokens, patched=True)),
+def _twin(model: Any, patches: bool = False, **compiling: Any) -> Any:
+    """It shares the model's weights, so that every way reads the same memory."""
+    twin = copy.deepcopy(model, {id(param): param for param in model.parameters()})
+    if patches:
+        pkc.torch.patch(twin)
+    if compiling:
+        twin.forward = torch.compile(twin.forward, **compiling)
+    return twin
+
+
+def _ways_of(case: str, model: Any, tokens: Tensor, names: list[str]) -> dict[str, Way]:
+    # Freezing lets Inductor pack the weights once, and its wrapper in C++ leaves no Python between its kernels.
+    at_its_best = {} if case == "train" else {"freezing": True, "cpp_wrapper": True}
+    changes: dict[str, dict[str, Any]] = {
+        "unpatched": {},
+        "patched": {"patches": True},
+        "compiled": {"backend": "pkc"},
+        "patched_compiled": {"patches": True, "backend": "pkc"},
+        "inductor": {"backend": "inductor", "options": at_its_best},
     }
+    ways: dict[str, Way] = {"stock": (contextlib.nullcontext(), work_of(case, model, tokens))}
+    for name in [name for name in changes if name in names]:
+        work = work_of(
+            case, _twin(model, **changes[name]), tokens, "patches" in changes[name], "backend" in changes[name]
+        )
+        ways[name] = contextlib.nullcontext() if name == "inductor" else pkc.torch.reproducible(), work
+    return ways
+
+
+def _warm_up(ways: dict[str, Way]) -> dict[str, float]:
+    """It returns the seconds that each of pkc's compiled ways spent on recording."""
+    seconds = {}
+    for name, (block, work) in ways.items():
+        with block:
+            calls = CALLS_TO_RECORD if "compiled" in name else 1
+            seconds[name] = sum(pkc.torch.explain(work).recording_seconds for _ in range(calls))
+    return {name: each for name, each in seconds.items() if "compiled" in name}
+
+
+def _peaks(case: str, model: Any, ways: dict[str, Way]) -> dict[str, int]:
+    """In tensors, which a peer's own memory is not. Each block starts with no arena, so that counts."""
     weights = sum(param.nbytes for param in model.parameters())
     peaks = {}
-    for way, (block, work) in ways.items():
-        with block:
-            work()
-            moment = (
-                max(weights, 4 * model.num_parameters()) if way == "patched" else weights
-            )  # pkc's AdamW has at least float32
-            peaks[way] = weights + 2 * moment * (case == "train") + peak_on_host(work)
+    for name, (block, work) in ways.items():
+        # pkc's AdamW has at least float32.
+        moment = max(weights, 4 * model.num_parameters()) if "patched" in name.split("_") else weights
+        if name not in PEERS:
+            with block:
+                peaks[name] = weights + 2 * moment * (case == "train") + peak_on_host(work)
+    return peaks
 
+
+def measure(case: str, dtype: str, counts: list[int], rounds: int, names: list[str]) -> list[dict[str, Any]]:
+    """`names` are of the ways to time besides stock PyTorch."""
+    model, shape = _model_of(case, getattr(torch, dtype))
+    tokens = torch.randint(1000, 20000, shape, generator=torch.Generator().manual_seed(0))
+    ways = _ways_of(case, model, tokens, [name for name in names if case not in RECURRENT or name in UNCOMPILED])
     peer = None
-    if with_onnx and case in CASES and case != "train" and dtype == "float32":
+    if "onnxruntime" in names and case in CASES and case != "train" and dtype == "float32":
         from pkc.bench.onnx_models import Exported
 
-        peer = Exported(model, tokens, NEW_TOKENS if case.startswith("decode") else 0, expected=stock())
+        peer = Exported(model, tokens, NEW_TOKENS if case.startswith("decode") else 0, expected=ways["stock"][1]())
     cells = []
+    peaks: dict[str, int] = {}
     for count in counts:
         if peer:
             ways["onnxruntime"] = (contextlib.nullcontext(), peer.work(count))
+        torch.compiler.reset()  # each count has graphs of its own
         with threads(count):
-            cells.append({"case": case, "type": dtype, "threads": count, "peak_bytes": peaks} | _medians(ways, rounds))
+            cell = {"case": case, "type": dtype, "threads": count, "recording_seconds": _warm_up(ways)}
+            peaks = peaks or _peaks(case, model, ways)
+            cells.append(cell | {"peak_bytes": peaks} | _medians(ways, rounds))
     return cells
 
 

@@ -1,13 +1,16 @@
 """A whole model in ONNX Runtime, exported from the same weights."""
 
 import io
+import timeit
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 import transformers
+from onnxruntime.transformers import optimizer
 from torch import Tensor, nn
 
 
@@ -31,6 +34,15 @@ class _Step(_Pass):
         return logits, *(each for layer in cache.layers for each in (layer.keys, layer.values))
 
 
+def _optimised(graph: bytes, config: Any) -> bytes:
+    """With the fusions that ONNX Runtime has for transformers. Its own exporter of Llamas takes those of "gpt2"."""
+    kind = "bert" if config.model_type == "bert" else "gpt2"
+    fused = optimizer.optimize_by_fusion(
+        onnx.load_from_string(graph), kind, config.num_attention_heads, config.hidden_size
+    )
+    return bytes(fused.model.SerializeToString())
+
+
 class Exported:
     def __init__(self, model: Any, tokens: Tensor, new_tokens: int, expected: Tensor) -> None:
         self.tokens, self.new_tokens, self.expected = tokens.numpy(), new_tokens, expected.numpy()
@@ -46,7 +58,7 @@ class Exported:
         with torch.no_grad():
             module = (_Step if new_tokens else _Pass)(model).eval()
             torch.onnx.export(module, tuple(example), file, input_names=names, dynamic_axes=growing, dynamo=False)  # type: ignore[arg-type]
-        self.graph = file.getvalue()
+        self.graphs = [file.getvalue(), _optimised(file.getvalue(), model.config)]
 
     def _decode(self, session: Any) -> Any:
         tokens, past = [self.tokens], [self.empty] * len(self.names[2:])
@@ -58,10 +70,15 @@ class Exported:
         return np.concatenate(tokens, 1)
 
     def work(self, threads: int) -> Callable[[], Any]:
+        """The faster of the two graphs."""
+        works = [self._work(graph, threads) for graph in self.graphs]
+        return min(works, key=lambda work: min(timeit.repeat(work, number=1, repeat=2)))
+
+    def _work(self, graph: bytes, threads: int) -> Callable[[], Any]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or its threads would slow the next way
-        session = onnxruntime.InferenceSession(self.graph, options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
         def run() -> Any:
             return self._decode(session) if self.new_tokens else session.run(None, {"tokens": self.tokens})[0]

@@ -3,6 +3,8 @@
 import torch as _torch  # noqa: F401 Under `pkc run` it opens the block, which needs the modules below whole.
 
 from pkc.torch.block.context import reproducible
+from pkc.torch.compile import backend as _backend  # noqa: F401 It adds to what the block changes.
+from pkc.torch.compile.reports import CompileReport, explain
 from pkc.torch.core.fallback import StockCodeWarning
 from pkc.torch.core.open_blocks import NotReproducibleError, is_reproducible
 from pkc.torch.distributed.allreduce import ordered_allreduce
@@ -60,6 +62,7 @@ from pkc.torch.public_names import publish as _publish
 __all__ = [
     "GELU",
     "AdamW",
+    "CompileReport",
     "CrossEntropyLoss",
     "Dropout",
     "LayerNorm",
@@ -87,6 +90,7 @@ __all__ = [
     "embedding",
     "embedding_backward",
     "entropy",
+    "explain",
     "gated_delta_rule",
     "gelu",
     "gelu_mul",

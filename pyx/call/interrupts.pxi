@@ -23,8 +23,12 @@ cdef inline double elements_of(const Call* call) noexcept:
 
 
 cdef inline ShouldStop watch_for(const Call* call) except? NULL:
+    return watch_for_elements(elements_of(call))
+
+
+cdef inline ShouldStop watch_for_elements(double elements) except? NULL:
     """Handlers run on the main thread alone, so no other has a reason to take the GIL."""
-    if elements_of(call) < <int>ELEMENTS_THAT_ARE_NOT_WATCHED:
+    if elements < <int>ELEMENTS_THAT_ARE_NOT_WATCHED:
         return NULL
     if threading.get_ident() != threading.main_thread().ident:
         return NULL

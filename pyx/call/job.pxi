@@ -124,6 +124,7 @@ cdef class Job:
             raise ValueError(f"{name} must be a scalar, got shape {view.shape()}")
         if view.device != HOST:
             return self.beside_data(view, name)
+        note_value_read()
         number[0] = read_number(view.array.data, view.array.type)
         return None
 
@@ -162,7 +163,7 @@ cdef class Job:
 
     cdef inline View scratch(self, Type element, int ndim, const int64_t* shape):
         cdef View view
-        if self.data.device != HOST:
+        if self.data.device != HOST or (is_recording() and self.origin.kind == TORCH):
             return self.new(element, ndim, shape)
         view = new_numpy(cnp.PyArray_DescrFromType(NUMPY_TYPES[<int>element]), ndim, shape)
         view.array.type, view.fresh = element, True
@@ -306,6 +307,8 @@ cdef class Job:
             return self.record(call)
         if self.backend == CUDA:
             return self.launch_on_gpu(call)
+        if is_recording():
+            (<object>recorder).note_launch(kept(call))
         cdef Backend backend = <Backend><int>(self.backend - SCALAR)
         if elements_of(call) < <int>ELEMENTS_THAT_KEEP_THE_GIL:
             run_on_cpu(backend, call[0], NULL)

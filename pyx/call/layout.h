@@ -196,15 +196,16 @@ class Plan {
     return false;
   }
 
-  // False if too many axes remain.
-  bool finish() {
+  // False if too many axes remain. A map may follow the memory order of another operand than its output.
+  bool finish(int leader = -1) {
     const Shape shape = call.declared->shape;
     const bool has_rows = shape != Shape::Map && shape != Shape::Total;
     int order[kMaxAxes];
     int count = 0;
     for (int axis = 0; axis < ndim_; ++axis)
       if (shape_[axis] != 1 && !(has_rows && axis == axis_)) order[count++] = axis;
-    if (shape == Shape::Map || shape == Shape::Row) sort(order, count, strides_[has_rows ? 0 : call.declared->inputs]);
+    if (leader < 0) leader = has_rows ? 0 : call.declared->inputs;
+    if (shape == Shape::Map || shape == Shape::Row) sort(order, count, strides_[leader]);
     count = merge(order, count);
     const int columns = has_rows ? axis_ : count ? order[--count] : ndim_ - 1;
     if (count > kMaxRank) return false;

@@ -5,13 +5,13 @@ cdef extern from "core/call.h" namespace "pkc" nogil:
         Absent, Float32, BFloat16, Float16, Float64, Bool, Int8, Int16, Int32, Int64, UInt8, UInt16, UInt32, UInt64
 
     cdef enum class Role:
-        Input, MaskInput, ColumnInput, Index
+        Input, MaskInput, ColumnInput, ColumnSums, Total, Constant, Index
 
     cdef enum class Shape:
-        Row
+        Map, Row
 
     enum:
-        kMaxRank
+        kMaxRank, kExact
 
     int size_of(Type)
     bint is_written(Role)
@@ -22,13 +22,22 @@ cdef extern from "core/call.h" namespace "pkc" nogil:
         Role* role
         int params_bytes
 
+    struct Operand:
+        char* data
+        Type type
+        int64_t length, step
+        int64_t* stride
+
     ctypedef struct Call:
         int op
         const Declaration* declared
         const void* params
         char* workspace
         bint in_double, fresh_out
+        int rank
         int64_t rows, width, row_values
+        int64_t* shape
+        Operand* operand
 
 cdef extern from "call/layout.h" namespace "pkc" nogil:
     enum:
@@ -62,6 +71,7 @@ cdef extern from "call/layout.h" namespace "pkc" nogil:
         void bind_index(int slot, uint64_t row_stride)
         bint is_empty()
         bint finish()
+        bint finish(int leader)
 
 cdef extern from "call/product_layout.h" namespace "pkc" nogil:
     bint describe_product(Call&, const Declaration*, const Array& a, const Array& b, const Array* bias, const Array& y)

@@ -119,6 +119,7 @@ cdef class RowJob(Job):
             return self.number(source, name, number)
         cdef View view = view_of(source, name, self)
         if view.array.ndim == 0 and view.device == HOST:
+            note_value_read()
             number[0] = read_number(view.array.data, view.array.type)
             return None
         if self.has_rows(view):
@@ -135,6 +136,8 @@ cdef class RowJob(Job):
         cdef IndexCheck check = IndexCheck(end, ignored, 0, NULL)
         if indices.array.size() == 0:
             return 0
+        if is_recording():
+            (<object>recorder).note_index_check(indices.source, end, ignored)
         self.describe(&plan, &kOfIndexCheck, (indices,))
         if not check_indices(plan.call, watch_for(&plan.call), check):
             raise_interruption()

@@ -45,7 +45,7 @@ cdef int check_helpers_if_needed(source) except -1:
     if not is_plain_tensor(source, &tensor) or not is_float(dlpack_type(&tensor)) or tensor.device_type != kDLCPU:
         return 0
     if bytes_of(&tensor) > PARALLEL_ELEMENTS * (tensor.bits // 8):
-        _rehearse(check_helpers, (), {})
+        _unrecorded(_rehearse, check_helpers, (), {})
         checked_block = outermost_blocks
     return 0
 

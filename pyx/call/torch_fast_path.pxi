@@ -95,6 +95,9 @@ cdef class _FastPath:
                 taken[place] = view_of_tensor(&tensor, TORCH, source, "input")
         if not arguments or (not self.is_dispatched and is_observed()):
             return None
+        # A recorder gets pkc's ops through the dispatcher, so that it can run one again that it cannot record.
+        if is_recording() and self.recorded is not None:
+            return None
         return tuple(taken) if self.views else arguments
 
     def __call__(self, *arguments, **keywords):

@@ -76,7 +76,7 @@ cdef class LossJob(LabelledJob):
             pass
         elif self.labels is None:
             self.params.divisor = self.row_count()
-        elif self.data.device == HOST and self.weights is None:
+        elif self.data.device == HOST and self.weights is None and not is_recording():
             self.params.divisor = counted
         else:
             self.divisor = self.scratch(Type.Float64, 1, &fields)

@@ -14,7 +14,7 @@ cdef double probability(p) except -1:
 
 
 cdef View read_stream(Job job, p, seed, offset, DropoutParams* params):
-    """Returns the seed's array where a GPU will read it."""
+    """Returns the seed's array where a GPU or a recorded program will read it."""
     params.p = probability(p)
     params.offset = unsigned_integer(offset, "offset")
     params.seed = 0
@@ -26,7 +26,7 @@ cdef View read_stream(Job job, p, seed, offset, DropoutParams* params):
         raise TypeError(f"seed must be an integer or an array of 64-bit integers, got {name_of(view.array.type)}")
     if view.array.size() != 1:
         raise ValueError(f"seed must have one element, got shape {view.shape()}")
-    if view.device != HOST:
+    if view.device != HOST or is_recording():
         return view
     memcpy(&params.seed, view.array.data, sizeof(uint64_t))
     return None

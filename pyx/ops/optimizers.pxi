@@ -96,16 +96,21 @@ def adamw(
     return tuple([job.result(view) for view in outputs])
 
 
+cdef ArithmeticParams arithmetic_params(form, double number) except *:
+    cdef ArithmeticParams params
+    memset(&params, 0, sizeof(params))  # with its padding, which a recorded program holds
+    params.number = number
+    params.form = <ArithmeticForm>choice(form, "form", ("product", "quotient", "lerp", "multiply", "divide"))
+    return params
+
+
 def _fused_arithmetic(form, x, a, b, double number, *, out=None, backend="auto"):
     """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x).
 
     "multiply" is x a, and "divide" x / a.
     """
     cdef Job job = begin(x, "x", backend)
-    cdef ArithmeticParams params
-    memset(&params, 0, sizeof(params))  # with its padding, which a recorded program holds
-    params.number = number
-    params.form = <ArithmeticForm>choice(form, "form", ("product", "quotient", "lerp", "multiply", "divide"))
+    cdef ArithmeticParams params = arithmetic_params(form, number)
     cdef View a_view = job.broadcast_input(a, "a")
     cdef View b_view = None if b is None and form != "quotient" else job.broadcast_input(b, "b")
     job.output(out)

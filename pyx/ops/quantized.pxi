@@ -51,7 +51,7 @@ cdef Quantized read_format(format, tuple names=QUANTIZED_NAMES) except *:
         raise TypeError(f"format must be a name such as 'Q8_0', or a GGMLQuantizationType, got {kind_of(format)}")
     name = name if name in names else name.strip().upper()
     if name not in names:
-        advice = ". That names a mix of formats in a file, and a tensor has one" if name[:-2] in QUANTIZED_NAMES else ""
+        advice = ". That names a mix of formats in a file, and a tensor has one" if name.rpartition("_")[0] in QUANTIZED_NAMES else ""
         raise ValueError(f"format must be one of {', '.join(names)}, got {name!r}{advice}")
     return <Quantized><int>names.index(name)
 

@@ -92,6 +92,7 @@ def sample(
     cdef View seeds = read_seeds(job, seed, &params)
     cdef View tokens = job.new_rows(Type.Int64)
     job.run(Op.Sample, (job.data, seeds, tokens, offset_view), &params)
+    note_value_read()
     cdef int64_t row
     for row in range(tokens.array.size() if tokens.device == HOST else 0):
         if (<int64_t*>tokens.array.data)[row] < 0:

@@ -32,6 +32,7 @@ cdef class LogprobJob(LabelledJob):
         self.params.temperature = 0 if divisor == 1 and self.temperatures is None else divisor
         if self.temperatures is None or self.temperatures.device != HOST:
             return 0
+        note_value_read()
         cdef View dense = self.copy_of(self.temperatures)
         cdef int64_t row
         for row in range(dense.array.size()):

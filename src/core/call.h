@@ -76,11 +76,11 @@ struct Operand {
   int64_t stride[kMaxRank];  // bytes along each axis that counts rows
 };
 
-constexpr int kCopy = -1;  // the one op that the core has itself
+constexpr int kCopy = -1, kExact = -2;  // the ops that the core has itself, of which a GPU has only the first
 
 template <int Operands>
 struct CallWith {
-  int op;                       // its place in core/op_list.txt, or kCopy
+  int op;                       // its place in core/op_list.txt, or one of those two
   const Declaration* declared;  // in host memory, like the next
   const void* params;           // the op's `Params`
   char* workspace;              // scratch memory, for a GPU

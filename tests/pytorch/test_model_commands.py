@@ -125,8 +125,9 @@ def test_the_benchmark_of_models_runs_every_way(case, tmp_path, monkeypatch):
     transformers.LlamaForCausalLM(config).save_pretrained(tmp_path)
     monkeypatch.setitem(models.CASES, case, (str(tmp_path), 2, 1 if case == "decode_8" else 4))
     monkeypatch.setattr(models, "NEW_TOKENS", 3)
-    (cell,) = models.measure(case, "float32", [1], 1, True)
-    assert list(cell["ratios"]) == ["stock", *models_command.WAYS[: 2 if case == "train" else 3]]
+    ways = ["unpatched", "patched", *["patched_compiled"] * (case == "decode_8"), "onnxruntime"]
+    (cell,) = models.measure(case, "float32", [1], 1, ways)
+    assert list(cell["ratios"]) == ["stock", *[way for way in ways if (case, way) != ("train", "onnxruntime")]]
     assert "geometric mean" in models_command._text([cell])
     assert list(models.CASES) == models_command.CASES
 
@@ -134,7 +135,7 @@ def test_the_benchmark_of_models_runs_every_way(case, tmp_path, monkeypatch):
 def test_the_benchmark_of_models_runs_a_recurrent_one(monkeypatch):
     monkeypatch.setitem(models.RECURRENT, "mamba", {"hidden_size": 8})
     monkeypatch.setattr(models, "PROMPT", (1, 4))
-    (cell,) = models.measure("mamba", "float32", [1], 1, True)
+    (cell,) = models.measure("mamba", "float32", [1], 1, models_command.WAYS)
     assert list(cell["ratios"]) == ["stock", *models_command.WAYS[:2]]
     assert list(models.RECURRENT) == models_command.RECURRENT
 

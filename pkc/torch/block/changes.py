@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from pkc.records.record import Function
+from pkc.torch.core import private_api
 from pkc.torch.core.open_blocks import entries
 
 
@@ -43,6 +44,7 @@ def wrapped(owner: Any, name: str, replacement: Function) -> Change:
         return replacement(original, *arguments, **keywords) if entries else original(*arguments, **keywords)
 
     vars(wrapper)["_pkc_wraps"] = original
+    private_api.skip_code(wrapper.__code__)  # Dynamo would keep the graphs of all wrapped functions with this one code
     return attribute(owner, name, wrapper)
 
 

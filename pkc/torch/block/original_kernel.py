@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pkc._kernels import _as_constant, _OwnKernel
 from pkc.records.record import Function
 from pkc.torch.block.replacements import NARROW, converted, require
 from pkc.torch.core import private_api
@@ -20,7 +21,9 @@ def dispatch_key(name: str) -> Any:
 
 def constant(number: Any, dtype: torch.dtype) -> Tensor:
     """A 0-d tensor on the host, which nothing may write. The cache would take -0 for 0, in a complex number too."""
-    return cached_constant(number, dtype) if number and type(number) is not complex else _constant(number, dtype)
+    is_cached = number and type(number) is not complex
+    tensor: Tensor = _as_constant(_cached_constant if is_cached else _constant, number, dtype)
+    return tensor
 
 
 def _constant(number: Any, dtype: torch.dtype) -> Tensor:
@@ -29,7 +32,8 @@ def _constant(number: Any, dtype: torch.dtype) -> Tensor:
     return converted(torch.tensor(number, dtype=widest, device="cpu"), dtype)
 
 
-cached_constant = functools.lru_cache(256, typed=True)(_constant)
+_cached_constant = functools.lru_cache(256, typed=True)(_constant)
+cached_constant = functools.partial(_as_constant, _cached_constant)
 
 
 def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
@@ -46,14 +50,17 @@ class OriginalKernel:
     def __init__(self, name: str, with_keys: Function, keys: Any = _NO_KEYS) -> None:
         self.name = name
         self.with_keys = with_keys
-        self.on_tensors = functools.partial(with_keys, keys)
+        self.on_tensors: Function = functools.partial(with_keys, keys)
 
     @classmethod
     def at(cls, name: str, key: str) -> "OriginalKernel":
         """It must be called while no kernel of the block is at that key."""
         if is_python_kernel(name, key):
             return cls.redispatching(name, torch.DispatchKeySet(dispatch_key(key)))
-        return cls(name, torch.library.get_kernel(name, dispatch_key(key)).call_boxed)
+        original = cls(name, torch.library.get_kernel(name, dispatch_key(key)).call_boxed)
+        if key == "CPU":
+            original.on_tensors = _OwnKernel(name, original.with_keys, _NO_KEYS)
+        return original
 
     @classmethod
     def generic(cls, name: str) -> "OriginalKernel":

@@ -61,6 +61,15 @@ def _add(registrations: Iterable[Registration]) -> None:
             _register(each.name, "BackendSelect", functools.partial(_choose_raised, each.name), True)
 
 
+def has_kernel_on_cpu(name: str) -> bool:
+    return (name, "CPU") in _installed
+
+
+def stands_above_another(name: str) -> bool:
+    """Whether another library has a Python kernel for the operator."""
+    return name in _raised
+
+
 def install() -> None:
     _add(list(kernels.for_every_device()))  # each is made before any is in place
 

@@ -29,10 +29,7 @@ def _refuse_package(run: Function, *arguments: Any, **keywords: Any) -> None:
 
 
 def _without_fused_code() -> Iterator[Change]:
-    """Compilers and fused kernels run code of their own, which the dispatcher never sees."""
-    stance = getattr(*place("stance"))
-    yield attribute(*place("stance"), private_api.Stance("force_eager"))
-    yield wrapped(*place("set_stance"), lambda put, wish: stance)
+    """Packages and fused kernels run code of their own, which the dispatcher never sees."""
     for name, runner in vars(private_api.compiled_models).items():
         for method in ("run", "boxed_run"):
             if name.startswith("AOTIModel") and hasattr(runner, method):

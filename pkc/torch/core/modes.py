@@ -14,7 +14,7 @@ def is_plain(tensor: Tensor) -> bool:
 
 def has_values(tensor: Tensor) -> bool:
     """Whether Python may branch on them: not if a tracer would keep only one branch, or `vmap` has a batch of them."""
-    if torch.compiler.is_compiling() or is_tracing() or private_api.proxy_mode() is not None:
+    if torch.compiler.is_dynamo_compiling() or is_tracing() or private_api.proxy_mode() is not None:
         return False
     return type(tensor) is Tensor and not tensor.is_meta and not private_api.is_batched(tensor)
 

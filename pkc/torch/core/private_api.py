@@ -3,6 +3,8 @@
 None is looked up until it is used. So if PyTorch renames one, pkc.torch still imports, and only what needs it fails.
 """
 
+import contextlib
+import functools
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator
@@ -36,6 +38,11 @@ NAMES = {
     "proxy_mode": "torch.fx.experimental.proxy_tensor.get_proxy_mode",
     "frame_callback": "torch._C._dynamo.eval_frame.get_eval_frame_callback",
     "Stance": "torch._dynamo.eval_frame.DynamoStance",
+    "callback_for": "torch._dynamo.eval_frame._create_wrapped_callback",
+    "uncompiled": "torch._disable_dynamo",  # which, unlike torch.compiler.disable, imports Dynamo only when it is called
+    "skip_code": "torch._dynamo.eval_frame.skip_code",
+    "HigherOrderOperator": "torch._ops.HigherOrderOperator",
+    "has_storage": "torch._C._has_storage",
     "compiled_models": "torch._C._aoti",
     "is_fusing_elements": "torch._C._jit_texpr_fuser_enabled",
     # The dispatcher
@@ -50,6 +57,11 @@ NAMES = {
     "has_kernel": "torch._C._dispatch_has_kernel_for_dispatch_key",
     "has_fallback": "torch._C._dispatch_has_backend_fallback",
     "python_kernels": "torch.library._impls",
+    "DispatchMode": "torch.utils._python_dispatch.TorchDispatchMode",
+    "push_dispatch_mode": "torch._C._push_on_torch_dispatch_stack",
+    "pop_dispatch_mode": "torch._C._pop_torch_dispatch_stack",
+    "takes_numbers_as_tensors": "torch._C._should_allow_numbers_as_tensors",
+    "has_function_mode": "torch._C._is_torch_function_mode_enabled",
     # Contexts in which an operator goes straight to its kernel
     "without_dispatch_modes": "torch.utils._python_dispatch._disable_current_modes",
     "without_transforms": "torch._functorch.pyfunctorch.temporarily_clear_interpreter_stack",
@@ -70,6 +82,11 @@ NAMES = {
 PLACES = {
     "stance": "torch._dynamo.eval_frame._stance",
     "set_stance": "torch._dynamo.decorators._set_stance",
+    "callback_from_stance": "torch._dynamo.eval_frame._callback_from_stance",
+    "is_checkpoint": "torch._dynamo.variables.builder.is_utils_checkpoint",
+    "is_region": "torch._dynamo.variables.builder.is_invoke_subgraph",
+    "call_region": "torch._higher_order_ops.invoke_subgraph:invoke_subgraph_placeholder",
+    "inductors_call": "torch._inductor.output_code.CompiledFxGraph.__call__",
     "set_fusing_elements": "torch._C._jit_set_texpr_fuser_enabled",
     "set_fusing_onednn": "torch._C._jit_set_llga_enabled",
     "set_deterministic": "torch._C._set_deterministic_algorithms",
@@ -100,10 +117,10 @@ _OWNERS: dict[str, Any] = {}
 
 def place(name: str) -> tuple[Any, str]:
     """An object, and the name of its attribute."""
-    owner, _, attribute = PLACES[name].rpartition(".")
+    owner, separator, attribute = PLACES[name].rpartition(":" if ":" in PLACES[name] else ".")
     if name not in _OWNERS:
         _resolved(PLACES[name])
-        _OWNERS[name] = _resolved(owner)
+        _OWNERS[name] = _resolved(owner + separator.strip("."))  # a colon ends a module that its package hides
     return _OWNERS[name], attribute
 
 
@@ -112,6 +129,73 @@ def steps_of_optimizers() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     for module in [module for name, module in sys.modules.copy().items() if name.startswith("torch.optim.")]:
         for name in [name for name in vars(module) if name.startswith("_multi_tensor_")]:
             yield module, name, getattr(module, name.replace("_multi_", "_single_"))
+
+
+# ---- What the recorder needs of the dispatcher and of Dynamo
+
+
+def new_dispatch_mode(dispatch: Callable[..., Any]) -> Any:
+    """It calls dispatch(operator, arguments, keywords)."""
+    mode = _dispatch_mode_class()()
+    mode.dispatch = dispatch
+    return mode
+
+
+@functools.cache
+def _dispatch_mode_class() -> Any:
+    def dispatch(mode: Any, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        return mode.dispatch(operator, arguments, keywords or {})
+
+    methods = {"__torch_dispatch__": dispatch, "_should_skip_dynamo": classmethod(lambda kind: False)}
+    return type("RecordingMode", (__getattr__("DispatchMode"),), methods)
+
+
+@functools.cache
+def _keys_of_lazy_values() -> Any:
+    keys = [
+        torch.DispatchKeySet(torch._C._dispatch_key_parse(name)) for name in ("Conjugate", "Negative", "ZeroTensor")
+    ]
+    return keys[0] | keys[1] | keys[2]
+
+
+def run_kernel(operator: Any, key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The one at that key, which must exist. A dispatch mode has turned off the keys of negated and conjugated views."""
+    excluded = torch._C._dispatch_tls_local_exclude_set() - _keys_of_lazy_values()
+    with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded):
+        return operator._op_dk(key, *arguments, **keywords)
+
+
+@functools.cache
+def operator_named(name: str) -> Any:
+    """Such as "aten::add.Tensor"."""
+    namespace, _, rest = name.partition("::")
+    base, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), base), overload or "default")
+
+
+def schema_of_operator(operator: Any) -> Any:
+    return operator._schema
+
+
+@contextlib.contextmanager
+def without_autocast_cache() -> Iterator[None]:
+    was_on = torch.is_autocast_cache_enabled()
+    try:
+        torch.set_autocast_cache_enabled(False)
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(was_on)
+
+
+def is_passed_number(node: Any) -> bool:
+    """Whether it is an input of Dynamo's graph that holds one of Python's numbers in a tensor."""
+    return bool(getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False))
+
+
+def traced_bytes(fake: Any) -> int:
+    """In the call that Dynamo traced. It adds no guard."""
+    count = fake.numel()
+    return int((count if isinstance(count, int) else count.node.hint or 0) * fake.itemsize)
 
 
 # ---- State
@@ -138,6 +222,20 @@ def has_hook_on_every_module() -> bool:
 def is_zero_tensor(tensor: Tensor) -> bool:
     """Zeros that have no memory."""
     return tensor._is_zerotensor()
+
+
+def is_view(tensor: Tensor) -> bool:
+    return tensor._is_view()
+
+
+def version_of(tensor: Tensor) -> int:
+    """It counts the writes to a tensor, for autograd."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def sequence_number(node: Any) -> int:
+    """A backward pass runs the nodes from the highest down."""
+    return int(node._sequence_nr())
 
 
 def written_base(tensor: Tensor) -> Tensor | None:

@@ -13,6 +13,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+import torch
+
+from pkc.records.record import Function
 from pkc.torch.block import allowed, changes, registration
 from pkc.torch.block.changes import Change
 from pkc.torch.core.open_blocks import entries
@@ -33,6 +36,15 @@ def adapts(pattern: str) -> Callable[[Adapter], Adapter]:
         return adapter
 
     return record
+
+
+def uncompiled(function: Function) -> Any:
+    """`torch.compile` must leave it alone, since it may read the values of tensors."""
+    return torch.compiler.disable(function, reason="pkc.torch.reproducible() checks or adapts the model here")
+
+
+def wrapped(owner: Any, name: str, replacement: Function) -> Change:
+    return changes.wrapped(owner, name, uncompiled(replacement))
 
 
 def classes_of(module: ModuleType) -> list[Any]:

@@ -12,6 +12,7 @@ import torch
 from pkc.records.record import Function
 from pkc.torch.block import changes
 from pkc.torch.block.changes import Change
+from pkc.torch.core import private_api
 from pkc.torch.core.modes import is_exporting
 from pkc.torch.models import adapting, padding, positions, rotary_scaling
 from pkc.torch.models.architectures.limits import Limits
@@ -46,9 +47,11 @@ def _positional_names(function: Function) -> list[str]:
     return [each.name for each in parameters if each.kind is each.POSITIONAL_OR_KEYWORD]
 
 
-def _run(original: Function, names: list[str], model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    if torch.compiler.is_dynamo_compiling() or is_exporting():  # an exported graph runs without pkc
-        return original(model, *arguments, **keywords)
+def _enter(
+    forward: Function, model: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """Checks a call. It returns the token of its padding, and the arguments that the model should get."""
+    names = _positional_names(forward)
     known = _known_of(vars(model).get("_pkc_model", model))  # a fused head's pass runs on a view of the model
     known.constants.renew()
     named = dict(zip(names, arguments, strict=False)) | keywords
@@ -61,31 +64,47 @@ def _run(original: Function, names: list[str], model: Any, arguments: tuple[Any,
             place = names.index("position_ids")
             arguments = (*arguments[:place], position_ids, *arguments[place + 1 :])
         else:
-            keywords["position_ids"] = position_ids
-    token = padding.current.set(own)
+            keywords = keywords | {"position_ids": position_ids}
+    return padding.current.set(own), arguments, keywords
+
+
+def _run(
+    enter: Function,
+    original: Function,
+    forward: Function,
+    model: Any,
+    arguments: tuple[Any, ...],
+    keywords: dict[str, Any],
+) -> Any:
+    """Under `torch.compile`, a graph ends here, and the model's forward pass starts another."""
+    if is_exporting():  # an exported graph runs without pkc
+        return original(model, *arguments, **keywords)
+    token, arguments, keywords = enter(forward, model, arguments, keywords)
     try:
         return original(model, *arguments, **keywords)
     finally:
         padding.current.reset(token)
 
 
-def _forward(original: Function, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    return _run(original, _positional_names(original), model, arguments, keywords)
+def _forward(enter: Function, original: Function, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    return _run(enter, original, original, model, arguments, keywords)
 
 
-def _call(original: Function, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
+def _call(enter: Function, original: Function, model: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """For a user's own class, and for a `forward` that was bound before the block, as Accelerate's hooks are."""
     forward = type(model).forward
     if forward in _watched and "forward" not in vars(model):
         return original(model, *arguments, **keywords)
-    return _run(original, _positional_names(forward), model, arguments, keywords)
+    return _run(enter, original, forward, model, arguments, keywords)
 
 
 @adapting.adapts(r"transformers\.modeling_utils")
 def _before_each_call(module: Any) -> Iterator[Change]:
     yield Change(lambda unused: _known.clear(), None, None)
+    for function in (_run, _forward, _call):
+        private_api.skip_code(function.__code__)  # as a frame of its own, it would be compiled for every model
     if hasattr(module, "PreTrainedModel"):
-        yield changes.wrapped(module.PreTrainedModel, "__call__", _call)
+        yield changes.wrapped(module.PreTrainedModel, "__call__", functools.partial(_call, adapting.uncompiled(_enter)))
 
 
 @adapting.adapts(adapting.MODELING)
@@ -93,6 +112,6 @@ def _before_each_forward(module: Any) -> Iterator[Change]:
     """PEFT and sentence-transformers call `forward` itself."""
     for kind in adapting.classes_of(module):
         if adapting.is_model(kind) and "forward" in vars(kind):
-            change = changes.wrapped(kind, "forward", _forward)
+            change = changes.wrapped(kind, "forward", functools.partial(_forward, adapting.uncompiled(_enter)))
             _watched.add(change.inside)
             yield change

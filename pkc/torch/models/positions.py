@@ -99,10 +99,10 @@ def _counting_tokens(module: Any) -> Iterator[Change]:
     is_like_roberta = any(hasattr(kind, "create_position_ids_from_inputs_embeds") for kind in kinds)
     for kind in kinds:
         if _is_table_of_positions(kind):
-            yield changes.wrapped(kind, "forward", _looked_up)
+            yield adapting.wrapped(kind, "forward", _looked_up)
         if kind.__name__.endswith("Pooler") and adapting.has_parameters(
             getattr(kind, "forward", None), "self hidden_states"
         ):
-            yield changes.wrapped(kind, "forward", _pooled)
+            yield adapting.wrapped(kind, "forward", _pooled)
         if is_like_roberta and kind.__name__.endswith("ForCausalLM") and hasattr(kind, _POSITIONS_IN_GENERATE):
-            yield changes.wrapped(kind, _POSITIONS_IN_GENERATE, _in_generate)
+            yield adapting.wrapped(kind, _POSITIONS_IN_GENERATE, _in_generate)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from pkc.records.record import Function
 from pkc.torch.block import allowed, changes, registration
 from pkc.torch.core.open_blocks import entries
+from pkc.torch.models import adapting
 
 _watched: set[type] = set()
 
@@ -45,4 +46,4 @@ def watch(model: nn.Module) -> None:
     with registration.lock:
         for kind in kinds - _watched if entries else ():
             changes.make([changes.Change(lambda put, kind=kind: put(kind), _watched.add, _watched.discard)])
-            changes.make([changes.wrapped(kind, "forward", _forward)])
+            changes.make([adapting.wrapped(kind, "forward", _forward)])

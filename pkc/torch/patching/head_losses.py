@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pkc.torch.core import fallback
+from pkc.torch.core import fallback, private_api
+from pkc.torch.core.open_blocks import entries
 from pkc.torch.ops import modules
 from pkc.torch.ops.losses.cross_entropy import loss_along
 from pkc.torch.ops.losses.options import options_for, stock_loss
@@ -71,13 +72,13 @@ def makes_its_loss(kind: Any) -> bool:
 
 @stored_as("head_loss")
 def methods(model_class: Any) -> dict[str, Any]:
-    current_forward = rebound_forward(model_class, _meanings(model_class))
+    current_forward = private_api.uncompiled(rebound_forward(model_class, _meanings(model_class)))
 
     # The Trainer and `generate` read the signature to learn what the model takes.
     @functools.wraps(model_class.forward)
     def forward(self: Any, *arguments: Any, **keywords: Any) -> Any:
-        # torch.compile would look each name up in the module itself.
-        is_stock = torch.compiler.is_dynamo_compiling() or not has_subclass(self)
+        # Finding the changed forward ends a graph of torch.compile, which only the block may do unasked.
+        is_stock = (torch.compiler.is_dynamo_compiling() and not entries) or not has_subclass(self)
         return (model_class.forward if is_stock else current_forward())(self, *arguments, **keywords)
 
     def extra_repr(self: Any) -> str:

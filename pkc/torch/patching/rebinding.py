@@ -24,7 +24,8 @@ def _with_globals(function: Any, names: dict[str, Any]) -> Any:
         copy = _with_globals(inner, names)
         cells = cells and tuple(types.CellType(copy) if cell.cell_contents is inner else cell for cell in cells)
     scope = function.__globals__ if inner else names
-    result = types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    # torch.compile keeps a function's graphs with its code, so the copy has code of its own.
+    result = types.FunctionType(function.__code__.replace(), scope, function.__name__, function.__defaults__, cells)
     result.__kwdefaults__ = function.__kwdefaults__
     return result
 
@@ -38,7 +39,9 @@ def rebound_forward(kind: Any, meanings: dict[str, Any], *also_watched: str) -> 
     innermost = inspect.unwrap(original)
     module = innermost.__globals__
     used = {name: module[name] for name in (*innermost.__code__.co_names, *also_watched) if name in module}
-    changed = functools.lru_cache(2)(functools.partial(_with_globals, names=module | meanings))
+    # With the module's name, torch.compile would look the others up in the module itself.
+    names = {name: value for name, value in module.items() if name != "__name__"} | meanings
+    changed = functools.lru_cache(2)(functools.partial(_with_globals, names=names))
 
     def current() -> Any:
         is_as_it_was = outside_the_block(kind.forward) is original and used.items() <= module.items()

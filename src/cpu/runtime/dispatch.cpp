@@ -6,6 +6,7 @@
 #include "core/environment.h"
 #include "cpu/loops/copy.h"
 #include "cpu/loops/indices.h"
+#include "cpu/runtime/exact.h"
 #include "cpu/runtime/interrupt.h"
 #include "op_list.h"
 
@@ -78,7 +79,7 @@ bool watched(ShouldStop should_stop, auto work) {
 
 const Declaration* declaration_of(int op) {
   static constexpr Declaration kOfCopy{Shape::Map, 2, 1, 1, {Role::Input, Role::Output}};
-  return op == kCopy ? &kOfCopy : plain_float::kKernels[op]->declared;
+  return op == kCopy ? &kOfCopy : op == kExact ? &kOfExact : plain_float::kKernels[op]->declared;
 }
 
 const char* missing_feature(Backend backend) {
@@ -118,6 +119,7 @@ Backend widest_backend() {
 
 bool run(Backend backend, const Call& call, ShouldStop should_stop) {
   const DefaultFloatingPoint environment;
+  if (call.op == kExact) return watched(should_stop, [&] { run_exact(call); });
   const Target& target = target_for(backend, call.in_double && call.op != kCopy);
   if (call.op != kCopy) return watched(should_stop, [&] { target.kernels[call.op]->run(call); });
   const bool stores_past_cache = backend == Backend::Avx2 || backend == Backend::Avx512;

@@ -26,6 +26,7 @@ struct Job {
   int64_t count;
   int helpers;
   NewPages pages;
+  void (*lead)(const void*) = nullptr;                   // what the caller does first
   std::atomic<int64_t> mapped{pages.bytes ? 0 : count};  // tasks whose part of the pages is ready
   Watch* watch = Watch::current();
   std::atomic<int64_t> next{0};
@@ -40,6 +41,12 @@ struct Job {
       map_for_writing(pages.start + mapped * share, share);
     }
     mapped = count;
+  }
+
+  void work_as_caller() {
+    if (lead) lead(context);
+    map_pages();
+    work();
   }
 
   void work() {
@@ -110,8 +117,7 @@ class Pool {
       workers_[i].called = true;
       workers_[i].sleeper.wake();
     }
-    job.map_pages();
-    job.work();
+    job.work_as_caller();
     job_ = nullptr;
     const auto all_left = [this] { return inside_ == 0; };
     while (!all_left()) {
@@ -160,6 +166,53 @@ class Pool {
   Sleeper caller_;
 };
 
+// Threads that stay awake for a series of one caller's jobs.
+class Team {
+ public:
+  const int size;
+
+  explicit Team(int threads) : size(threads) {}
+
+  bool try_run(Job& job) {
+    if (job_) return false;
+    job_ = &job;
+    ++posted_;
+    job.work_as_caller();
+    job_ = nullptr;
+    wait_until([&] {
+      if (job.watch && inside_) job.watch->stopped();
+      return inside_ == 0;
+    });
+    return true;
+  }
+
+  void serve() {
+    for (int64_t seen = 0;;) {
+      wait_until([&] { return posted_ != seen || is_dismissed_; });
+      if (is_dismissed_) return;
+      seen = posted_;
+      ++inside_;
+      if (Job* job = job_) job->work();
+      --inside_;
+    }
+  }
+
+  void dismiss() { is_dismissed_ = true; }
+
+ private:
+  // The thread that is waited for may need this one's core.
+  static void wait_until(auto done) {
+    while (!spin_until(done)) std::this_thread::yield();
+  }
+
+  std::atomic<Job*> job_{nullptr};
+  std::atomic<int64_t> posted_{0};
+  std::atomic<int> inside_{0};
+  std::atomic<bool> is_dismissed_{false};
+};
+
+thread_local Team* led = nullptr;  // by this thread
+
 std::atomic<LentFor> lent_for{nullptr};
 std::atomic<LentCount> lent_count{nullptr};
 
@@ -171,6 +224,7 @@ Pool* pool = (pthread_atfork(nullptr, nullptr, start_child), new Pool);
 // A child of fork has none of the threads, its own or borrowed, and may find a lock held.
 void start_child() {
   pool = new Pool;
+  led = nullptr;
   lent_for = nullptr;
 }
 
@@ -182,12 +236,12 @@ int from_environment(const char* name) {
 std::atomic<int> chosen_count{0};
 
 bool try_run_elsewhere(Job& job) {
+  if (led) return led->try_run(job);
   const LentFor run = lent_for;
   if (!run) return pool->try_run(job);
   const auto take_part = [](int64_t begin, int64_t, void* job) {
     const DefaultFloatingPoint environment;
-    if (begin == 0) static_cast<Job*>(job)->map_pages();
-    static_cast<Job*>(job)->work();
+    begin == 0 ? static_cast<Job*>(job)->work_as_caller() : static_cast<Job*>(job)->work();
   };
   return run(0, job.helpers + 1, 1, take_part, &job) == 0;
 }
@@ -200,6 +254,7 @@ void borrow_threads(LentFor run, LentCount count) {
 }
 
 int thread_count() {
+  if (led) return led->size;
   uint32_t lent = kMostThreads;
   if (const LentCount count = lent_count) count(&lent);
   return std::min(most_threads(), int(lent));
@@ -242,6 +297,32 @@ void parallel_for(int64_t count, const void* context, void (*task)(const void*, 
   }
   if (job.failure) std::rethrow_exception(job.failure);
   // An interrupt that came after the last check must still reach the caller.
+  throw_if_interrupted();
+}
+
+void with_team(const void* context, void (*work)(const void*)) {
+  struct Plan {
+    Team team;
+    const void* context;
+    void (*work)(const void*);
+    std::exception_ptr failure{};  // which must not pass through a lender's code
+  } plan{Team(thread_count()), context, work};
+  if (led || plan.team.size == 1) return work(context);
+  const auto lead = [](const void* at) {
+    Plan& plan = *static_cast<Plan*>(const_cast<void*>(at));
+    led = &plan.team;
+    try {
+      plan.work(plan.context);
+    } catch (...) {
+      plan.failure = std::current_exception();
+    }
+    led = nullptr;
+    plan.team.dismiss();
+  };
+  const auto serve = [](const void* at, int64_t) { static_cast<Plan*>(const_cast<void*>(at))->team.serve(); };
+  Job job{&plan, serve, plan.team.size - 1, plan.team.size - 1, {}, lead};
+  if (!try_run_elsewhere(job)) return work(context);
+  if (plan.failure) std::rethrow_exception(plan.failure);
   throw_if_interrupted();
 }
 

@@ -42,4 +42,7 @@ void map_now(NewPages pages);
 // A second caller, or a nested one, runs its tasks by itself. If a task throws, no more start, and so does this.
 void parallel_for(int64_t count, const void* context, void (*task)(const void*, int64_t), NewPages pages = {});
 
+// Calls work(context) on this thread. The others wake once, and stay ready for each `parallel_for` that it makes.
+void with_team(const void* context, void (*work)(const void*));
+
 }  // namespace pkc::cpu

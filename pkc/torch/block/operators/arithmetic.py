@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pkc._kernels import _fused_arithmetic
+from pkc._kernels import _fused_arithmetic, _note_value_read
 from pkc.torch.block.names import stem
 from pkc.torch.block.operators import complex_numbers
 from pkc.torch.block.original_kernel import OriginalKernel, constant
@@ -161,6 +161,7 @@ def whole_quotient(original: OriginalKernel, a: Any, b: Any, **keywords: Any) ->
     if name == "trunc":
         # The quotient is rounded first, so that 1 / 0.1 is 10.
         return original.deliver((widened(x) / y if keeps_digits else x / y).trunc().to(dtype), destinations)
+    _note_value_read()
     with np.errstate(all="ignore"):
         result = _QUOTIENTS[name](*(each.detach().to("cpu", torch.float64).numpy() for each in (x, y)))
     return original.deliver(converted(torch.from_numpy(np.asarray(result)), dtype).to(data.device), destinations)

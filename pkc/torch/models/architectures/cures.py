@@ -68,8 +68,8 @@ def _with_cure(owner: Any, name: str, cure: Function) -> Change:
     """Where `kernels` has made a function into a module of its own class, that stays, since pickles look it up."""
     function = getattr(owner, name)
     if isinstance(function, nn.Module):
-        return changes.wrapped(type(function), "__call__", functools.partial(_call_of_module, cure))
-    return changes.wrapped(owner, name, functools.partial(_call, cure))
+        return adapting.wrapped(type(function), "__call__", functools.partial(_call_of_module, cure))
+    return adapting.wrapped(owner, name, functools.partial(_call, cure))
 
 
 @adapting.adapts(adapting.MODELING)

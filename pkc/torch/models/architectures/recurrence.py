@@ -108,4 +108,4 @@ def _layers_with_convolutions(module: Any) -> Iterator[Change]:
         name = kind.__name__
         is_such = name.endswith(("Mixer", "MambaLayer", "ShortConv")) and name != "ZambaMambaMixer"  # which has a cure
         if is_such and adapting.has_parameters(kind.forward, "self hidden_states cache attention_mask"):
-            yield changes.wrapped(kind, "forward", with_no_bias_in_padding)
+            yield adapting.wrapped(kind, "forward", with_no_bias_in_padding)

@@ -87,9 +87,9 @@ _STEPS: dict[str, tuple[Function, str]] = {
 def _generate(module: Any) -> Iterator[Change]:
     mixin = module.GenerationMixin
     if all(adapting.has_parameters(getattr(mixin, name, None), f"self {names}") for name, (_, names) in _STEPS.items()):
-        yield from (changes.wrapped(mixin, name, replacement) for name, (replacement, _) in _STEPS.items())
+        yield from (adapting.wrapped(mixin, name, replacement) for name, (replacement, _) in _STEPS.items())
     else:
-        yield changes.wrapped(mixin, "generate", refusals.unknown_generate)
+        yield adapting.wrapped(mixin, "generate", refusals.unknown_generate)
 
 
 @adapting.adapts(r"transformers\.generation\.continuous_batching\.continuous_api")
@@ -97,16 +97,16 @@ def _continuous_batching(module: Any) -> Iterator[Change]:
     """A manager that is older than the block is refused when it gets a request."""
     for name in ("__init__", "add_request"):
         if hasattr(getattr(module, "ContinuousBatchingManager", None), name):
-            yield changes.wrapped(module.ContinuousBatchingManager, name, refusals.continuous_batching)
+            yield adapting.wrapped(module.ContinuousBatchingManager, name, refusals.continuous_batching)
 
 
 @adapting.adapts(r"transformers\.pipelines\.base")
 def _pipelines(module: Any) -> Iterator[Change]:
     if adapting.has_parameters(getattr(module.Pipeline, "_prepare_generate_kwargs", None), "self generate_kwargs"):
-        yield changes.wrapped(module.Pipeline, "_prepare_generate_kwargs", _pipeline_arguments)
+        yield adapting.wrapped(module.Pipeline, "_prepare_generate_kwargs", _pipeline_arguments)
 
 
 @adapting.adapts(r"transformers\.models\.whisper\.generation_whisper")
 def _whisper(module: Any) -> Iterator[Change]:
     if hasattr(module.WhisperGenerationMixin, "generate_with_fallback"):
-        yield changes.wrapped(module.WhisperGenerationMixin, "generate_with_fallback", refusals.whisper_segment)
+        yield adapting.wrapped(module.WhisperGenerationMixin, "generate_with_fallback", refusals.whisper_segment)

@@ -1,0 +1,85 @@
+"""Makes `torch.compile` use pkc's programs inside the block, whichever backend the program names."""
+
+import functools
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from pkc.records.record import Function
+from pkc.torch.block import changes
+from pkc.torch.block.changes import Change, attribute, wrapped
+from pkc.torch.core import private_api
+from pkc.torch.core.modes import is_exporting
+from pkc.torch.core.open_blocks import NotReproducibleError, entries
+from pkc.torch.core.private_api import place
+
+
+def _compile(module: Any, example_inputs: list[Any]) -> Function:
+    from pkc.torch.compile.graphs import compiled
+
+    return compiled(module, example_inputs)
+
+
+def by_name(module: Any, example_inputs: list[Any], **options: Any) -> Function:
+    """What `backend="pkc"` finds. Inside the block it is never asked, since no backend's name counts there."""
+
+    def refuse(*inputs: Any) -> Any:
+        if entries:
+            return module(*inputs)
+        raise NotReproducibleError(
+            'backend="pkc" records the kernels of pkc.torch.reproducible(), so enter that block before you call the '
+            "compiled function"
+        )
+
+    return refuse
+
+
+@functools.cache
+def _callback() -> Any:
+    """Dynamo keeps the code of each backend apart, so none that was compiled outside the block runs inside it."""
+    return private_api.callback_for(_compile)
+
+
+def _refuse_inductor(run: Function, *arguments: Any, **keywords: Any) -> None:
+    raise NotReproducibleError(
+        "code that Inductor compiled outside the block runs kernels of its own. Keep a forward pass and its backward "
+        "pass on one side, or call torch.compiler.reset()"
+    )
+
+
+def _with_own_backend() -> Iterator[Change]:
+    # The stance that Dynamo reads stays "force_eager", which also keeps compiled autograd off.
+    wished = [getattr(*place("stance"))]
+    yield attribute(*place("stance"), private_api.Stance("force_eager"))
+
+    def set_stance(put: Function, wish: Any) -> Any:
+        wished.append(wish)
+        return wished.pop(0)
+
+    def choose(original: Function, callback: Any) -> Any:
+        # False would run whatever is cached, by any backend.
+        if callback is None or callback is False or wished[-1].stance in ("force_eager", "eager_on_recompile"):
+            return None
+        return callback if is_exporting() else _callback()
+
+    yield wrapped(*place("set_stance"), set_stance)
+    yield wrapped(*place("callback_from_stance"), choose)
+    # A graph's checkpoint would draw other masks when it is run again, and a region's gradients have other formulas.
+    yield wrapped(*place("is_checkpoint"), lambda original, function: False)
+    yield wrapped(*place("is_region"), lambda original, function: False)
+    yield wrapped(
+        *place("call_region"), lambda original, function, /, *arguments, **named: function(*arguments, **named)
+    )
+    # These would write `addcmul_` and its kin as several operators, each of which rounds.
+    if hasattr(torch._dynamo.config, "enable_dynamo_decompositions"):
+        yield attribute(torch._dynamo.config, "enable_dynamo_decompositions", False)
+    # The block itself ends a graph before each model's pass, and with `fullgraph` no other would follow.
+    if hasattr(torch._dynamo.eval_frame, "set_fullgraph_compiled_frame_count"):
+        yield wrapped(torch._dynamo.eval_frame, "set_fullgraph_compiled_frame_count", lambda original, count: 0)
+    if "torch._inductor.output_code" in sys.modules:
+        yield wrapped(*place("inductors_call"), _refuse_inductor)
+
+
+changes.SOURCES.append(_with_own_backend)
