@@ -65,6 +65,12 @@ spare: list[Tensor] = []  # every program uses these, so that a model of many pr
 changes.SOURCES.append(lambda: [Change(lambda unused: spare.clear(), None, None)])
 
 
+def make_room(result_bytes: int) -> None:
+    """Before results that are larger than any kept arena, as a model's logits are, so that the peak stays as low as eager's."""
+    if result_bytes > MOST_KEPT_BYTES:
+        spare.clear()
+
+
 @contextlib.contextmanager
 def borrowed(size: int) -> Iterator[Tensor]:
     try:

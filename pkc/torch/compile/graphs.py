@@ -1,5 +1,6 @@
 """Runs one of Dynamo's graphs as recorded pieces, with eager nodes between them."""
 
+import functools
 import operator
 import threading
 from collections.abc import Callable, Sequence
@@ -20,7 +21,7 @@ class _Stepper(fx.Interpreter):
     """Tells the recorder which node each step belongs to."""
 
     def __init__(self, piece: "_Piece", recorder: Recorder) -> None:
-        super().__init__(piece.module)
+        super().__init__(torch.nn.Module(), graph=piece.graph)
         self.extra_traceback = False  # so that an error is eager's
         self.sources, self.recorder = piece.sources, recorder
 
@@ -38,14 +39,19 @@ class _Stepper(fx.Interpreter):
 class _Piece(Differentiable):
     def __init__(self, nodes: list[fx.Node], watch: SecondOrderWatch, split: Callable[[dict[Any, str]], None]) -> None:
         self.inputs, self.results, self.split = splitting.inputs_of(nodes), splitting.results_of(nodes), split
-        graph = fx.Graph()
+        self.graph = graph = fx.Graph()
         copies = {each: graph.placeholder(f"input_{number}") for number, each in enumerate(self.inputs)}
         for node in nodes:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output(tuple(copies[each] for each in self.results))
         self.sources = {copies[node]: node for node in nodes}
-        self.module = fx.GraphModule({}, graph)
-        super().__init__(self.module.forward, f"{len(nodes)} nodes from {splitting.name_of(nodes[0])} on", watch)
+        # Writing its Python takes as long as several calls, so that is done now only if new shapes will need it.
+        self._eager: Function = functools.cache(lambda: fx.GraphModule({}, graph).forward)
+        if splitting.has_varying_shapes(self.inputs):
+            self._eager()
+        super().__init__(
+            lambda *inputs: self._eager()(*inputs), f"{len(nodes)} nodes from {splitting.name_of(nodes[0])} on", watch
+        )
         self.place = nodes[0]
 
     def run_watched(self, recorder: Recorder, inputs: Sequence[Any]) -> Any:

@@ -64,6 +64,7 @@ class Program:
 
         new = [each for each in by_buffer if not (each.inputs or each.is_made_eagerly)]
         self._allocated = [_holder_of(each, by_buffer[each]) for each in new]
+        self._result_bytes = sum(each.size for each in new)
         self._homes = {each: _Home(count + number, 0) for number, each in enumerate(new)}
         self._later_slots: list[Tensor | None] = []
         arena_slot = count + len(new)
@@ -135,6 +136,7 @@ class Program:
 
     def __call__(self, inputs: Sequence[Any], detaches: bool = False) -> list[Any]:
         """With `detaches`, results that share memory are no views of each other to autograd."""
+        arena.make_room(self._result_bytes)
         slots = [*inputs]
         for layout in self._allocated:
             slots.append(torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device="cpu"))
@@ -181,17 +183,18 @@ class Program:
             self._run_eagerly(run.raises[failed], slots)  # type: ignore[arg-type]
             raise IndexError("an index was out of range, and another thread has changed it since")
 
-    def _run_eagerly(self, step: EagerStep, slots: list[Any]) -> None:
-        def filled(value: Any) -> Any:
-            if type(value) is list:
-                return [filled(each) for each in value]
-            return self._tensor(value, slots) if type(value) is Layout else value
+    def _filled(self, value: Any, slots: list[Any]) -> Any:
+        """An argument of an eager step."""
+        if type(value) is list:
+            return [self._filled(each, slots) for each in value]
+        return self._tensor(value, slots) if type(value) is Layout else value
 
+    def _run_eagerly(self, step: EagerStep, slots: list[Any]) -> None:
         reports.note_split(step.operator, step.place, step.why)
         # Autograd and autocast had their turn before the operator was recorded.
         with torch.no_grad(), private_api.without_autocast():
-            keywords = {name: filled(value) for name, value in step.keywords.items()}
-            results = tensors_in(step.operator(*map(filled, step.arguments), **keywords))
+            keywords = {name: self._filled(value, slots) for name, value in step.keywords.items()}
+            results = tensors_in(step.operator(*[self._filled(each, slots) for each in step.arguments], **keywords))
         for number, layout in step.results.items():
             tensor = results[number]
             if (tensor.dtype, tensor.shape, tensor.stride()) != layout[2:]:

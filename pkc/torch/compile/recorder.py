@@ -311,7 +311,10 @@ class Recorder:
             is_fixed = all(each is None or (each.is_written and not each.varies) for each in buffers)
             if is_fixed and not operators.is_random(operator) and self._folded(outputs):
                 return result
-        self._run_eagerly(f"pkc has no kernel for this call of {operator}")
+        is_draw = operators.is_random(operator)
+        self._run_eagerly(
+            "it draws from PyTorch's generator" if is_draw else f"pkc has no kernel for this call of {operator}"
+        )
         self._mark_as_varying(outputs)
         return result
 

@@ -47,6 +47,12 @@ def needs_gradients(graph: fx.Graph) -> bool:
     return any(map(_has_gradient, calls_of(graph)))
 
 
+def has_varying_shapes(inputs: list[fx.Node]) -> bool:
+    values = [_value_of(each) for each in inputs]
+    lengths = [length for each in values for length in (each.shape if isinstance(each, Tensor) else [each])]
+    return not all(type(each) is int for each in lengths)
+
+
 def obstacle_to_all(graph: fx.Graph) -> str | None:
     for node in graph.nodes:
         if isinstance(value := _value_of(node), Tensor) and not value.is_cpu:
@@ -150,7 +156,7 @@ def _at_the_borders(piece: list[fx.Node], is_whole: bool) -> Iterator[tuple[fx.N
             yield node, "it sets a mode for the eager code after it"
         elif node.all_input_nodes and id(_storage_of(node.all_input_nodes[0])) in of_inputs:
             if _is_written_with_gradient(node) and (node.target is operator.setitem or _has_gradient(node)):
-                yield node, "autograd has to see it write to an input"
+                yield node, "autograd has to see it write to an input, or pass one on"
     seen = of_inputs
     for node in filter(_has_gradient, results):
         if id(_storage_of(node)) in seen:
