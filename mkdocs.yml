@@ -8,6 +8,7 @@ nav:
       - guides/evaluate.md
       - guides/generate.md
       - guides/gguf.md
+      - guides/compile.md
       - guides/train.md
       - guides/kernels.md
   - Reference:

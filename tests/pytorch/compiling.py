@@ -31,7 +31,7 @@ def assert_alike(found, expected):
 
 
 def compare(run, function, compiled=None, calls=4):
-    """`run(function, call)` makes that call's inputs from the generator. Returns the report of the last compiled call."""
+    """`run(function, call)` makes that call's inputs from the generator. Returns the last report."""
     compiled = torch.compile(function) if compiled is None else compiled
     for call in range(calls):
         torch.manual_seed(call)

@@ -181,6 +181,7 @@ def test_inputs_that_overlap_get_their_own_program():
     assert_native(compare(run, function, recorded, calls=15))
 
 
+PANELS = pkc.quantize(torch.arange(128.0).view(4, 32))._panels
 INDEXING = {
     "embedding": lambda x, index: F.embedding(index, x),
     "index": lambda x, index: x[index, index - 1],
@@ -189,9 +190,7 @@ INDEXING = {
     "index_put_": lambda x, index: x.index_put_((index,), torch.ones(4)),
     "scatter": lambda x, index: x.scatter(1, index[None], 3.0),
     "cross_entropy": lambda x, index: F.cross_entropy(x[:2], index),
-    "quantised": lambda x, index, panels=pkc.quantize(torch.ones(4, 32))._panels: torch.ops.pkc.dequantize(
-        panels, "Q8_0", 4, index
-    ),
+    "quantised": lambda x, index: torch.ops.pkc.dequantize(PANELS, "Q8_0", 4, index),
 }
 
 

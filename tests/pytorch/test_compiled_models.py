@@ -17,7 +17,7 @@ FORMS = {"stock": lambda model: None, "patched": pt.patch}
 
 
 def cases(families, forms):
-    """Dynamo takes seconds to trace a model, so each family gets one type and one form, unless there is time for more."""
+    """Dynamo takes seconds to trace a model, so this takes a seeded part of the families, types and forms."""
     every = list(itertools.product(TYPES, forms))
     step = max(round(len(every) / TIMES), 1)
     return [(family, *form) for family, form in list(itertools.product(families, every))[SEED % step :: step + 1]]

@@ -66,7 +66,7 @@ changes.SOURCES.append(lambda: [Change(lambda unused: spare.clear(), None, None)
 
 
 def make_room(result_bytes: int) -> None:
-    """Before results that are larger than any kept arena, as a model's logits are, so that the peak stays as low as eager's."""
+    """Before results as large as a model's logits, so that the peak stays as low as eager's."""
     if result_bytes > MOST_KEPT_BYTES:
         spare.clear()
 

@@ -82,7 +82,7 @@ def _places_of_tensors(operator: Any) -> list[int]:
 
 
 def with_numbers_as_tensors(operator: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A number that PyTorch passes as a tensor reaches a dispatch mode as a number. It returns the same tuple if none did."""
+    """A number that PyTorch passes as a tensor reaches a dispatch mode as a number. With none, the tuple stays."""
     for place in _places_of_tensors(operator):
         if isinstance(number := arguments[place], int | float | complex):
             others = tensors_in(arguments)

@@ -93,7 +93,7 @@ class Recorded:
         return self.run_eagerly(inputs, program or "these shapes have not come often enough to repay a recording")
 
     def _is_due(self, form: int) -> bool:
-        """A recording costs several calls, so each makes the next wait longer. Shapes that never return cost nothing."""
+        """A recording costs several calls, so each makes the next wait longer."""
         self._calls[form] = self._calls.pop(form, 0) + 1
         if len(self._calls) > _MOST_COUNTED_FORMS:
             self._calls.popitem(last=False)

@@ -340,7 +340,7 @@ class Recorder:
         def copy(write: exact.Writer, out: Tensor) -> None:
             write.copy(out, write.constant(out.clone()))
 
-        return all([self._lowered(copy, each) for each in outputs if each.numel()])
+        return all(self._lowered(copy, each) for each in outputs if each.numel())
 
     def _run_whole(self, run: Function, operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         """For an outermost operator. If any part of it cannot be recorded, one eager step takes the place of all."""

@@ -23,8 +23,8 @@ class CompileReport:
     """What `explain` found. Printing it gives one line for each split.
 
     `programs` counts the stretches of kernels that ran with no Python between them, and `recorded` the functions that
-    were recorded in the call, which took `recording_seconds`. `splits` has a `(what, where, why)` for each thing that ran eagerly, in their order.
-    `result` is what the function returned.
+    were recorded in the call, which took `recording_seconds`. `splits` has a `(what, where, why)` for each thing that
+    ran eagerly, in their order. `result` is what the function returned.
     """
 
     programs: int = 0

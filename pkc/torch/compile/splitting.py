@@ -64,9 +64,11 @@ def obstacle_to_all(graph: fx.Graph) -> str | None:
 
 
 def _is_written_with_gradient(node: fx.Node) -> bool:
-    """For one that writes to its first argument."""
-    is_in_place = node.target is operator.setitem or _value_of(node) is _value_of(node.all_input_nodes[0])
-    return is_in_place and any(getattr(_value_of(each), "requires_grad", False) for each in node.all_input_nodes)
+    """Whether it may write to its first argument, in a way that autograd follows."""
+    operands = [_value_of(each) for each in node.all_input_nodes]
+    if node.target is operator.setitem:
+        return any(getattr(each, "requires_grad", False) for each in operands)
+    return bool(operands) and _value_of(node) is operands[0] and _has_gradient(node)
 
 
 def obstacle(node: fx.Node, with_gradients: bool) -> str | None:
@@ -154,9 +156,8 @@ def _at_the_borders(piece: list[fx.Node], is_whole: bool) -> Iterator[tuple[fx.N
             yield node, "its value is needed elsewhere, and is not one tensor or number"
         elif name_of(node) in _MODES and not is_whole:
             yield node, "it sets a mode for the eager code after it"
-        elif node.all_input_nodes and id(_storage_of(node.all_input_nodes[0])) in of_inputs:
-            if _is_written_with_gradient(node) and (node.target is operator.setitem or _has_gradient(node)):
-                yield node, "autograd has to see it write to an input, or pass one on"
+        elif _is_written_with_gradient(node) and id(_storage_of(node.all_input_nodes[0])) in of_inputs:
+            yield node, "autograd has to see it write to an input, or pass one on"
     seen = of_inputs
     for node in filter(_has_gradient, results):
         if id(_storage_of(node)) in seen:

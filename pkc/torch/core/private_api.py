@@ -39,7 +39,7 @@ NAMES = {
     "frame_callback": "torch._C._dynamo.eval_frame.get_eval_frame_callback",
     "Stance": "torch._dynamo.eval_frame.DynamoStance",
     "callback_for": "torch._dynamo.eval_frame._create_wrapped_callback",
-    "uncompiled": "torch._disable_dynamo",  # which, unlike torch.compiler.disable, imports Dynamo only when it is called
+    "uncompiled": "torch._disable_dynamo",  # unlike torch.compiler.disable, it imports Dynamo only at a call
     "skip_code": "torch._dynamo.eval_frame.skip_code",
     "HigherOrderOperator": "torch._ops.HigherOrderOperator",
     "has_storage": "torch._C._has_storage",
@@ -159,7 +159,7 @@ def _keys_of_lazy_values() -> Any:
 
 
 def run_kernel(operator: Any, key: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    """The one at that key, which must exist. A dispatch mode has turned off the keys of negated and conjugated views."""
+    """The one at that key, which must exist. A dispatch mode has turned off the keys of negated and other views."""
     excluded = torch._C._dispatch_tls_local_exclude_set() - _keys_of_lazy_values()
     with torch._C._ForceDispatchKeyGuard(torch._C._dispatch_tls_local_include_set(), excluded):
         return operator._op_dk(key, *arguments, **keywords)

@@ -7,8 +7,6 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-import torch
-
 from pkc.records.record import Function
 from pkc.torch.block import changes
 from pkc.torch.block.changes import Change

@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from pkc.records.record import Function
-from pkc.torch.block import changes
 from pkc.torch.block.changes import Change
 from pkc.torch.core.modes import has_values
 from pkc.torch.models import adapting, padding

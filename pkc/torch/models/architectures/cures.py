@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 from torch import nn
 
 from pkc.records.record import Function
-from pkc.torch.block import changes
 from pkc.torch.block.changes import Change
 from pkc.torch.models import adapting
 

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from pkc._kernels import _RUN
 from pkc.records.record import Function
-from pkc.torch.block import changes
 from pkc.torch.block.changes import Change
 from pkc.torch.block.replacements import widened
 from pkc.torch.models import adapting

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from pkc.records.record import Function
-from pkc.torch.block import changes
 from pkc.torch.block.changes import Change
 from pkc.torch.models import adapting
 from pkc.torch.models.generation import beams, choosing, options, padding, refusals, speculation, unpadded
