@@ -1,5 +1,5 @@
-// Runs the pool under ThreadSanitizer: rival callers, nested calls, sleeping workers a changing thread count,
-// exceptions and interrupts.
+// Runs the pool under ThreadSanitizer: rival callers, nested calls, sleeping workers, a changing thread count,
+// teams, exceptions and interrupts.
 #include <chrono>
 #include <cstdio>
 #include <thread>
@@ -63,12 +63,23 @@ int lost_interrupts() {
   }
 }
 
+// The same, with threads that stay awake from one call to the next.
+int in_team(auto count_faults) {
+  int faults = 0;
+  const auto work = [&] { faults = count_faults(); };
+  pkc::cpu::with_team(&work, [](const void* at) { (*static_cast<decltype(&work)>(at))(); });
+  return faults;
+}
+
 }  // namespace
 
 int main() {
   int wrong[3];
-  std::thread first([&] { wrong[0] = wrong_rounds(0); }), second([&] { wrong[1] = wrong_rounds(1); });
+  std::thread first([&] { wrong[0] = wrong_rounds(0); }),
+      second([&] { wrong[1] = in_team([] { return wrong_rounds(1); }); });
   first.join(), second.join();
   wrong[2] = lost_exceptions() + lost_interrupts() + wrong_rounds(2);
+  pkc::cpu::set_thread_count(3);
+  wrong[2] += in_team([] { return lost_exceptions() + lost_interrupts() + wrong_rounds(-1); });
   std::printf("%d wrong rounds\n", wrong[0] + wrong[1] + wrong[2]);
 }

@@ -1,8 +1,10 @@
 """What torch.compile promises in the block."""
 
+import gc
 import subprocess
 import sys
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -123,6 +125,21 @@ def test_a_replay_lets_other_threads_run_and_allocates_only_its_result():
     finally:
         sys.setswitchinterval(interval)
         thread.join()
+
+
+def test_no_tensor_waits_for_the_garbage_collector():
+    compiled = torch.compile(lambda x, w: F.dropout(layer(x, w), 0.5).cumsum(0))
+    gc.disable()
+    try:
+        for call in range(4):
+            x, w = torch.randn(3, 8), torch.randn(5, 8, requires_grad=True)
+            result = compiled(x, w)
+            result.sum().backward()
+            storages = [weakref.ref(each.untyped_storage()) for each in (x, w, w.grad, result)]
+            del x, w, result
+            assert not call or [each() for each in storages] == [None] * 4  # Dynamo's tracing leaves cycles
+    finally:
+        gc.enable()
 
 
 def test_temporaries_share_memory():

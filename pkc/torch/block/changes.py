@@ -39,10 +39,10 @@ def wrapped(owner: Any, name: str, replacement: Function) -> Change:
     """`replacement` gets the original function first. The program may keep the wrapper beyond the block."""
     original = getattr(owner, name)
 
-    @functools.wraps(original)
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         return replacement(original, *arguments, **keywords) if entries else original(*arguments, **keywords)
 
+    functools.update_wrapper(wrapper, original)
     vars(wrapper)["_pkc_wraps"] = original
     private_api.skip_code(wrapper.__code__)  # Dynamo would keep the graphs of all wrapped functions with this one code
     return attribute(owner, name, wrapper)

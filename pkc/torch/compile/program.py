@@ -180,7 +180,7 @@ class Program:
         reports.note_program()
         failed = run.launches.run(slots)
         if failed is not None:
-            self._run_eagerly(run.raises[failed], slots)  # type: ignore[arg-type]
+            self._run_eagerly(run.raises[failed], slots)
             raise IndexError("an index was out of range, and another thread has changed it since")
 
     def _filled(self, value: Any, slots: list[Any]) -> Any:

@@ -388,8 +388,8 @@ class Recorder:
         )
 
     def _note_results(self, step: EagerStep, result: Any) -> None:
-        for buffer in self._written:
-            buffer.varies = buffer.is_written = True
+        for each in self._written:
+            each.varies = each.is_written = True
         for number, tensor in enumerate(tensors_in(result)):
             self._mark_as_varying(tensor)
             layout = self.layout_of(tensor)

@@ -45,7 +45,7 @@ class Block {
  public:
   Block() {}  // which leaves the values unset
 
-  const T* read(const Operand& operand, const char* at, int64_t count) {
+  PKC_OUTLINE const T* read(const Operand& operand, const char* at, int64_t count) {
     if (lies_as_block(operand)) return reinterpret_cast<const T*>(at);
     if (operand.step == 0 && at == repeated_ && count <= repeats_) return values_;
     repeated_ = at;
@@ -68,7 +68,7 @@ class Block {
     return lies_as_block(operand) ? reinterpret_cast<T*>(at) : values_;
   }
 
-  void end_write(const Operand& operand, char* at, int64_t count) const {
+  PKC_OUTLINE void end_write(const Operand& operand, char* at, int64_t count) const {
     if (lies_as_block(operand)) return;
     const auto each = [&, step = operand.step](auto convert) {
       for (int64_t i = 0; i < count; ++i) put(at + i * step, convert(values_[i]));
