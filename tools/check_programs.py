@@ -83,9 +83,7 @@ def check(variant: Callable[..., Any], call: Call) -> str:
         arguments, keywords = tree_unflatten([given.get(place, each) for place, each in enumerate(leaves)], structure)
         return tree_leaves(variant(*arguments, **keywords))
 
-    watch = SecondOrderWatch()
-    watch.note_call([])
-    recorded = Differentiable(function, "the sample", watch)
+    recorded = Differentiable(function, "the sample", SecondOrderWatch(waits=False))
     for reverses in (False, True):
         expected = outcome(function, tensors, reverses)
         report = pkc.torch.explain(outcome, recorded, tensors, reverses)

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 import pkc
 import pkc.torch as pt
 from pkc.torch.compile import arena
+from pkc.torch.compile.gradients import Differentiable, SecondOrderWatch
 from pkc.torch.compile.recorded import MOST_PROGRAMS, Recorded
 
 
@@ -256,6 +257,46 @@ def test_no_value_is_frozen(name):
         assert compare(on_random((3, 8)), DEPENDS_ON_VALUES[name], calls=6).programs
 
 
+def test_an_error_that_dynamo_meets_is_eagers():
+    def run(function, call):
+        try:
+            return function(torch.randn(3, 8), torch.randn(5, 8 + (call == 0)))
+        except RuntimeError as error:
+            return repr(error)
+
+    assert_native(compare(run, layer, torch.compile(layer, dynamic=False)))
+
+
+def test_a_graph_on_another_device_runs_eagerly(device):
+    x = torch.ones(3, device="meta" if device == "cpu" else device)
+    report = pt.explain(torch.compile(lambda x: x.exp() + 1), x)
+    assert report.result.device == x.device and not report.programs
+    assert f"a tensor on {x.device.type}" in str(report)
+
+
+def test_no_view_reaches_beyond_an_input():
+    compiled = torch.compile(lambda x: x.as_strided((8,), (1,)) * 2)
+    for _ in range(3):
+        assert compiled(torch.arange(8.0)[:2]).tolist() == list(range(0, 16, 2))
+    with pytest.raises(RuntimeError, match="out of bounds"):
+        compiled(torch.ones(2))
+
+
+EDGES = {
+    "a tensor as a keyword": lambda x, w: torch.searchsorted(torch.arange(4), torch.arange(3), sorter=x.argsort()),
+    "a number that rounds twice": lambda x, w: (x * 0 + 1).half() == 1 + 2**-11 + 2**-30,
+    "views of a weight": lambda x, w: (w.detach()[1:], w[1:], x + w),
+    "a view of another type": lambda x, w: (x.view(torch.int32).add_(1), x * 2),
+}
+
+
+@pytest.mark.parametrize("name", EDGES)
+def test_edge_cases(name):
+    w = torch.randn(4, requires_grad=True)
+    with torch.no_grad():
+        compare(lambda function, call: function(torch.randn(4), w), EDGES[name])
+
+
 def test_what_was_allowed_is_refused_again():
     compiled, x = torch.compile(lambda x: x + torch.ones(3).lgamma() + x.lgamma()), torch.rand(3)
     with pt.reproducible(allow="lgamma"):
@@ -328,6 +369,50 @@ class TestGradients:
             return torch.autograd.grad(last.sum() + hidden.sum(), [hidden, x])
 
         assert_native(compare(run, lambda x: ((hidden := x.exp()), hidden.sin())))
+
+    def test_a_view_that_needs_no_gradient_may_get_one_later(self):
+        def function(w):
+            whole = torch.zeros(2, 3)
+            return whole, whole[0], w * 2
+
+        def run(own, call):
+            w = torch.randn(3, requires_grad=True)
+            whole, row, doubled = own(w)
+            row.add_(doubled)
+            return torch.autograd.grad((whole * 5).sum() + doubled.sum(), w)
+
+        assert_native(compare(run, function))
+
+    def test_a_backward_pass_enters_only_its_own_branch(self):
+        def function(a, b):
+            sine = a.sin()
+            return b * 2, sine * 3
+
+        def run(own, call):
+            x, w, b = (torch.randn(3, 3, requires_grad=True) for _ in range(3))
+            first, second = own(F.linear(x, w), b)
+            first.sum().backward()
+            assert w.grad is None
+            second.sum().backward()
+            return w.grad, b.grad
+
+        assert_native(compare(run, function))
+
+    def test_recording_takes_no_draw_back(self):
+        """Another thread may have made it."""
+        draws = []
+
+        def function(x):
+            thread = threading.Thread(target=lambda: draws.append(torch.rand(1).item()))
+            thread.start()
+            thread.join()
+            return [F.dropout(x, 0.5)]
+
+        function(torch.ones(3))
+        expected = torch.get_rng_state()
+        torch.manual_seed(0)
+        Differentiable(function, "dropout", SecondOrderWatch(waits=False))(torch.ones(3, requires_grad=True))
+        assert torch.equal(torch.get_rng_state(), expected) and draws[0] == draws[1]
 
     def test_a_changed_saved_tensor_is_an_error(self):
         function = torch.compile(lambda x: x.sin())

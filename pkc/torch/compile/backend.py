@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,10 +11,13 @@ import torch
 from pkc.records.record import Function
 from pkc.torch.block import changes
 from pkc.torch.block.changes import Change, attribute, wrapped
+from pkc.torch.compile import reports
 from pkc.torch.core import private_api
 from pkc.torch.core.modes import is_exporting
-from pkc.torch.core.open_blocks import NotReproducibleError, entries
+from pkc.torch.core.open_blocks import NotReproducibleError
 from pkc.torch.core.private_api import place
+
+_MOST_FAILURES = 3  # of tracing one function
 
 
 def _compile(module: Any, example_inputs: list[Any]) -> Function:
@@ -23,11 +27,9 @@ def _compile(module: Any, example_inputs: list[Any]) -> Function:
 
 
 def by_name(module: Any, example_inputs: list[Any], **options: Any) -> Function:
-    """What `backend="pkc"` finds. Inside the block it is never asked, since no backend's name counts there."""
+    """What `backend="pkc"` finds. Only a call outside the block asks it, since no backend's name counts inside."""
 
     def refuse(*inputs: Any) -> Any:
-        if entries:
-            return module(*inputs)
         raise NotReproducibleError(
             'backend="pkc" records the kernels of pkc.torch.reproducible(), so enter that block before you call the '
             "compiled function"
@@ -38,8 +40,22 @@ def by_name(module: Any, example_inputs: list[Any], **options: Any) -> Function:
 
 @functools.cache
 def _callback() -> Any:
-    """Dynamo keeps the code of each backend apart, so none that was compiled outside the block runs inside it."""
-    return private_api.callback_for(_compile)
+    """What Dynamo calls for a frame. It keeps each backend's code apart, so none from outside the block runs inside."""
+    convert = private_api.callback_for(_compile)
+    failures: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    def convert_or_skip(frame: Any, *arguments: Any, **keywords: Any) -> Any:
+        """Where tracing fails, the frame runs eagerly, and so gives eager's result or eager's own error."""
+        try:
+            return convert(frame, *arguments, **keywords)
+        except Exception as error:
+            code = frame.f_code
+            reports.note_split(code.co_name, None, f"Dynamo could not trace it: {error!r:.200}")
+            # One wrong input should not cost a function its speed for good.
+            failures[code] = failures.get(code, 0) + 1
+            return private_api.SkippedFrame(apply_to_code=failures[code] >= _MOST_FAILURES)
+
+    return private_api.as_same_backend(convert_or_skip, convert)
 
 
 def _refuse_inductor(run: Function, *arguments: Any, **keywords: Any) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pkc import _kernels
 from pkc.records.record import Function
-from pkc.torch.block.replacements import FLOATS, NARROW
+from pkc.torch.block.replacements import FLOATS, NARROW, converted
 
 F = TypeVar("F", bound=Function)
 TYPES = FLOATS | {torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64}
@@ -58,7 +58,7 @@ class Writer:
             _require(torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max)
         _require(type(value) is not int or abs(value) < 2**63)
         widest = torch.float64 if type(value) is float else torch.int64
-        return self.constant(torch.tensor(value, dtype=widest, device="cpu").to(dtype))
+        return self.constant(converted(torch.tensor(value, dtype=widest, device="cpu"), dtype))
 
     def copy(self, out: Tensor, source: Tensor) -> Tensor:
         if source.dtype is out.dtype:

@@ -18,7 +18,7 @@ from torch.autograd.graph import GradientEdge, get_gradient_edge
 
 from pkc.records.record import Function
 from pkc.torch.compile.program import Program
-from pkc.torch.compile.recorded import Recorded, described, versions_of
+from pkc.torch.compile.recorded import Recorded, changed_since, versions_of
 from pkc.torch.compile.recorder import Recorder
 from pkc.torch.compile.steps import Result
 from pkc.torch.core import private_api
@@ -106,8 +106,7 @@ class _Passes:
     watch: "SecondOrderWatch"
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        with torch.no_grad():
-            values = self.forward(inputs, detaches=True)
+        values = self.forward(inputs)
         results = values[: self.count]
         if self.differentiable:
             outputs = _Replayed.apply(self, values, *[inputs[number] for number in self.uses])  # type: ignore[no-untyped-call]
@@ -131,7 +130,7 @@ class _Replayed(torch.autograd.Function):
             ctx.passes.watch.is_wanted = True
             raise RuntimeError(
                 "create_graph=True needs the operators of a compiled function one by one, but it ran as a program, "
-                "since its first backward pass was an ordinary one. It runs eagerly from now on, so call it again"
+                "since its first calls had no such backward pass. It runs eagerly from now on, so call it again"
             )
         return None, None, *ctx.passes.backward(*upstream, *ctx.saved_tensors)
 
@@ -139,42 +138,45 @@ class _Replayed(torch.autograd.Function):
 class SecondOrderWatch:
     """Learns from a function's first backward pass whether the program wants to differentiate its gradients."""
 
-    _MOST_CALLS = 8  # to wait for that pass
+    MOST_CALLS = 8  # to wait for that pass
 
-    def __init__(self) -> None:
+    def __init__(self, waits: bool = True) -> None:
         self.is_wanted = False
+        self._is_waiting = waits
         self._calls = 0
-        self._is_awaited: Function = lambda: True
 
     def obstacle(self) -> str | None:
         if self.is_wanted:
             return "its gradients are differentiated again"
-        if self._calls < self._MOST_CALLS and self._is_awaited():
-            return "its first backward pass has yet to show whether that needs create_graph"
-        return None
+        return "its first backward pass has yet to show whether that needs create_graph" if self._is_waiting else None
 
     def note_call(self, results: Sequence[Any]) -> None:
-        self._calls += 1
-        if self._calls > self._MOST_CALLS:
+        if not self._is_waiting:
             return
-
-        def hook(upstream: Any) -> None:
-            self.is_wanted |= torch.is_grad_enabled()
-            self._is_awaited = lambda: False
-
-        if self._calls == 1:
-            self._is_awaited = weakref.ref(hook)  # which lives as long as the call's graph
+        self._calls += 1
+        self._is_waiting = self._calls < self.MOST_CALLS
         for each in results:
             if isinstance(each, Tensor) and each.grad_fn is not None:
-                each.grad_fn.register_prehook(hook)
+                each.grad_fn.register_prehook(self._note_backward_pass)
+
+    def _note_backward_pass(self, upstream: Any) -> None:
+        self.is_wanted |= torch.is_grad_enabled()
+        self._is_waiting = False
 
 
 class Differentiable(Recorded):
-    def __init__(self, function: Function, name: str, watch: SecondOrderWatch) -> None:
+    """Each result that needs a gradient should depend on every input that needs one, since to autograd it will.
+
+    With no `watch`, the function is known to need no gradients.
+    """
+
+    def __init__(self, function: Function, name: str, watch: SecondOrderWatch | None) -> None:
         super().__init__(function, name)
         self.watch = watch
 
-    def obstacle_to_gradients(self) -> str | None:
+    def obstacle(self, needs_gradient: bool) -> str | None:
+        if self.watch is None or not needs_gradient:
+            return None
         if private_api.saved_tensor_hooks(True):
             return "a hook on saved tensors, such as a checkpoint's, has to see each of them"
         if torch.is_autocast_enabled("cpu"):
@@ -183,16 +185,18 @@ class Differentiable(Recorded):
             return "anomaly detection has to see each gradient"
         return self.watch.obstacle()
 
-    def place_of_result(self, number: int) -> Any:
-        """For a subclass that sets the recorder's `place`."""
-        return None
-
-    def record_with_gradients(self, inputs: tuple[Any, ...]) -> tuple[Function | str, Any]:
-        with torch.random.fork_rng(devices=[]):
-            passes = self._rehearse(inputs)
+    def record(self, inputs: tuple[Any, ...], needs_gradient: bool) -> tuple[Function | str, Any]:
+        if self.watch is None or not needs_gradient:
+            return super().record(inputs, needs_gradient)
+        try:
+            with torch.enable_grad():  # which also puts the mode back
+                passes = self._rehearse(inputs, self.watch)
+        except Exception as error:
+            # An eager call raises it again, after the writes and the draws that come before it.
+            passes = f"it raised {error!r} while it was recorded"
         return passes, self.run_eagerly(inputs, passes) if isinstance(passes, str) else passes(inputs)
 
-    def _rehearse(self, inputs: tuple[Any, ...]) -> _Passes | str:
+    def _rehearse(self, inputs: tuple[Any, ...], watch: SecondOrderWatch) -> _Passes | str:
         """Runs the function on stand-ins, and undoes what it writes to them."""
         wanted = [number for number, each in enumerate(inputs) if isinstance(each, Tensor) and each.requires_grad]
         stand_ins = [each.data if isinstance(each, Tensor) else each for each in inputs]
@@ -200,7 +204,7 @@ class Differentiable(Recorded):
         for number, each in zip(wanted, _StandIns.apply(anchor, [inputs[n] for n in wanted]), strict=True):  # type: ignore[no-untyped-call]
             stand_ins[number] = each
         entry = stand_ins[wanted[0]].grad_fn
-        recorder = Recorder(tuple(stand_ins), undoes_writes=True)
+        recorder = Recorder(tuple(stand_ins), is_rehearsal=True)
         versions = versions_of(stand_ins)
         packed: list[Any] = []
 
@@ -218,33 +222,33 @@ class Differentiable(Recorded):
             for each in packed:
                 if (saved := each()) is not None:
                     saved.tensor = None  # an output would keep its own node alive
-        forms = described(recorder, results)
+        forms = self.described(recorder, results)
         differentiable = [place for place, each in enumerate(results) if getattr(each, "requires_grad", False)]
         self._check_aliases(recorder, {place: forms[place] for place in differentiable})
         for number, each in enumerate(stand_ins):
             if isinstance(each, Tensor) and each.grad_fn is not (entry if number in wanted else None):
                 recorder.refuse("it writes to an input that autograd follows")
         if not torch.is_grad_enabled():
-            torch.set_grad_enabled(True)
             recorder.refuse("it leaves one of PyTorch's modes changed")
         if recorder.obstacles:
             return self.give_up(recorder.obstacles)
         template = _Template([results[place] for place in differentiable], entry)
         if template.has_other_leaves:
             return self.give_up({None: "it turns gradients on"})
-        changed = [number for number, version in enumerate(versions_of(stand_ins)) if version != versions[number]]
-        forward = Program(recorder.steps, len(inputs), forms + saved_forms, changed)
+        # What is returned as a view cannot be given a node of its own.
+        own = {id(forms[place]): forms[place]._replace(is_view=False) for place in differentiable}
+        forms = [own.get(id(each), each) for each in forms]
+        forward = Program(recorder.steps, len(inputs), forms + saved_forms, changed_since(versions, stand_ins))
         backward = Recorded(template, f"the backward pass of {self.name}")
         uses = [wanted[number] for number in template.uses]
-        return _Passes(forward, backward, len(forms), differentiable, uses, self.watch)
+        return _Passes(forward, backward, len(forms), differentiable, uses, watch)
 
     def _forms_of_saved(self, recorder: Recorder, every: list[Any]) -> list[Result]:
         numbers: dict[Result, int] = {}
         for saved in every:
             if private_api.version_of(saved.tensor) != saved.version:
                 recorder.refuse("it writes to a tensor that its backward pass needs")
-            # As a view, it is a tensor of its own, even where it is one of the results as well.
-            form = recorder.result_of(saved.tensor)._replace(is_view=True)
+            form = recorder.result_of(saved.tensor)._replace(is_view=False, is_saved=True)
             saved.number = numbers.setdefault(form, len(numbers))
         return list(numbers)
 

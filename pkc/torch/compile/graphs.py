@@ -37,7 +37,9 @@ class _Stepper(fx.Interpreter):
 
 
 class _Piece(Differentiable):
-    def __init__(self, nodes: list[fx.Node], watch: SecondOrderWatch, split: Callable[[dict[Any, str]], None]) -> None:
+    def __init__(
+        self, nodes: list[fx.Node], watch: SecondOrderWatch | None, split: Callable[[dict[Any, str]], None]
+    ) -> None:
         self.inputs, self.results, self.split = splitting.inputs_of(nodes), splitting.results_of(nodes), split
         self.graph = graph = fx.Graph()
         copies = {each: graph.placeholder(f"input_{number}") for number, each in enumerate(self.inputs)}
@@ -89,15 +91,14 @@ class Graph:
         self._module = module
         self._lock = threading.Lock()
         self._pieces: dict[tuple[fx.Node, fx.Node], _Piece] = {}
-        self._watch = SecondOrderWatch()
         graph = module.graph
         self._obstacle = splitting.obstacle_to_all(graph)
-        self._needs_gradients = splitting.needs_gradients(graph)
+        self._watch = SecondOrderWatch() if splitting.needs_gradients(graph) else None
         self._ends = splitting.ends_with_gradients(graph)
         self._eager: dict[fx.Node, str] = {}
         if self._obstacle is None:
             _hoist_numbers(graph)
-            reasons = {node: splitting.obstacle(node, self._needs_gradients) for node in splitting.calls_of(graph)}
+            reasons = {node: splitting.obstacle(node, self._watch is not None) for node in splitting.calls_of(graph)}
             self._split({node: why for node, why in reasons.items() if why})
 
     def __call__(self, *inputs: Any) -> Any:
@@ -105,7 +106,7 @@ class Graph:
             reports.note_split("a graph", None, self._obstacle)
             return self._module(*inputs)
         results = self._run(*inputs)
-        if self._needs_gradients:
+        if self._watch is not None:
             self._watch.note_call(results)
         return results
 

@@ -30,6 +30,7 @@ class Buffer:
     varies: bool = False  # with the inputs' values, or by chance
     is_written: bool = False
     is_made_eagerly: bool = False
+    needs_gradient: bool = False  # of an input
 
 
 class Layout(NamedTuple):
@@ -76,6 +77,7 @@ class Memory:
             buffer = self.at(extent.start) or self._add(Buffer(extent.start, 0, varies=True, is_written=True))
             buffer.size = max(buffer.size, extent.end - buffer.start)
             buffer.inputs.append(extent)
+            buffer.needs_gradient |= inputs[extent.number].requires_grad
 
     def _add(self, buffer: Buffer) -> Buffer:
         """In place of those that had its addresses before, and so have been freed."""

@@ -95,6 +95,17 @@ def is_random(operator: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in operator.tags
 
 
+def with_generator(
+    operator: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], generator: torch.Generator
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    names = [each.name for each in private_api.schema_of_operator(operator).arguments]
+    if "generator" in names[: len(arguments)]:
+        return tuple(
+            generator if name == "generator" else each for name, each in zip(names, arguments, strict=False)
+        ), keywords
+    return arguments, keywords | {"generator": generator} if "generator" in names else keywords
+
+
 def tensors_in(values: Any) -> list[torch.Tensor]:
     """Of an operator's arguments or results, which hold lists but nothing deeper."""
     found = []

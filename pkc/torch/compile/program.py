@@ -42,9 +42,9 @@ def _lives(stages: Iterable[Any]) -> dict[Buffer, Life]:
 
 def _holder_of(buffer: Buffer, results: list[Result]) -> Layout:
     """What to allocate for a buffer: the result that the others are views of, if there is one."""
-    for layout, is_view, _ in results:
-        if not is_view and layout.offset == 0 and layout.reach == buffer.size:
-            return layout
+    for each in results:
+        if not (each.is_view or each.is_saved) and each.layout.offset == 0 and each.layout.reach == buffer.size:
+            return each.layout
     dtype = results[0].layout.dtype
     return Layout(buffer, 0, dtype, (-(-buffer.size // dtype.itemsize),), (1,))
 
@@ -59,6 +59,10 @@ class Program:
         for each in results:
             if isinstance(each, Result) and each.layout.buffer is not None:
                 by_buffer.setdefault(each.layout.buffer, []).append(each)
+        # Where a view that needs no gradient was made from a detached tensor.
+        self._followed = {
+            each for each, own in by_buffer.items() if each.needs_gradient or any(r.requires_grad for r in own)
+        }
         stages = tiles.fused(without_dead_steps(steps, set(by_buffer)))
         lives = _lives(stages)
 
@@ -134,8 +138,7 @@ class Program:
             run.launches.add_stage([placed(stage, True)])
         run.raises.append(getattr(stage, "raises", None))
 
-    def __call__(self, inputs: Sequence[Any], detaches: bool = False) -> list[Any]:
-        """With `detaches`, results that share memory are no views of each other to autograd."""
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         arena.make_room(self._result_bytes)
         slots = [*inputs]
         for layout in self._allocated:
@@ -156,16 +159,17 @@ class Program:
         made: dict[int, Any] = {}  # a tensor that is returned twice is one tensor
         for each in self._results:
             if id(each) not in made:
-                made[id(each)] = self._result(each, slots, len(inputs), detaches) if type(each) is Result else each
+                made[id(each)] = self._result(each, slots, len(inputs)) if type(each) is Result else each
         return [made[id(each)] for each in self._results]
 
-    def _tensor(self, layout: Layout, slots: list[Any]) -> Tensor:
+    def _tensor(self, layout: Layout, slots: list[Any], detaches: bool = False) -> Tensor:
         if layout.buffer is None:
             return torch.empty_strided(layout.shape, layout.strides, dtype=layout.dtype, device="cpu")
         slot, offset = self._home_of(layout.buffer, layout.offset, layout.reach)
-        return view_at(slots[slot], offset, layout)  # type: ignore[index]
+        base = slots[slot]  # type: ignore[index]
+        return view_at(base.detach() if detaches else base, offset, layout)
 
-    def _result(self, result: Result, slots: list[Any], count: int, detaches: bool) -> Any:
+    def _result(self, result: Result, slots: list[Any], count: int) -> Any:
         if result.input is not None:
             return slots[result.input]
         layout = result.layout
@@ -173,8 +177,9 @@ class Program:
             slot: Any = self._homes[layout.buffer].slot
             if slot - count < len(self._allocated) and self._allocated[slot - count] is layout:
                 return slots[slot]
-        view = self._tensor(layout, slots)
-        return view if result.is_view and not detaches else view.detach()
+        if not result.is_view:
+            return self._tensor(layout, slots).detach()
+        return self._tensor(layout, slots, detaches=not result.requires_grad and layout.buffer in self._followed)
 
     def _replay(self, run: _Run, slots: list[Any]) -> None:
         reports.note_program()

@@ -38,22 +38,17 @@ def versions_of(values: Sequence[Any]) -> list[int]:
     return [private_api.version_of(each) if isinstance(each, Tensor) else 0 for each in values]
 
 
-def described(recorder: Recorder, values: Sequence[Any]) -> list[Any]:
-    """Results, as a `Program` takes them."""
-    found: dict[int, Any] = {}
-    for value in values:
-        if not isinstance(value, Tensor) and type(value) not in _CONSTANTS:
-            recorder.refuse(f"it returns a {type(value).__name__}")
-        if id(value) not in found:
-            found[id(value)] = recorder.result_of(value) if isinstance(value, Tensor) else value
-    return [found[id(value)] for value in values]
+def changed_since(versions: list[int], values: Sequence[Any]) -> list[int]:
+    return [number for number, version in enumerate(versions_of(values)) if version != versions[number]]
 
 
 class Recorded:
     """The function takes tensors, numbers and None, and returns a sequence of them.
 
     It must get every tensor that it reads as an input, and do nothing but call PyTorch's operators, since none of its
-    Python runs again. Where it cannot be recorded, it runs eagerly. It needs nothing of `torch.compile`.
+    Python runs again. Nor may it read values in a way that no operator shows: by `tolist` or `numpy`, by putting
+    tensors in a list that becomes one, or through `tensor_split`. Where it cannot be recorded, it runs eagerly, as it
+    does if its results need gradients. It needs nothing of `torch.compile`.
     """
 
     def __init__(self, function: Function, name: str) -> None:
@@ -72,7 +67,7 @@ class Recorded:
         if private_api.has_function_mode():
             return self.run_eagerly(inputs, "a mode has to see its operators")
         needs_gradient = form[0] and torch.is_grad_enabled()
-        if needs_gradient and (why := self.obstacle_to_gradients()):
+        if why := self.obstacle(needs_gradient):
             return self.run_eagerly(inputs, why)
         key = form, _settings()
         with self._lock:
@@ -82,7 +77,7 @@ class Recorded:
             is_due = program is None and self._is_due(hash(key))
         if is_due:
             with reports.recording():
-                program, results = (self.record_with_gradients if needs_gradient else self.record)(inputs)
+                program, results = self.record(inputs, needs_gradient)
             with self._lock:
                 self.programs[key] = program
                 if len(self.programs) > MOST_PROGRAMS:
@@ -115,28 +110,44 @@ class Recorded:
         """A subclass may split the function at these places."""
         return next(iter(obstacles.values()))
 
-    def record(self, inputs: tuple[Any, ...]) -> tuple[Function | str, Any]:
+    def place_of_result(self, number: int) -> Any:
+        """For a subclass that sets the recorder's `place`."""
+        return None
+
+    def obstacle(self, needs_gradient: bool) -> str | None:
+        """Why this call must run eagerly, if a subclass knows a reason. The flag says that an input needs a gradient."""
+        return None
+
+    def described(self, recorder: Recorder, results: Sequence[Any]) -> list[Any]:
+        """As a `Program` takes them."""
+        found: dict[int, Any] = {}
+        for number, value in enumerate(results):
+            recorder.place = self.place_of_result(number)
+            if not isinstance(value, Tensor) and type(value) not in _CONSTANTS:
+                recorder.refuse(f"it returns a {type(value).__name__}")
+            if id(value) not in found:
+                found[id(value)] = recorder.result_of(value) if isinstance(value, Tensor) else value
+        recorder.place = None
+        return [found[id(value)] for value in results]
+
+    def record(self, inputs: tuple[Any, ...], needs_gradient: bool) -> tuple[Function | str, Any]:
         """It also returns this call's results."""
         recorder = Recorder(inputs)
         versions, settings = versions_of(inputs), _settings()
+        nodes = [getattr(each, "grad_fn", None) for each in inputs]
         with recorder.watching(), private_api.without_autocast_cache():
             results = self.run_watched(recorder, inputs)
-        recorder.place = None
-        forms = described(recorder, results)
+        forms = self.described(recorder, results)
         if _settings() != settings:
             recorder.refuse("it leaves one of PyTorch's modes changed")
+        changed = changed_since(versions, inputs)
+        is_followed = any(inputs[number].grad_fn is not nodes[number] for number in changed)
         for value, form in zip(results, forms, strict=True):
             if isinstance(value, Tensor) and value.requires_grad and form.input is None:
-                is_view_of_input = form.is_view and form.layout.buffer is not None and form.layout.buffer.inputs
-                if value.grad_fn is not None or not is_view_of_input:
-                    recorder.refuse("it turns gradients on")
+                # Without gradients, a view of a weight still says that it requires one.
+                is_followed |= torch.is_grad_enabled() or value.grad_fn is not None or not form.is_view
+        if is_followed:
+            recorder.refuse("it needs gradients")
         if recorder.obstacles:
             return self.give_up(recorder.obstacles), results
-        changed = [number for number, version in enumerate(versions_of(inputs)) if version != versions[number]]
         return Program(recorder.steps, len(inputs), forms, changed), results
-
-    def obstacle_to_gradients(self) -> str | None:
-        return "it needs gradients"
-
-    def record_with_gradients(self, inputs: tuple[Any, ...]) -> tuple[Function | str, Any]:
-        raise NotImplementedError

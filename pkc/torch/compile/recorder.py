@@ -51,16 +51,20 @@ def _accepts(lowering: Function, count: int, keywords: tuple[str, ...]) -> bool:
 class Recorder:
     """`obstacles` says why the function cannot be a program, by the `place` that its caller had set at the time."""
 
-    def __init__(self, inputs: tuple[Any, ...], undoes_writes: bool = False) -> None:
+    def __init__(self, inputs: tuple[Any, ...], is_rehearsal: bool = False) -> None:
+        """A rehearsal leaves the inputs and PyTorch's generators as they were."""
         self.place: Any = None
         self.obstacles: dict[Any, str] = {}
         self.steps: list[Step] = []
         self._numbers = {id(each): number for number, each in enumerate(inputs) if isinstance(each, Tensor)}
+        self._types = [getattr(each, "dtype", None) for each in inputs]
+        self._returned_types: dict[Buffer, set[Any]] = {}
         self._memory = Memory(inputs)
         self._mode = private_api.new_dispatch_mode(self._dispatch)
         # Only for this recording, since the block's kernels come and go.
         self._treatment_of, self._key_of = functools.cache(operators.treatment_of), functools.cache(operators.key_of)
-        self._old_bytes: dict[Buffer, bytes] | None = {} if undoes_writes else None
+        self._old_bytes: dict[Buffer, bytes] | None = {} if is_rehearsal else None
+        self._generator = torch.Generator() if is_rehearsal else None
         # Of the outermost operator that is running, if it could run eagerly as a whole:
         self._is_inside = False
         self._why_eager: str | None = None
@@ -144,7 +148,14 @@ class Recorder:
         self._before_reading(layout.buffer)
         if layout.buffer is not None and layout.buffer.constant is not None:
             self.refuse(_UNKNOWN_MEMORY)
-        return Result(layout, private_api.is_view(tensor), self._numbers.get(id(tensor)))
+        if layout.buffer is not None:
+            types = self._returned_types.setdefault(
+                layout.buffer, {self._types[each.number] for each in layout.buffer.inputs}
+            )
+            types.add(tensor.dtype)
+            if len(types) > 1:
+                self.refuse("it returns memory as two types")
+        return Result(layout, private_api.is_view(tensor), tensor.requires_grad, self._numbers.get(id(tensor)))
 
     def _before_reading(self, buffer: Buffer | None) -> None:
         if buffer is None or buffer.is_written:
@@ -265,14 +276,19 @@ class Recorder:
         if name == "as_strided" and len(arguments) > 3 and (buffer := self._buffer_of(x)) and buffer.inputs:
             self._run_eagerly("it depends on where an input lies in its storage")
         if operator.is_view:
-            return operator(*arguments, **keywords)
+            result = operator(*arguments, **keywords)
+            if name == "as_strided":
+                self.layout_of(result)  # no other view can reach beyond the tensor that it is made of
+            return result
         if id(x) in self._numbers:
             self.refuse("it changes the shape of an input")
         was_empty, address = not x.numel(), x.data_ptr()
         result = operator(*arguments, **keywords)
         if name.startswith("resize") and was_empty:
             self._adopt(x)
-        elif x.data_ptr() != address and name != "as_strided":
+        elif name == "as_strided":
+            self.layout_of(x)
+        elif x.data_ptr() != address or name.startswith(("resize", "set")):
             self._run_eagerly("it gives a tensor other memory")
             self._mark_as_varying(x)
         return result
@@ -292,10 +308,14 @@ class Recorder:
     def _run_exact(self, operator: Any, kernel: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         options = {name: value for name, value in keywords.items() if not isinstance(value, Tensor)}
         written = operators.written_by(operator, arguments, keywords)
-        operands = tensors_in(arguments)
+        operands = tensors_in(arguments) + [
+            each for each in tensors_in([*keywords.values()]) if not any(each is out for out in written)
+        ]
         buffers = [self._buffer_of(each) for each in operands]
         for each in written:
             self._before_writing(self._buffer_of(each))
+        if self._generator is not None and operators.is_random(operator):
+            arguments, keywords = operators.with_generator(operator, arguments, keywords, self._generator)
         result = kernel(*arguments, **keywords)
         outputs = list({id(each): each for each in tensors_in(result) + written}.values())
         if all(_is_plain(each) and _has_own_values(each) for each in outputs):

@@ -1,6 +1,8 @@
 """Decides which of a graph's nodes run eagerly, and which form pieces that are recorded."""
 
+import itertools
 import operator
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -68,7 +70,7 @@ def _is_written_with_gradient(node: fx.Node) -> bool:
     operands = [_value_of(each) for each in node.all_input_nodes]
     if node.target is operator.setitem:
         return any(getattr(each, "requires_grad", False) for each in operands)
-    return bool(operands) and _value_of(node) is operands[0] and _has_gradient(node)
+    return _is_in_place(node) and _has_gradient(node)
 
 
 def obstacle(node: fx.Node, with_gradients: bool) -> str | None:
@@ -98,24 +100,56 @@ def _holds_tensors(value: Any) -> bool:
     )
 
 
+def _is_in_place(node: fx.Node) -> bool:
+    operands = node.all_input_nodes
+    return node.target is operator.setitem or (bool(operands) and _value_of(node) is _value_of(operands[0]))
+
+
+def _destinations(graph: fx.Graph) -> dict[fx.Node, int]:
+    """For each node that autograd follows, a bit for each result or written input whose gradient reaches it."""
+    seen_outside = [*graph.output_node().all_input_nodes, *graph.find_nodes(op="placeholder")]
+    bits = {node: 1 << number for number, node in enumerate(seen_outside)}
+    # A write reaches whatever reads its memory afterwards, through any view.
+    of_storages: dict[int, int] = defaultdict(int)
+    for node in seen_outside:
+        of_storages[id(_storage_of(node))] |= bits[node]
+    found = {}
+    for node in reversed(calls_of(graph)):
+        if not (_has_gradient(node) or _is_written_with_gradient(node)):
+            continue
+        own = bits.get(node, 0)
+        own |= of_storages[id(_storage_of(node.all_input_nodes[0]))] if _is_in_place(node) else 0
+        if own or node.users:
+            found[node] = own
+        for each in node.all_input_nodes:
+            bits[each] = bits.get(each, 0) | own
+            of_storages[id(_storage_of(each))] |= own
+    return found
+
+
+def _new_bytes(node: fx.Node) -> int:
+    """Of its result, unless that is a view, and of the weights that it reads."""
+    operands = node.all_input_nodes
+    values = [_value_of(each) for each in operands if each.op == "placeholder"]
+    values = [each for each in values if getattr(each, "requires_grad", False)]
+    if all(_storage_of(each) is not _storage_of(node) for each in operands):
+        values.append(_value_of(node))
+    return sum(private_api.traced_bytes(each) for each in values if isinstance(each, Tensor))
+
+
 def ends_with_gradients(graph: fx.Graph) -> set[fx.Node]:
     """The nodes after which a piece ends.
 
-    One that is a result of the graph ends it, so that a hook on that result sees all of its gradient.
+    To autograd a piece is one node. So it holds only nodes that every backward pass visits together or not at all.
     """
+    destinations = _destinations(graph)
     ends = set()
     size = 0
-    for node in calls_of(graph):
-        if not _has_gradient(node):
-            continue
-        operands = node.all_input_nodes
-        new = [
-            each for each in operands if each.op == "placeholder" and getattr(_value_of(each), "requires_grad", False)
-        ]
-        new += [node] * all(_storage_of(each) is not _storage_of(node) for each in operands)
-        size += sum(private_api.traced_bytes(_value_of(each)) for each in new if isinstance(_value_of(each), Tensor))
-        is_full = size > _MOST_BYTES_WITH_GRADIENTS and node in new and isinstance(_value_of(node), Tensor)
-        if is_full or any(user.op == "output" for user in node.users):
+    for node, following in itertools.pairwise(reversed(destinations)):
+        new = _new_bytes(node)
+        size += new
+        is_full = size > _MOST_BYTES_WITH_GRADIENTS and new and isinstance(_value_of(node), Tensor)
+        if is_full or destinations[node] != destinations[following]:
             ends.add(node)
             size = 0
     return ends

@@ -50,8 +50,10 @@ class Result(NamedTuple):
     """A tensor that the function returns."""
 
     layout: Layout
-    is_view: bool
+    is_view: bool  # to autograd. Otherwise it may still share its memory, as a detached tensor does.
+    requires_grad: bool
     input: int | None  # the number of the input that it is
+    is_saved: bool = False  # for the backward pass, and so a tensor of its own, whatever else is returned
 
 
 def without_dead_steps(steps: list[Step], results: set[Buffer]) -> list[Step]:

@@ -40,6 +40,7 @@ NAMES = {
     "Stance": "torch._dynamo.eval_frame.DynamoStance",
     "callback_for": "torch._dynamo.eval_frame._create_wrapped_callback",
     "uncompiled": "torch._disable_dynamo",  # unlike torch.compiler.disable, it imports Dynamo only at a call
+    "SkippedFrame": "torch._dynamo.types.ConvertFrameReturn",
     "skip_code": "torch._dynamo.eval_frame.skip_code",
     "HigherOrderOperator": "torch._ops.HigherOrderOperator",
     "has_storage": "torch._C._has_storage",
@@ -185,6 +186,12 @@ def without_autocast_cache() -> Iterator[None]:
         yield
     finally:
         torch.set_autocast_cache_enabled(was_on)
+
+
+def as_same_backend(wrapper: Any, callback: Any) -> Any:
+    """So that Dynamo finds the code that the callback has compiled."""
+    wrapper._torchdynamo_orig_backend = callback
+    return wrapper
 
 
 def is_passed_number(node: Any) -> bool:

@@ -5,7 +5,8 @@
 
 namespace pkc::cpu {
 
-// Of the inputs a, b, c and d, of which those that are not named are absent.
+// Of the inputs a, b, c and d, of which those that are not named are absent. The bindings' EXACT_NAMES has this order,
+// and takes those before Offset for elementwise.
 enum class Exact : int64_t {
   Convert,  // a, to an integer type in whose range it lies, or to a truth value
   Equal,
