@@ -83,7 +83,7 @@ def check(variant: Callable[..., Any], call: Call) -> str:
         arguments, keywords = tree_unflatten([given.get(place, each) for place, each in enumerate(leaves)], structure)
         return tree_leaves(variant(*arguments, **keywords))
 
-    recorded = Differentiable(function, "the sample", SecondOrderWatch(waits=False))
+    recorded = Differentiable(function, "the sample", SecondOrderWatch(calls=0))
     for reverses in (False, True):
         expected = outcome(function, tensors, reverses)
         report = pkc.torch.explain(outcome, recorded, tensors, reverses)

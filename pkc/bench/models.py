@@ -17,6 +17,7 @@ from torch import Tensor
 import pkc.torch
 from pkc.bench.torch_peers import peak_on_host
 from pkc.check_model.checks import threads
+from pkc.torch.compile.gradients import WATCHED_CALLS
 
 MINILM, SMOLLM, DISTILGPT2 = (
     "sentence-transformers/all-MiniLM-L6-v2",
@@ -48,7 +49,6 @@ PROMPT = (1, 512)
 # A Llama so narrow that all its time goes to what lies between the kernels. It reads one token, so many times.
 TINY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 12, "num_attention_heads": 4}
 TINY_CALLS = 100
-CALLS_TO_RECORD = 3
 UNCOMPILED, PEERS = ("unpatched", "patched"), ("inductor", "onnxruntime")
 
 Way = tuple[Any, Callable[[], Any]]  # what it runs inside, and the work
@@ -137,12 +137,12 @@ def _ways_of(case: str, model: Any, tokens: Tensor, names: list[str]) -> dict[st
     return ways
 
 
-def _warm_up(ways: dict[str, Way]) -> dict[str, float]:
+def _warm_up(case: str, ways: dict[str, Way]) -> dict[str, float]:
     """It returns the seconds that each of pkc's compiled ways spent on recording."""
     seconds = {}
     for name, (block, work) in ways.items():
         with block:
-            calls = CALLS_TO_RECORD if "compiled" in name else 1
+            calls = 2 + WATCHED_CALLS * (case == "train") if "compiled" in name else 1
             seconds[name] = sum(pkc.torch.explain(work).recording_seconds for _ in range(calls))
     return {name: each for name, each in seconds.items() if "compiled" in name}
 
@@ -177,7 +177,7 @@ def measure(case: str, dtype: str, counts: list[int], rounds: int, names: list[s
             ways["onnxruntime"] = (contextlib.nullcontext(), peer.work(count))
         torch.compiler.reset()  # each count has graphs of its own
         with threads(count):
-            cell = {"case": case, "type": dtype, "threads": count, "recording_seconds": _warm_up(ways)}
+            cell = {"case": case, "type": dtype, "threads": count, "recording_seconds": _warm_up(case, ways)}
             peaks = peaks or _peaks(case, model, ways)
             cells.append(cell | {"peak_bytes": peaks} | _medians(ways, rounds))
     return cells

@@ -5,10 +5,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 import pkc.torch as pt
+from pkc.torch.compile import gradients
 
 
 @pytest.fixture(autouse=True)
-def block():
+def block(monkeypatch):
+    monkeypatch.setattr(gradients, "WATCHED_CALLS", 1)
     torch.compiler.reset()
     with pt.reproducible():
         yield
@@ -48,4 +50,4 @@ def assert_native(report):
 
 def assert_replayed(report):
     """No whole piece of a graph ran eagerly."""
-    assert report.programs and not any("nodes from" in what for what, _, _ in report.splits), str(report)
+    assert report.programs and not any("part of a graph" in what for what, _, _ in report.splits), str(report)

@@ -305,6 +305,29 @@ def test_what_was_allowed_is_refused_again():
         compiled(x)
 
 
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.RAdam, pt.AdamW])
+def test_an_optimizers_step_takes_eagers_path(kind):
+    weights = [nn.Parameter(torch.arange(100.0).sin()) for _ in range(2)]
+    steps = [kind([each], lr=0.1).step for each in weights]
+    steps[1] = torch.compile(steps[1])
+    for _ in range(3):
+        gradient = torch.randn(100)
+        for weight, step in zip(weights, steps, strict=True):
+            weight.grad = gradient.clone()
+            step()
+        assert_alike(*weights)
+
+
+def test_hooks_that_come_later_run():
+    model = nn.Sequential(nn.Linear(4, 4), nn.Tanh())
+    compiled = torch.compile(model)
+    compare(with_gradients((3, 4)), model, compiled)
+    model[0].register_forward_hook(lambda module, inputs, y: y * 2)
+    compare(with_gradients((3, 4)), model, compiled)
+    model[1].register_full_backward_hook(lambda module, dx, dy: (dx[0] * 3,))
+    compare(with_gradients((3, 4)), model, compiled)
+
+
 def test_dynamo_does_not_split_a_fused_update():
     def function(x, a, b):
         return x.addcmul_(a, b, value=0.3).add_(a, alpha=0.7).addcdiv_(a, b, value=0.3)
@@ -411,7 +434,7 @@ class TestGradients:
         function(torch.ones(3))
         expected = torch.get_rng_state()
         torch.manual_seed(0)
-        Differentiable(function, "dropout", SecondOrderWatch(waits=False))(torch.ones(3, requires_grad=True))
+        Differentiable(function, "dropout", SecondOrderWatch(calls=0))(torch.ones(3, requires_grad=True))
         assert torch.equal(torch.get_rng_state(), expected) and draws[0] == draws[1]
 
     def test_a_changed_saved_tensor_is_an_error(self):
@@ -475,6 +498,15 @@ for _ in range(2):
     with pkc.torch.reproducible(), torch.compiler.set_stance("eager_on_recompile"):
         other(x)
 assert report.programs == 1 and runs == [1]
-assert not pkc.torch.explain(other, x).programs and runs == [1, 1]
+assert "no graph ran" in str(pkc.torch.explain(other, x)) and runs == [1, 1]
+
+# Tracing in the block must leave nothing behind that a later compiler would use.
+layer = torch.nn.Linear(3, 3)
+def copying(x):
+    return layer(torch.empty(3).copy_(x))
+with pkc.torch.reproducible():
+    torch.compile(copying)(x)
+torch.compile(copying, backend="aot_eager")(x).sum().backward()
+assert layer.bias.grad.tolist() == [1, 1, 1]
 """
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -58,6 +58,19 @@ def test_a_gguf_model_stays_packed(name):
     assert_replayed(report) if "moe" in name else assert_native(report)
 
 
+def test_a_mask_that_eager_leaves_out_is_left_out():
+    """With one, transformers would repeat the keys of grouped heads, whose gradients are then added otherwise."""
+    model = build("llama").train()
+
+    def run(function, call):
+        model.zero_grad()
+        tokens = torch.randint(3, 99, (2, 9))
+        function(tokens, torch.ones_like(tokens), labels=tokens, use_cache=False).loss.backward()
+        return [each.grad for each in model.parameters()]
+
+    assert_replayed(compare(run, model))
+
+
 def test_a_quantised_model_trains_its_other_parameters():
     config = transformers.GPT2Config(**TEXT | {"hidden_size": 64, "num_hidden_layers": 1})
     model = transformers.GPT2LMHeadModel(config).to(torch.bfloat16).train()

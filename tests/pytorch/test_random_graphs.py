@@ -137,7 +137,7 @@ def test_the_recorder(is_large, needs_gradients):
     for number in range(round((24 if is_large else 120) * TIMES)):
         draws = random.Random(f"{SEED} {number} {is_large} {needs_gradients}")
         function = random_function(draws, draws.randrange(3, 16))
-        recorded = Differentiable(function, f"graph {number}", SecondOrderWatch(waits=False))
+        recorded = Differentiable(function, f"graph {number}", SecondOrderWatch(calls=0))
         programs += compare(runner(draws, is_large, needs_gradients), function, recorded, calls=2).programs
     assert programs
 

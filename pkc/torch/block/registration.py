@@ -59,6 +59,7 @@ def _add(registrations: Iterable[Registration]) -> None:
         elif each.key in table.DEVICE_KEYS and each.name not in table.factories():
             _raised.setdefault(each.name, {})[dispatch_key(each.key)] = each
             _register(each.name, "BackendSelect", functools.partial(_choose_raised, each.name), True)
+    private_api.forget_dispatch()
 
 
 def has_kernel_on_cpu(name: str) -> bool:
@@ -98,6 +99,7 @@ def _keep_for_other_threads(handles: list[Any]) -> None:
 def remove() -> None:
     for library in _libraries.values():
         library.reset()
+    private_api.forget_dispatch()
     if _installed:
         _keep_for_other_threads(list(_installed.values()))
     _installed.clear()

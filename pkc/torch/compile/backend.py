@@ -4,6 +4,7 @@ import functools
 import sys
 import weakref
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -38,6 +39,19 @@ def by_name(module: Any, example_inputs: list[Any], **options: Any) -> Function:
     return refuse
 
 
+def _is_left_alone(file: Path) -> bool:
+    """Whether a function that Dynamo could not make a part of its caller's graph should have no graph of its own."""
+    # It would be cut into many small ones, since it reads the mask's values.
+    if file.match("transformers/masking_utils.py"):
+        return True
+    # When they are traced, optimizers compute their corrections in float32, and not in Python's floats.
+    if file.is_relative_to(Path(torch.optim.__file__).parent):
+        return True
+    # An operator that runs eagerly enters the block's kernels. The block's wrappers lead on to a model.
+    folders = [Path(__file__).parents[1] / each for each in ("block", "core", "compile")]
+    return any(map(file.is_relative_to, folders)) and file != Path(changes.__file__)
+
+
 @functools.cache
 def _callback() -> Any:
     """What Dynamo calls for a frame. It keeps each backend's code apart, so none from outside the block runs inside."""
@@ -46,10 +60,12 @@ def _callback() -> Any:
 
     def convert_or_skip(frame: Any, *arguments: Any, **keywords: Any) -> Any:
         """Where tracing fails, the frame runs eagerly, and so gives eager's result or eager's own error."""
+        code = frame.f_code
+        if _is_left_alone(Path(code.co_filename)):
+            return private_api.skipped_with_callees()
         try:
             return convert(frame, *arguments, **keywords)
         except Exception as error:
-            code = frame.f_code
             reports.note_split(code.co_name, None, f"Dynamo could not trace it: {error!r:.200}")
             # One wrong input should not cost a function its speed for good.
             failures[code] = failures.get(code, 0) + 1
@@ -88,6 +104,7 @@ def _with_own_backend() -> Iterator[Change]:
     yield wrapped(
         *place("call_region"), lambda original, function, /, *arguments, **named: function(*arguments, **named)
     )
+    yield attribute(torch._dynamo.config, "skip_nnmodule_hook_guards", False)  # or a later hook would be ignored
     # These would write `addcmul_` and its kin as several operators, each of which rounds.
     if hasattr(torch._dynamo.config, "enable_dynamo_decompositions"):
         yield attribute(torch._dynamo.config, "enable_dynamo_decompositions", False)

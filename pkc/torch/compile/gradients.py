@@ -7,6 +7,7 @@ other, and is recorded in turn. So the formulas, and the order in which gradient
 
 import contextvars
 import functools
+import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from pkc.torch.compile.recorder import Recorder
 from pkc.torch.compile.steps import Result
 from pkc.torch.core import private_api
 
+WATCHED_CALLS = 8  # a step with a gradient penalty may call one network several times before that
 # Of the backward pass that is running: its saved tensors, and the gradients that have reached the inputs.
 _running: contextvars.ContextVar[tuple[Sequence[Any], list[Any]]] = contextvars.ContextVar("pkc_backward_pass")
 
@@ -61,6 +63,7 @@ class _Template:
     def __init__(self, outputs: list[Tensor], entry: Any) -> None:
         self.outputs = [get_gradient_edge(each) for each in outputs]
         self.has_other_leaves = False
+        self._lock = threading.RLock()  # the nodes of Python's operators change while they run
         nodes = {edge.node: None for edge in self.outputs}
         waiting = list(nodes)
         while waiting:
@@ -88,7 +91,8 @@ class _Template:
         try:
             if given and self.inputs:
                 edges, upstream = zip(*given, strict=True)
-                torch.autograd.grad(edges, self.inputs, upstream, retain_graph=True, allow_unused=True)
+                with self._lock:
+                    torch.autograd.grad(edges, self.inputs, upstream, retain_graph=True, allow_unused=True)
         finally:
             _running.reset(token)
         return gradients
@@ -136,32 +140,25 @@ class _Replayed(torch.autograd.Function):
 
 
 class SecondOrderWatch:
-    """Learns from a function's first backward pass whether the program wants to differentiate its gradients."""
+    """Learns from a function's first calls whether the program wants to differentiate its gradients."""
 
-    MOST_CALLS = 8  # to wait for that pass
-
-    def __init__(self, waits: bool = True) -> None:
+    def __init__(self, calls: int | None = None) -> None:
         self.is_wanted = False
-        self._is_waiting = waits
-        self._calls = 0
+        self._calls_left = WATCHED_CALLS if calls is None else calls
 
     def obstacle(self) -> str | None:
         if self.is_wanted:
             return "its gradients are differentiated again"
-        return "its first backward pass has yet to show whether that needs create_graph" if self._is_waiting else None
+        return "its first calls have to show whether it needs create_graph" if self._calls_left > 0 else None
 
     def note_call(self, results: Sequence[Any]) -> None:
-        if not self._is_waiting:
-            return
-        self._calls += 1
-        self._is_waiting = self._calls < self.MOST_CALLS
-        for each in results:
+        self._calls_left -= 1
+        for each in results if self._calls_left >= 0 else ():
             if isinstance(each, Tensor) and each.grad_fn is not None:
                 each.grad_fn.register_prehook(self._note_backward_pass)
 
     def _note_backward_pass(self, upstream: Any) -> None:
         self.is_wanted |= torch.is_grad_enabled()
-        self._is_waiting = False
 
 
 class Differentiable(Recorded):

@@ -52,7 +52,7 @@ class _Piece(Differentiable):
         if splitting.has_varying_shapes(self.inputs):
             self._eager()
         super().__init__(
-            lambda *inputs: self._eager()(*inputs), f"{len(nodes)} nodes from {splitting.name_of(nodes[0])} on", watch
+            lambda *inputs: self._eager()(*inputs), f"the part of a graph from {splitting.name_of(nodes[0])} on", watch
         )
         self.place = nodes[0]
 
@@ -67,11 +67,15 @@ class _Piece(Differentiable):
         return super().give_up(obstacles)
 
 
+def _is_number(node: fx.Node) -> bool:
+    return node.target == "item" and private_api.is_passed_number(node.args[0])
+
+
 def _hoist_numbers(graph: fx.Graph) -> None:
     """Dynamo passes a float that varies as a tensor, and reads it where it is first needed, which would end a piece."""
     calls = splitting.calls_of(graph)
     for node in calls:
-        if node.target == "item" and private_api.is_passed_number(node.args[0]) and node is not calls[0]:
+        if _is_number(node) and node is not calls[0]:
             calls[0].prepend(node)
 
 
@@ -120,7 +124,8 @@ class Graph:
             for own in splitting.pieces_of(self._module.graph, self._eager, self._ends):
                 first = own[0]
                 if first in self._eager:
-                    outer.call_function(self._reporting(first))
+                    if not _is_number(first):
+                        outer.call_function(self._reporting(first))
                     copies[first] = outer.node_copy(first, copies.__getitem__)
                     continue
                 key = first, own[-1]

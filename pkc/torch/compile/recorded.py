@@ -115,7 +115,7 @@ class Recorded:
         return None
 
     def obstacle(self, needs_gradient: bool) -> str | None:
-        """Why this call must run eagerly, if a subclass knows a reason. The flag says that an input needs a gradient."""
+        """Why this call must run eagerly, if a subclass knows. The flag says that an input needs a gradient."""
         return None
 
     def described(self, recorder: Recorder, results: Sequence[Any]) -> list[Any]:

@@ -25,6 +25,7 @@ from pkc.torch.core import private_api
 
 _MOST_FOLDED_BYTES = 1 << 18  # of a result that is the same in every call, and so is kept
 _INDEXING = ("index", "gather", "scatter")  # which check their indices even for an empty result
+_BAD_INDEX = "an index was out of range"
 _READS_VALUES = "what it does depends on a tensor's values"
 _UNKNOWN_MEMORY = "it uses a tensor that is neither an input nor made by an operator"
 
@@ -333,7 +334,7 @@ class Recorder:
                 return result
         is_draw = operators.is_random(operator)
         self._run_eagerly(
-            "it draws from PyTorch's generator" if is_draw else f"pkc has no kernel for this call of {operator}"
+            "it draws from PyTorch's generator" if is_draw else f"it needs {operator}, for which pkc has no kernel"
         )
         self._mark_as_varying(outputs)
         return result
@@ -404,7 +405,7 @@ class Recorder:
 
         keywords = {name: each(value) for name, value in keywords.items()}
         return EagerStep(
-            operator, tuple(map(each, arguments)), keywords, {}, buffers, self.place, self._why_eager or ""
+            operator, tuple(map(each, arguments)), keywords, {}, buffers, self.place, self._why_eager or _BAD_INDEX
         )
 
     def _note_results(self, step: EagerStep, result: Any) -> None:

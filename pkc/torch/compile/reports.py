@@ -34,6 +34,11 @@ class CompileReport:
     result: Any = field(default=None, repr=False)
 
     def __str__(self) -> str:
+        if not (self.programs or self.recorded or self.splits):
+            return (
+                "no graph ran: the call was outside the block, or Dynamo skipped the function. "
+                "TORCH_LOGS=graph_breaks,recompiles shows why it does"
+            )
         lines = [f"programs replayed: {self.programs}, recorded: {self.recorded}, eager parts: {len(self.splits)}"]
         for (what, where, why), count in Counter(self.splits).items():
             lines.append(f"{count} x {what}{where and ' at '}{where}: {why}")

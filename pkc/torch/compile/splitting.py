@@ -191,7 +191,7 @@ def _at_the_borders(piece: list[fx.Node], is_whole: bool) -> Iterator[tuple[fx.N
         elif name_of(node) in _MODES and not is_whole:
             yield node, "it sets a mode for the eager code after it"
         elif _is_written_with_gradient(node) and id(_storage_of(node.all_input_nodes[0])) in of_inputs:
-            yield node, "autograd has to see it write to an input, or pass one on"
+            yield node, "its result is one of its inputs, and autograd has to know that"
     seen = of_inputs
     for node in filter(_has_gradient, results):
         if id(_storage_of(node)) in seen:

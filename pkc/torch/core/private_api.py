@@ -57,6 +57,7 @@ NAMES = {
     "operators_with_key": "torch._C._dispatch_get_registrations_for_dispatch_key",
     "has_kernel": "torch._C._dispatch_has_kernel_for_dispatch_key",
     "has_fallback": "torch._C._dispatch_has_backend_fallback",
+    "cached_operators": "torch._ops.get_cached_ops",
     "python_kernels": "torch.library._impls",
     "DispatchMode": "torch.utils._python_dispatch.TorchDispatchMode",
     "push_dispatch_mode": "torch._C._push_on_torch_dispatch_stack",
@@ -186,6 +187,18 @@ def without_autocast_cache() -> Iterator[None]:
         yield
     finally:
         torch.set_autocast_cache_enabled(was_on)
+
+
+def skipped_with_callees() -> Any:
+    """What a callback gives Dynamo for a frame that it must leave alone."""
+    types = sys.modules[__getattr__("SkippedFrame").__module__]
+    return types.ConvertFrameReturn(types.FrameExecStrategy(types.FrameAction.SKIP, types.FrameAction.SKIP))
+
+
+def forget_dispatch() -> None:
+    """Python's dispatcher, which tracers use, remembers which keys have kernels, and would call one that is gone."""
+    for each in list(__getattr__("cached_operators")()):
+        each._dispatch_cache.clear()
 
 
 def as_same_backend(wrapper: Any, callback: Any) -> Any:
