@@ -119,8 +119,8 @@ def _twin(model: Any, patches: bool = False, **compiling: Any) -> Any:
 
 
 def _ways_of(case: str, model: Any, tokens: Tensor, names: list[str]) -> dict[str, Way]:
-    # Freezing lets Inductor pack the weights once, and its wrapper in C++ leaves no Python between its kernels.
-    at_its_best = {} if case == "train" else {"freezing": True, "cpp_wrapper": True}
+    # Freezing lets Inductor pack the weights once.
+    at_its_best = {} if case == "train" else {"freezing": True}
     changes: dict[str, dict[str, Any]] = {
         "unpatched": {},
         "patched": {"patches": True},
