@@ -14,8 +14,11 @@ from pkc.bench.workloads import WORKLOADS
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/benchmarks.md"]
 KERNELS = {"core": "core kernels", "layers": "layers and functions", "products": "products and attention"}
-REPORTS = {name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models", "recurrent", "quantized")}
-WAYS = {"unpatched": "In the block", "patched": "Patched, in the block", "onnxruntime": "ONNX Runtime"}
+REPORTS = {
+    name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models", "tiny", "recurrent", "quantized")
+}
+WAYS = {"unpatched": "In the block", "patched": "Patched, in the block", "compiled": "Compiled, in the block"}
+WAYS |= {"inductor": "Inductor", "onnxruntime": "ONNX Runtime"}
 
 Cell = dict[str, Any]
 
@@ -47,19 +50,23 @@ def _shape(cell: Cell) -> str:
     return " x ".join(f"{length:,}" for length in cell["shape"])
 
 
-def _processor() -> str:
-    """Of the reports that the summary mixes."""
-    processors = {_report(name)["machine"]["cpu"] for name in (*KERNELS, "models")}
+def _processor(*names: str) -> str:
+    processors = {_report(name)["machine"]["cpu"] for name in names}
     if len(processors) != 1:
-        raise ValueError(f"the reports must be from one machine, got {sorted(processors)}")
+        raise ValueError(f"the reports {names} must be from one machine, got {sorted(processors)}")
     return str(processors.pop())
+
+
+def _processors() -> str:
+    kernels, others = _processor(*KERNELS), _processor("models", "quantized")
+    return f"Models and quantised products ran on {others}, and the other kernels on {kernels}."
 
 
 def _machine() -> str:
     machine = _report("core")["machine"]
     peers = {peer: version for name in KERNELS for peer, version in _report(name)["peers"].items()}
     rows = [
-        ["Processor", _processor()],
+        ["Processor", _processor(*KERNELS)],
         ["Cores", str(machine["threads"])],
         ["Backend", machine["backends"][-1]],
         ["Build", f"pkc {machine['pkc']}, {machine['compiler']}, Python {machine['python']}, {machine['system']}"],
@@ -73,6 +80,7 @@ def _ratios() -> dict[str, list[float]]:
     groups = {
         "models in the block, against PyTorch": [cell["ratios"]["unpatched"] for cell in _cells("models")],
         "the same after `patch`": [cell["ratios"]["patched"] for cell in _cells("models")],
+        "the same with `torch.compile` and no `patch`": [cell["ratios"]["compiled"] for cell in _cells("models")],
     }
     for name, title in KERNELS.items():
         cells = [cell for cell in _cells(name) if fastest_peer(cell) and not WORKLOADS[cell["op"]].random]
@@ -86,7 +94,8 @@ def _summary() -> str:
         slower = sum(round(ratio, 2) < 1 for ratio in ratios)
         figures = map(_ratio, (geometric_mean(ratios), min(ratios), max(ratios)))
         rows.append([title, *figures, str(len(ratios)), str(slower)])
-    return table(["Speed-up of", "Geometric mean", "Worst", "Best", "Cases", "Slower cases"], rows)
+    head = ["Speed-up of", "Geometric mean", "Worst", "Best", "Cases", "Slower cases"]
+    return f"{table(head, rows)}\n\n{_processors()}"
 
 
 def _headline() -> str:
@@ -99,8 +108,7 @@ def _headline() -> str:
             _ratio(min(quantized)),
         ]
     )
-    processors = f"The last row is from {_report('quantized')['machine']['cpu']}, and the others from {_processor()}."
-    return f"{table(['Speed-up of', 'Geometric mean', 'Worst case'], rows)}\n\n{processors}"
+    return f"{table(['Speed-up of', 'Geometric mean', 'Worst case'], rows)}\n\n{_processors()}"
 
 
 def _limit(cell: Cell) -> float:
@@ -127,16 +135,19 @@ def _kernels(name: str) -> str:
     return "\n\n".join([table(head, rows), *sorted(notes)])
 
 
-def _models(name: str) -> str:
-    cells = _cells(name)
+def _models(*names: str) -> str:
+    cells = [cell for name in names for cell in _cells(name)]
+    measured = [way for way in ("patched", "compiled") if all(way in cell["peak_bytes"] for cell in cells)]
     ways = [way for way in WAYS if any(way in cell["ratios"] for cell in cells)]
     rows = []
     for cell in cells:
         ratios = [_ratio(cell["ratios"][way]) if way in cell["ratios"] else "" for way in ways]
         time = f"{cell['seconds']['stock'] * 1e3:,.0f}"
-        memory = f"{cell['peak_bytes']['patched'] / cell['peak_bytes']['stock']:.0%}"
+        memory = " / ".join(f"{cell['peak_bytes'][way] / cell['peak_bytes']['stock']:.0%}" for way in measured)
         rows.append([f"`{cell['case']}`", str(cell["threads"]), time, *ratios, memory])
-    return table(["Case", "Threads", "PyTorch, ms", *(WAYS[way] for way in ways), "Patched peak memory"], rows)
+    return table(
+        ["Case", "Threads", "PyTorch, ms", *(WAYS[way] for way in ways), f"Peak memory, {' / '.join(measured)}"], rows
+    )
 
 
 def _quantized(name: str) -> str:
@@ -165,7 +176,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "headline": _headline,
     "summary": _summary,
     "machine": _machine,
-    "models": functools.partial(_models, "models"),
+    "models": lambda: _models("models", "tiny"),
     "quantized": functools.partial(_with_processor, _quantized, "quantized"),
     "recurrent": functools.partial(_with_processor, _models, "recurrent"),
     **{name: functools.partial(_kernels, name) for name in KERNELS},

@@ -104,13 +104,13 @@ def _with_own_backend() -> Iterator[Change]:
     yield wrapped(
         *place("call_region"), lambda original, function, /, *arguments, **named: function(*arguments, **named)
     )
-    yield attribute(torch._dynamo.config, "skip_nnmodule_hook_guards", False)  # or a later hook would be ignored
+    yield attribute(private_api.dynamo_options, "skip_nnmodule_hook_guards", False)  # or a later hook would be ignored
     # These would write `addcmul_` and its kin as several operators, each of which rounds.
-    if hasattr(torch._dynamo.config, "enable_dynamo_decompositions"):
-        yield attribute(torch._dynamo.config, "enable_dynamo_decompositions", False)
+    if hasattr(private_api.dynamo_options, "enable_dynamo_decompositions"):
+        yield attribute(private_api.dynamo_options, "enable_dynamo_decompositions", False)
     # The block itself ends a graph before each model's pass, and with `fullgraph` no other would follow.
-    if hasattr(torch._dynamo.eval_frame, "set_fullgraph_compiled_frame_count"):
-        yield wrapped(torch._dynamo.eval_frame, "set_fullgraph_compiled_frame_count", lambda original, count: 0)
+    if hasattr(private_api.dynamo_frames, "set_fullgraph_compiled_frame_count"):
+        yield wrapped(private_api.dynamo_frames, "set_fullgraph_compiled_frame_count", lambda original, count: 0)
     if "torch._inductor.output_code" in sys.modules:
         yield wrapped(*place("inductors_call"), _refuse_inductor)
 

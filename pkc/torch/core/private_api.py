@@ -41,6 +41,8 @@ NAMES = {
     "callback_for": "torch._dynamo.eval_frame._create_wrapped_callback",
     "uncompiled": "torch._disable_dynamo",  # unlike torch.compiler.disable, it imports Dynamo only at a call
     "SkippedFrame": "torch._dynamo.types.ConvertFrameReturn",
+    "dynamo_options": "torch._dynamo.config",
+    "dynamo_frames": "torch._dynamo.eval_frame",
     "skip_code": "torch._dynamo.eval_frame.skip_code",
     "HigherOrderOperator": "torch._ops.HigherOrderOperator",
     "has_storage": "torch._C._has_storage",
