@@ -66,7 +66,7 @@ class Recorded:
             return self.run_eagerly(inputs, form)
         if private_api.has_function_mode():
             return self.run_eagerly(inputs, "a mode has to see its operators")
-        needs_gradient = form[0] and torch.is_grad_enabled()
+        needs_gradient = bool(form[0]) and torch.is_grad_enabled()
         if why := self.obstacle(needs_gradient):
             return self.run_eagerly(inputs, why)
         key = form, _settings()
