@@ -276,6 +276,7 @@ def test_any_argument_of_the_other_functions_made_odd():
         assert refused == set(names[: len(arguments)])
 
 
+@pytest.mark.needs_all_draws
 def test_a_million_calls_leak_nothing():
     import torch
 

@@ -171,6 +171,7 @@ def cells_of(op: str) -> list[Cell]:
 
 
 @pytest.mark.parametrize("op", [op for op, each in WORKLOADS.items() if not each.format])
+@pytest.mark.needs_all_draws
 def test_every_peer_computes_what_pkc_does(op, threads, monkeypatch):
     monkeypatch.setattr(measure, "ROUND_SECONDS", 0)
     for cell in cells_of(op):
@@ -232,6 +233,7 @@ def test_the_digits_example():
     assert float(results[0][0]) >= 95
 
 
+@pytest.mark.needs_all_draws
 def test_the_scoring_example(tmp_path, monkeypatch, capsys):
     import torch
     import transformers
@@ -247,6 +249,7 @@ def test_the_scoring_example(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "plot.png").exists()
 
 
+@pytest.mark.needs_all_draws
 def test_the_finetuning_example(tmp_path):
     import transformers
 

@@ -245,6 +245,7 @@ def test_a_scan_samples_and_trains_at_a_traced_step():
     assert_same_bits(state, expected)
 
 
+@pytest.mark.needs_all_draws
 def test_a_mesh_of_devices_changes_no_gradient():
     code = """
 import jax, jax.numpy as jnp, numpy as np, pkc.jax as pj

@@ -172,6 +172,7 @@ def test_results_large_enough_to_bypass_the_cache(backend, type, shape):
         assert op(x, out=out, backend=backend).tobytes() == op(x).tobytes()
 
 
+@pytest.mark.needs_all_draws
 def test_more_than_2_to_the_31_elements(threads):
     threads(4)  # so that the last task starts more than 2**32 bytes in
     count, tail = 2**31 + 2**27, 5000

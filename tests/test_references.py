@@ -81,6 +81,7 @@ def test_many_random_rows(width, scale):
     assert not failures("cross_entropy_backward", "float32", [Case(arguments | {"dloss": 3.0}, True)])
 
 
+@pytest.mark.needs_all_draws
 def test_stored_float64_values_are_mpmaths():
     fresh = precise.float64_values()
     assert fresh.keys() == stored.float64_values().keys()

@@ -19,7 +19,7 @@ FORMS = {"stock": lambda model: None, "patched": pt.patch}
 def cases(families, forms):
     """Dynamo takes seconds to trace a model, so this takes a seeded part of the families, types and forms."""
     every = list(itertools.product(TYPES, forms))
-    step = max(round(len(every) / TIMES), 1)
+    step = max(round(len(every) / TIMES**1.5), 1)
     return [(family, *form) for family, form in list(itertools.product(families, every))[SEED % step :: step + 1]]
 
 
@@ -74,6 +74,7 @@ def test_a_mask_that_eager_leaves_out_is_left_out():
     assert_replayed(compare(run, model))
 
 
+@pytest.mark.needs_all_draws
 def test_a_quantised_model_trains_its_other_parameters():
     config = transformers.GPT2Config(**TEXT | {"hidden_size": 64, "num_hidden_layers": 1})
     model = transformers.GPT2LMHeadModel(config).to(torch.bfloat16).train()

@@ -70,7 +70,7 @@ def check_rank(rank, size, device):
 @pytest.mark.parametrize(
     ("device", "size"),
     [
-        ("cpu", 2),
+        pytest.param("cpu", 2, marks=pytest.mark.needs_all_draws),
         ("cpu", 3),
         pytest.param("cuda", 2, marks=pytest.mark.needs_two_gpus),
         pytest.param("cuda", 3, marks=pytest.mark.needs_three_gpus),

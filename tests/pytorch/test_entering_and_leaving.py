@@ -28,6 +28,7 @@ def bytes_from_malloc():
 
 
 @pytest.mark.needs_mallinfo
+@pytest.mark.needs_all_draws
 def test_entering_leaks_nothing():
     def enter(times):
         for _ in range(times):

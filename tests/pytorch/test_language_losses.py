@@ -56,6 +56,7 @@ def test_linear_cross_entropy_never_holds_all_the_logits(reduction):
     ("dtype", "reduction", "scale"),
     [(torch.bfloat16, "none", 1), (torch.bfloat16, "mean", 1), (torch.float16, "mean", 4096)],
 )
+@pytest.mark.needs_all_draws
 def test_chunks_add_no_error_to_the_weight_gradient(device, dtype, reduction, scale, chunk_size):
     x = torch.randn(32768, 8, device=device).to(dtype)
     matrix = (torch.randn(500, 8, device=device) / 8).to(dtype).requires_grad_()

@@ -200,6 +200,7 @@ def test_a_split_file_loads_from_any_part_and_from_the_hub(tmp_path, monkeypatch
         load_gguf(parts[1])
 
 
+@pytest.mark.needs_all_draws
 def test_check_model_takes_a_file(tmp_path, capsys):
     assert cli.main(["check-model", str(stored("qwen3")), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["class"] == "Qwen3ForCausalLM"

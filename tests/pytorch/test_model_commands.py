@@ -33,9 +33,7 @@ def saved(family, folder):
     return str(folder)
 
 
-@pytest.mark.parametrize(
-    ("family", "count"), [("llama", 5), ("t5", 5), ("bert", 4), ("vit", 2)], ids=["decoder", "t5", "encoder", "images"]
-)
+@pytest.mark.parametrize(("family", "count"), some_of([("llama", 5), ("t5", 5), ("bert", 4), ("vit", 2)]))
 def test_check_model_counts_changes(family, count, tmp_path, capsys):
     assert cli.main(["check-model", saved(family, tmp_path), "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
@@ -69,6 +67,7 @@ def test_check_model_decodes_a_model_that_also_takes_images(tmp_path, capsys):
     assert report_on(tmp_path, capsys, 0)["reproducible"]["changes"]["decoding"]["of"] > 0
 
 
+@pytest.mark.needs_all_draws
 def test_check_model_finds_mamba_2s_padding_without_its_cure(tmp_path, capsys):
     tiny.build("mamba2").save_pretrained(tmp_path)
     report_on(tmp_path, capsys, 0)
@@ -132,6 +131,7 @@ def test_the_benchmark_of_models_runs_every_way(case, tmp_path, monkeypatch):
     assert list(models.CASES) == models_command.CASES
 
 
+@pytest.mark.needs_all_draws
 def test_the_benchmark_of_models_runs_a_recurrent_one(monkeypatch):
     monkeypatch.setitem(models.RECURRENT, "mamba", {"hidden_size": 8})
     monkeypatch.setattr(models, "PROMPT", (1, 4))

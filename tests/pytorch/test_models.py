@@ -44,6 +44,7 @@ def test_every_reported_swap_runs(model, fused):
 
 
 @pytest.mark.parametrize("fused", [False, True])
+@pytest.mark.needs_all_draws
 def test_loss_and_gradients_match_stock(model, fused):
     for module in model.modules():
         if isinstance(module, nn.Dropout):

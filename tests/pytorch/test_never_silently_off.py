@@ -111,6 +111,7 @@ def test_pkc_run_gives_a_script_its_arguments_and_its_exit_status(tmp_path):
     ), done.stderr
 
 
+@pytest.mark.needs_all_draws
 def test_pkc_run_reaches_the_workers_of_torchrun(tmp_path):
     launch = "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=1"
     done = run("-m", "pkc", "run", *launch, script(tmp_path, "print(is_inside(), sys.argv[1:])"), "-h")

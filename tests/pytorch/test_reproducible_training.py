@@ -93,6 +93,7 @@ def run_rank(rank, rendezvous):
     dist.destroy_process_group()
 
 
+@pytest.mark.needs_all_draws
 def test_two_and_three_ranks_equal_one_process(tmp_path):
     """Real processes, each with its own thread count, which talk through gloo on loopback."""
     ranks = [

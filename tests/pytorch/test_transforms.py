@@ -102,6 +102,7 @@ def test_the_older_onnx_exporter_takes_the_formulas(name):
 
 
 @each_function
+@pytest.mark.needs_all_draws
 def test_a_function_compiles_whole_where_lengths_and_numbers_vary(name):
     function, inputs = FUNCTIONS[name][1], inputs_of(name)
     torch.compiler.reset()

@@ -108,9 +108,13 @@ def _with_own_backend() -> Iterator[Change]:
     # These would write `addcmul_` and its kin as several operators, each of which rounds.
     if hasattr(private_api.dynamo_options, "enable_dynamo_decompositions"):
         yield attribute(private_api.dynamo_options, "enable_dynamo_decompositions", False)
-    # The block itself ends a graph before each model's pass, and with `fullgraph` no other would follow.
-    if hasattr(private_api.dynamo_frames, "set_fullgraph_compiled_frame_count"):
-        yield wrapped(private_api.dynamo_frames, "set_fullgraph_compiled_frame_count", lambda original, count: 0)
+    # The block itself ends a graph before each model's pass, and with `fullgraph` no other would follow. PyTorch 2.11
+    # has the first of these, and later ones the second.
+    for name in vars(private_api.dynamo_frames).keys() & {
+        "set_eval_frame_override",
+        "set_fullgraph_compiled_frame_count",
+    }:
+        yield wrapped(private_api.dynamo_frames, name, lambda original, value: value)
     if "torch._inductor.output_code" in sys.modules:
         yield wrapped(*place("inductors_call"), _refuse_inductor)
 

@@ -74,11 +74,15 @@ class Recorder:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        depth = private_api.count_dispatch_modes()
         try:
             self._resume()
             yield
         finally:
-            self._pause()
+            _kernels._set_recorder(None)
+            # An interrupt may have come between an inner step's putting the mode on and taking it off.
+            while private_api.count_dispatch_modes() > depth:
+                private_api.pop_dispatch_mode(None)
             for buffer, old in (self._old_bytes or {}).items():
                 ctypes.memmove(buffer.start, old, buffer.size)
 

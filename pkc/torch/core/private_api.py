@@ -62,6 +62,7 @@ NAMES = {
     "cached_operators": "torch._ops.get_cached_ops",
     "python_kernels": "torch.library._impls",
     "DispatchMode": "torch.utils._python_dispatch.TorchDispatchMode",
+    "count_dispatch_modes": "torch._C._len_torch_dispatch_stack",
     "push_dispatch_mode": "torch._C._push_on_torch_dispatch_stack",
     "pop_dispatch_mode": "torch._C._pop_torch_dispatch_stack",
     "takes_numbers_as_tensors": "torch._C._should_allow_numbers_as_tensors",
