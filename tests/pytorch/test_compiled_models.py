@@ -63,7 +63,7 @@ def test_a_gguf_model_stays_packed(name):
 
 def test_a_mask_that_eager_leaves_out_is_left_out():
     """With one, transformers would repeat the keys of grouped heads, whose gradients are then added otherwise."""
-    model = build("llama").train()
+    model = build("llama", torch.bfloat16).train()
 
     def run(function, call):
         model.zero_grad()
