@@ -12,7 +12,8 @@ from draws import some_of
 
 pytestmark = pytest.mark.needs_zig
 ROOT = Path(__file__).parent.parent
-SOURCES = {path.name: path for path in sorted(ROOT.glob("src/cpu/*/*.cpp"))}
+INTEGERS = ROOT / "src/cpu/integers/kernels.cpp"
+SOURCES = {path.name: path for path in sorted(ROOT.glob("src/cpu/*/*.cpp")) if path != INTEGERS}
 # These are built like the families, for each lane type.
 SHARED = sorted(name for name, path in SOURCES.items() if path.parent.name != "runtime")
 OPTIONS = ["-target", "aarch64-macos.11.0", "-std=c++20", "-O0", "-g0", "-fno-sanitize=undefined"]
@@ -57,6 +58,11 @@ def test_the_kernels_compile(lanes, header, generated, tmp_path):
     # Only the making of code can refuse an intrinsic or an assembler's constraint.
     check = assert_compiles if header == "neon" else assert_is_valid
     check(tmp_path / "all.cpp", flags, tmp_path)
+
+
+def test_the_integer_kernels_compile(generated, tmp_path):
+    flags = ["-DPKC_TARGET=neon_integers", "-DPKC_VECTOR_BYTES=16", '-DPKC_INTEGERS_HEADER="cpu/integers/arm.h"']
+    assert_is_valid(INTEGERS, [f"-I{generated}", *flags], tmp_path)
 
 
 def test_the_bindings_compile(generated, tmp_path):
