@@ -192,8 +192,9 @@ PKC_IN_KERNEL void multiply_few_rows(const Product& block, int64_t run_length, u
     if (wanted >> i & 1) write_result(block, warp * kOwnRows + i, lane, totals[i]);
 }
 
+// Converting float16 takes a few more registers than two thread blocks at once would leave.
 template <class Op, class C, Type T>
-__global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
+__global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, T == Type::Float16 ? 1 : 2)
     few_rows_kernel(const __grid_constant__ CallFor<Op> call, bool by_values, unsigned column_tiles, bool transposes) {
   constexpr int kOwnRows = FewRowsTiling<C>::kOwnRows;
   Product whole(call, blockIdx.x / column_tiles);
@@ -213,11 +214,9 @@ __global__ void __launch_bounds__(FewRowsTiling<C>::kWarps* kWarp, 2)
     in_one_chain |= is_marked ? bit : 0;
   }
   // A block that has results of both orders sums twice. Each vote also ends the reading of the marks.
-  PKC_NO_UNROLL
-  for (int pass = 0; pass <= int(by_values); ++pass) {
-    const unsigned wanted = pass ? in_one_chain : in_runs;
-    if (__syncthreads_or(wanted != 0)) multiply_few_rows<C, T>(block, pass ? block.depth : kRun, wanted);
-  }
+  // A loop over the two would need more registers than the product leaves.
+  if (__syncthreads_or(in_runs != 0)) multiply_few_rows<C, T>(block, kRun, in_runs);
+  if (__syncthreads_or(in_one_chain != 0)) multiply_few_rows<C, T>(block, block.depth, in_one_chain);
 }
 
 template <class Op, class C, Type T>
