@@ -385,6 +385,21 @@ class TestGradients:
 
         assert compare(run, function).programs
 
+    def test_a_detached_write_to_a_view_keeps_the_order_of_its_gradients(self):
+        def function(x):
+            y = x * 0.3
+            x.detach().add_(1)
+            return y
+
+        def run(own, call):
+            leaf = torch.randn(99, requires_grad=True)
+            whole = leaf * 1
+            part = whole[1:]
+            outputs = [own(part), part, whole]
+            return torch.autograd.grad(outputs, leaf, [torch.randn_like(each) for each in outputs])
+
+        assert compare(run, function).programs
+
     def test_a_result_that_feeds_another_has_its_whole_gradient(self):
         def run(own, call):
             x = torch.randn(3, requires_grad=True)

@@ -175,6 +175,9 @@ class Recorder:
         if buffer is None:
             return
         self._written.append(buffer)
+        if buffer.needs_gradient and self._old_bytes is not None:
+            # A view that is written gets a new node, so its uses before and after have their gradients added apart.
+            self.refuse("it writes to an input that needs a gradient")
         if buffer.inputs and self._old_bytes is not None and buffer not in self._old_bytes:
             self._old_bytes[buffer] = ctypes.string_at(buffer.start, buffer.size)
 
