@@ -196,6 +196,11 @@ class Differentiable(Recorded):
     def _rehearse(self, inputs: tuple[Any, ...], watch: SecondOrderWatch) -> _Passes | str:
         """Runs the function on stand-ins, and undoes what it writes to them."""
         wanted = [number for number, each in enumerate(inputs) if isinstance(each, Tensor) and each.requires_grad]
+        written = {id(inputs[number]): inputs[number] for number in wanted if private_api.version_of(inputs[number])}
+        views = [each.untyped_storage() for each in written.values() if private_api.is_view(each)]
+        if any(sum(each.untyped_storage() is storage for each in written.values()) > 1 for storage in views):
+            # Such a view gets its node at its next use, which decides when its gradient is added.
+            return "it takes a tensor that has been written, and a view of it"
         stand_ins = [each.data if isinstance(each, Tensor) else each for each in inputs]
         anchor = torch.empty(0, device="cpu", requires_grad=True)
         for number, each in zip(wanted, _StandIns.apply(anchor, [inputs[n] for n in wanted]), strict=True):  # type: ignore[no-untyped-call]
