@@ -108,8 +108,9 @@ def _before_each_call(module: Any) -> Iterator[Change]:
 @adapting.adapts(adapting.MODELING)
 def _before_each_forward(module: Any) -> Iterator[Change]:
     """PEFT and sentence-transformers call `forward` itself."""
+    before_forward = functools.partial(_forward, adapting.uncompiled(_enter))
     for kind in adapting.classes_of(module):
         if adapting.is_model(kind) and "forward" in vars(kind):
-            change = changes.wrapped(kind, "forward", functools.partial(_forward, adapting.uncompiled(_enter)))
+            change = changes.wrapped(kind, "forward", before_forward)
             _watched.add(change.inside)
             yield change
