@@ -473,6 +473,15 @@ class TestGradients:
         compiled = checkpointed(torch.compile(inner)) if is_outside else None
         compare(with_gradients((3, 8), (5, 8)), checkpointed(inner), compiled)
 
+    @pytest.mark.parametrize("name", ["T", "mT", "H", "mH"])
+    def test_a_transpose_that_is_used_and_returned_is_one_node(self, name):
+        def function(x):
+            transposed = getattr(x, name)
+            return transposed * 2, transposed
+
+        doubled, transposed = torch.compile(function)(torch.randn(3, 4, requires_grad=True))
+        assert doubled.grad_fn.next_functions[0][0] is transposed.grad_fn
+
     def test_a_nested_region_is_recorded_like_the_rest(self):
         region = torch.compiler.nested_compile_region(layer)
         assert_native(compare(with_gradients((8, 8), (8, 8)), lambda x, w: region(region(x, w), w)))

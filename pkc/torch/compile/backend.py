@@ -81,6 +81,14 @@ def _refuse_inductor(run: Function, *arguments: Any, **keywords: Any) -> None:
     )
 
 
+def _traced_attribute(original: Function, tensor: Any, tracer: Any, name: str) -> Any:
+    """Dynamo would make an input's transpose again to return it, and the two would have their gradients added apart."""
+    value = original(tensor, tracer, name)
+    if name in ("T", "mT", "H", "mH"):
+        value.source = None
+    return value
+
+
 def _with_own_backend() -> Iterator[Change]:
     # The stance that Dynamo reads stays "force_eager", which also keeps compiled autograd off.
     wished = [getattr(*place("stance"))]
@@ -115,6 +123,8 @@ def _with_own_backend() -> Iterator[Change]:
         "set_fullgraph_compiled_frame_count",
     }:
         yield wrapped(private_api.dynamo_frames, name, lambda original, value: value)
+    if "var_getattr" in vars(private_api.TracedTensor):  # PyTorch 2.14 has neither this method nor its fault
+        yield wrapped(private_api.TracedTensor, "var_getattr", _traced_attribute)
     if "torch._inductor.output_code" in sys.modules:
         yield wrapped(*place("inductors_call"), _refuse_inductor)
 

@@ -43,6 +43,7 @@ NAMES = {
     "SkippedFrame": "torch._dynamo.types.ConvertFrameReturn",
     "dynamo_options": "torch._dynamo.config",
     "dynamo_frames": "torch._dynamo.eval_frame",
+    "TracedTensor": "torch._dynamo.variables.tensor.TensorVariable",
     "skip_code": "torch._dynamo.eval_frame.skip_code",
     "HigherOrderOperator": "torch._ops.HigherOrderOperator",
     "has_storage": "torch._C._has_storage",
