@@ -8,6 +8,7 @@ from pkc import info, verify
 from pkc.bench import command as bench
 from pkc.bench import models_command as bench_models
 from pkc.check_model import command as check_model
+from pkc.llm_commands import generate, serve
 from pkc.run import command as run
 
 
@@ -16,6 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"pkc {pkc.__version__}")
     commands = parser.add_subparsers(title="commands", required=True)
     modules = {
+        "generate": generate,
+        "serve": serve,
         "run": run,
         "check-model": check_model,
         "info": info,

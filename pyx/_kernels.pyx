@@ -73,6 +73,7 @@ include "call/torch_fast_path.pxi"
 include "call/torch_rehearsal.pxi"
 include "call/torch_block.pxi"
 include "call/replay.pxi"
+include "call/llm.pxi"
 
 _FAMILIES = list(dict.fromkeys([family for family, _ in STRUCTS.values()]))
 __version__ = PKC_VERSION.decode()

@@ -60,7 +60,7 @@ int peer_logits(llama_model* model, const int* tokens, int count, bool in_float3
 
 int peer_quantize(const char* source, const char* target, int file_type) {
   llama_model_quantize_params params = llama_model_quantize_default_params();
-  params.nthread = 1;
+  params.nthread = 0;  // one for each core
   params.ftype = static_cast<llama_ftype>(file_type);
   params.allow_requantize = true;
   return llama_model_quantize(source, target, &params);

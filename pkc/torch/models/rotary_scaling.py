@@ -12,7 +12,7 @@ from pkc.torch.models import adapting
 _watched: set[type] = set()
 
 
-def _limits(rotary: Any) -> dict[str, int]:
+def limits_of(rotary: Any) -> dict[str, int]:
     """For each such kind of scaling that the module has, the most positions that it leaves as they are."""
     kinds = getattr(rotary, "rope_type", None)
     limits = {}
@@ -31,7 +31,7 @@ def _limits(rotary: Any) -> dict[str, int]:
 
 def _forward(original: Function, rotary: Any, /, *arguments: Any, **keywords: Any) -> Any:
     position_ids: Any = keywords.get("position_ids", arguments[1] if len(arguments) > 1 else None)
-    for kind, limit in _limits(rotary).items() if isinstance(position_ids, Tensor) else ():
+    for kind, limit in limits_of(rotary).items() if isinstance(position_ids, Tensor) else ():
         if position_ids.numel() and position_ids.max() >= limit:
             allowed.refuse(
                 "architecture",
@@ -42,7 +42,7 @@ def _forward(original: Function, rotary: Any, /, *arguments: Any, **keywords: An
 
 
 def watch(model: nn.Module) -> None:
-    kinds = {type(each) for each in model.modules() if "rope_type" in vars(each) and _limits(each)}
+    kinds = {type(each) for each in model.modules() if "rope_type" in vars(each) and limits_of(each)}
     with registration.lock:
         for kind in kinds - _watched if entries else ():
             changes.make([changes.Change(lambda put, kind=kind: put(kind), _watched.add, _watched.discard)])

@@ -159,10 +159,17 @@ Real QueryBlock::weigh(int row, Real* products, Span zeros) const {
   else
     find_scores([&](int64_t key) PKC_LAMBDA { return load_reals(products + key) * op.scale; });
   largest[0].merge(largest[1]);
-  const Vector top = merged(largest[0]).value;
+  return weigh_scores(products, of_row[row], largest[0]);
+}
+
+Real weigh_scores(Real* scores, Span seen, Largest<Vector> largest) {
+  const int64_t begin = seen.begin;
+  const int64_t end = seen.end;
+  const int64_t padded_end = whole_vectors(end);
+  const Vector top = merged(largest).value;
   if (!is_finite(real_of(top, 0, 0))) {
     for (int64_t key = begin; key < end; key += kLanes)
-      store_reals(products + key, weight_without_largest(load_reals(products + key)));
+      store_reals(scores + key, weight_without_largest(load_reals(scores + key)));
     return 1;
   }
 
@@ -171,14 +178,14 @@ Real QueryBlock::weigh(int row, Real* products, Span zeros) const {
   for (int64_t key = begin; key < padded_end;) {
     const int64_t count = min<int64_t>(kStepsBetweenSettles, (padded_end - key) / kLanes);
     const int64_t stop = key + count * kLanes;
-    const auto take = [&](auto scores) PKC_LAMBDA {
-      const auto weights = weight_below(decltype(scores)(top), scores);
+    const auto take = [&](auto some) PKC_LAMBDA {
+      const auto weights = weight_below(decltype(some)(top), some);
       total.add(term_of_total(weights));
-      each_vector(weights, [&](Vector each, int i) PKC_LAMBDA { store_reals(products + key + i * kLanes, each); });
+      each_vector(weights, [&](Vector each, int i) PKC_LAMBDA { store_reals(scores + key + i * kLanes, each); });
     };
     for (; key + 4 * kLanes <= stop; key += 4 * kLanes)
-      take(assemble<Four>([&](int i) PKC_LAMBDA { return load_reals(products + key + i * kLanes); }));
-    for (; key < stop; key += kLanes) take(load_reals(products + key));
+      take(assemble<Four>([&](int i) PKC_LAMBDA { return load_reals(scores + key + i * kLanes); }));
+    for (; key < stop; key += kLanes) take(load_reals(scores + key));
     total.settle(int(count));
   }
   return real_of(total_of(top, merged(total).result()), 0, 0);

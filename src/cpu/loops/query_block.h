@@ -66,6 +66,9 @@ class QueryBlock {
   cpu::Progress progress_;
 };
 
+// Turns scores into weights, and returns their total. They fill whole vectors, and `largest` has met them all.
+Real weigh_scores(Real* scores, Span seen, Largest<Vector> largest);
+
 bool all_finite(const Real* values, int64_t rows, int64_t pitch, int64_t columns);
 
 // Continues the chains of `sums` as a tile would, but leaves out the terms of weight 0. Only values that are not finite

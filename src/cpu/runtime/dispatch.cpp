@@ -4,6 +4,7 @@
 #include <initializer_list>
 
 #include "core/environment.h"
+#include "cpu/llm/calls.h"
 #include "cpu/loops/copy.h"
 #include "cpu/loops/indices.h"
 #include "cpu/runtime/exact.h"
@@ -18,28 +19,32 @@ struct Target {
   void (*fast_read)(const char*, int64_t, int);
   void (*multiply_adds)(int64_t);
   const cpu::Kernel* const* kernels;
+  void (*paged_attention)(const Call&), (*panel_product)(const Call&);  // only for floats
 };
 #define PKC_DECLARE(name) extern const cpu::Kernel k##name;
 #define PKC_ADDRESS(name) &k##name,
-#define PKC_KERNELS(target)                                            \
-  namespace target {                                                   \
-  void fast_copy(char*, const char*, int64_t, int, bool);              \
-  void fast_read(const char*, int64_t, int);                           \
-  void multiply_adds(int64_t);                                         \
-  PKC_OPS(PKC_DECLARE)                                                 \
-  const cpu::Kernel* const kKernels[] = {PKC_OPS(PKC_ADDRESS)};        \
-  const Target kTarget{fast_copy, fast_read, multiply_adds, kKernels}; \
+#define PKC_KERNELS(target, ...)                                                    \
+  namespace target {                                                                \
+  void fast_copy(char*, const char*, int64_t, int, bool);                           \
+  void fast_read(const char*, int64_t, int);                                        \
+  void multiply_adds(int64_t);                                                      \
+  void run_paged_attention(const Call&);                                            \
+  void run_panel_product(const Call&);                                              \
+  PKC_OPS(PKC_DECLARE)                                                              \
+  const cpu::Kernel* const kKernels[] = {PKC_OPS(PKC_ADDRESS)};                     \
+  const Target kTarget{fast_copy, fast_read, multiply_adds, kKernels, __VA_ARGS__}; \
   }
-PKC_KERNELS(plain_float)
+#define PKC_FLOAT_KERNELS(target) PKC_KERNELS(target, run_paged_attention, run_panel_product)
+PKC_FLOAT_KERNELS(plain_float)
 PKC_KERNELS(plain_double)
 #if defined(__x86_64__)
-PKC_KERNELS(fma_float)
+PKC_FLOAT_KERNELS(fma_float)
 PKC_KERNELS(fma_double)
-PKC_KERNELS(avx2_float)
+PKC_FLOAT_KERNELS(avx2_float)
 PKC_KERNELS(avx2_double)
-PKC_KERNELS(avx512_float)
+PKC_FLOAT_KERNELS(avx512_float)
 #elif defined(__aarch64__)
-PKC_KERNELS(neon_float)
+PKC_FLOAT_KERNELS(neon_float)
 PKC_KERNELS(neon_double)
 #endif
 
@@ -79,7 +84,10 @@ bool watched(ShouldStop should_stop, auto work) {
 
 const Declaration* declaration_of(int op) {
   static constexpr Declaration kOfCopy{Shape::Map, 2, 1, 1, {Role::Input, Role::Output}};
-  return op == kCopy ? &kOfCopy : op == kExact ? &kOfExact : plain_float::kKernels[op]->declared;
+  // In the order of their negative numbers.
+  static constexpr const Declaration* kOfOwn[] = {&kOfCopy,         &kOfExact,      &kOfPagedAttention,
+                                                  &kOfPanelProduct, &kOfProjection, &kOfTopIndices};
+  return op < 0 ? kOfOwn[-op - 1] : plain_float::kKernels[op]->declared;
 }
 
 const char* missing_feature(Backend backend) {
@@ -119,11 +127,19 @@ Backend widest_backend() {
 
 bool run(Backend backend, const Call& call, ShouldStop should_stop) {
   const DefaultFloatingPoint environment;
-  if (call.op == kExact) return watched(should_stop, [&] { run_exact(call); });
   const Target& target = target_for(backend, call.in_double && call.op != kCopy);
-  if (call.op != kCopy) return watched(should_stop, [&] { target.kernels[call.op]->run(call); });
+  if (call.op >= 0) return watched(should_stop, [&] { target.kernels[call.op]->run(call); });
   const bool stores_past_cache = backend == Backend::Avx2 || backend == Backend::Avx512;
-  return watched(should_stop, [&] { run_copy(call, stores_past_cache ? target.fast_copy : nullptr); });
+  return watched(should_stop, [&] {
+    switch (call.op) {
+      case kCopy: return run_copy(call, stores_past_cache ? target.fast_copy : nullptr);
+      case kExact: return run_exact(call);
+      case kPagedAttention: return target.paged_attention(call);
+      case kPanelProduct: return target.panel_product(call);
+      case kProjection: return run_projection(backend, call);
+      case kTopIndices: return run_top_indices(call);
+    }
+  });
 }
 
 bool check_indices(const Call& call, ShouldStop should_stop, IndexCheck& check) {

@@ -1,0 +1,35 @@
+"""A short name for all that decides a model's replies, and for nothing else."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+import transformers
+from torch import nn
+
+import pkc
+from pkc.llm.sampling import Checkpoint
+from pkc.torch.patching.packed_modules import packed_tensors_of
+
+_NOT_SETTINGS = ("_name_or_path", "transformers_version", "architectures")
+
+
+def fingerprint(modules: Iterable[nn.Module], config: Any, tokenizer: Any, checkpoint: Checkpoint) -> str:
+    settings = {
+        "versions": [pkc.__version__, transformers.__version__, torch.__version__.partition("+")[0]],
+        "config": {name: value for name, value in config.to_dict().items() if name not in _NOT_SETTINGS},
+        "generation": [sorted(checkpoint.ends), checkpoint.settings],
+        "template": tokenizer and tokenizer.chat_template,
+        "tokenizer": tokenizer and json.loads(tokenizer.backend_tokenizer.to_str()),
+    }
+    digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
+    tensors = {}
+    for module in (each for outer in modules for each in outer.modules()):
+        packed = [each.packed._panels for each in packed_tensors_of(module).values()]
+        for each in (*module.parameters(recurse=False), *module.buffers(recurse=False), *packed):
+            tensors[each.data_ptr()] = each  # tied weights are read once
+    for each in tensors.values():
+        digest.update(each.contiguous().view(-1).view(torch.uint8).numpy())
+    return f"fp_{digest.hexdigest()[:16]}"

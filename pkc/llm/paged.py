@@ -1,0 +1,146 @@
+"""Runs a transformers model on one flat row of tokens from many sequences, with its cache in pages."""
+
+import collections
+import mmap
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+from pkc import _kernels
+from pkc.llm import layers
+from pkc.llm.steps import MOST_RUNNING, PAGE_TOKENS, Logits, Piece, pages_for
+from pkc.records.record import Function
+from pkc.torch.compile.recorded import Recorded
+from pkc.torch.patching import rotary
+from pkc.torch.patching.subclasses import subclass
+
+FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma2", "gemma3_text", "phi3")
+EAGER_STEPS = 4  # of one size, before a recording is likely to repay its time
+_ATTENTION = "pkc_paged"
+_NO_WINDOW = 2**62
+_HEAD_WORDS, _PIECE_WORDS = 2, 4  # of a plan, which src/cpu/llm/calls.h describes
+_SYSTEM_PAGE = 4096
+
+
+def _attend(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, *, step: "PagedRunner", **options: Any) -> Any:
+    window, cap = options.get("sliding_window") or _NO_WINDOW, options.get("softcap") or 0
+    cache = step.caches[module.layer_idx]
+    return _kernels._paged_attention(q, k, v, cache, step.plan, options["scaling"], window, step.is_written_out, cap), None
+
+
+transformers.AttentionInterface.register(_ATTENTION, _attend)
+
+
+def _head_width(model: Any) -> int:
+    return int(model.model.layers[0].self_attn.head_dim)
+
+
+def suits(model: Any) -> bool:
+    """Whether the kernels of pages and panels have this model's bits."""
+    if model.config.model_type not in FAMILIES:
+        return False
+    # Written out, attention rounds to the model's type at each step, and takes wide heads in an order of their own.
+    if model.config._attn_implementation != "sdpa" and (model.dtype != torch.float32 or _head_width(model) > 256):
+        return False
+    return not layers.has_probabilities(model)
+
+
+class PagedRunner:
+    """It takes the model apart."""
+
+    has_pages = True
+
+    def __init__(self, model: Any, context: int) -> None:
+        config = model.config
+        self.vocabulary = config.vocab_size
+        self.is_written_out = config._attn_implementation != "sdpa"
+        self._logit_cap = getattr(config, "final_logit_softcapping", None)
+        head_values = 2 * PAGE_TOKENS * PAGE_TOKENS * pages_for(_head_width(model))
+        self._page_shape = config.num_hidden_layers, config.num_key_value_heads, head_values
+        # With an odd stride, one head's pages spread over all the sets of the processor's caches.
+        self._page_bytes = (-(-4 * int(np.prod(self._page_shape)) // _SYSTEM_PAGE) | 1) * _SYSTEM_PAGE
+        self.token_bytes = self._page_bytes // PAGE_TOKENS
+        self._words = np.zeros(_HEAD_WORDS + MOST_RUNNING * (_PIECE_WORDS + pages_for(context)), np.int64)
+        self.plan = torch.from_numpy(self._words)
+        self.caches: tuple[Tensor, ...] = ()
+
+        self._head = layers.Projection(model.lm_head.weight, model.lm_head.bias, None)
+        del model.lm_head
+        self._body = model.model
+        layers.replace_layers(self._body, self.plan)
+        for layer in self._body.layers:
+            layer.self_attn.__class__ = subclass(rotary.methods, type(layer.self_attn))
+        # Within the context these keep their first frequencies, so they need not read the positions to choose.
+        if self._body.rotary_emb.rope_type in ("longrope", "dynamic"):
+            self._body.rotary_emb.rope_type = "default"
+        config._attn_implementation = _ATTENTION
+
+        self.modules: list[Any] = [self._body, self._head]
+        projections = [each for each in (self._head, *self._body.modules()) if isinstance(each, layers.Projection)]
+        self.weight_bytes = sum(each.panels.nbytes for each in projections)
+        self._programs: dict[int, Function] = {}
+        self._eager_steps: collections.Counter[int] = collections.Counter()
+
+    def allocate(self, pages: int) -> None:
+        """The system supplies a page's memory when it is first written."""
+        memory = torch.frombuffer(mmap.mmap(-1, pages * self._page_bytes, mmap.MAP_PRIVATE), dtype=torch.float32)
+        _kernels._expect_large_array(memory)
+        in_use = memory.view(pages, -1)[:, : np.prod(self._page_shape)]
+        self.caches = in_use.unflatten(1, self._page_shape).unbind(1)
+        table = self._body.embed_tokens.weight
+        packed = [table.packed._panels] if hasattr(table, "packed") else []
+        # A program must get every tensor that it reads.
+        self._inputs = (memory, self.plan, *packed, *self._body.parameters(), *self._body.buffers())
+
+    def forget(self, owner: Any) -> None:
+        """All that it holds of a sequence is in the pages."""
+
+    def _write_plan(self, pieces: list[Piece]) -> None:
+        words, pages, row = [], [], 0
+        first_page = _HEAD_WORDS + _PIECE_WORDS * len(pieces)
+        for piece in pieces:
+            words += [row, len(piece.tokens), piece.position, first_page + len(pages)]
+            pages += piece.pages[: pages_for(piece.position + len(piece.tokens))]
+            row += len(piece.tokens)
+        self._words[: first_page + len(pages)] = [row, len(pieces), *words, *pages]
+
+    def _forward(self, row: Tensor, *others: Tensor) -> list[Tensor]:
+        return [self._body(input_ids=row[:1], position_ids=row[1:], use_cache=False, step=self).last_hidden_state]
+
+    def _hidden_states(self, tokens: list[int], positions: list[int]) -> Any:
+        """A program is for a power of two of tokens. Its products and its attention skip the spare rows."""
+        size = 1 << (len(tokens) - 1).bit_length()
+        if size not in self._programs and size > 1 and self._eager_steps[size] < EAGER_STEPS:
+            self._eager_steps[size] += 1
+            return self._forward(torch.from_numpy(np.array([tokens, positions])))[0]
+        spare = [0] * (size - len(tokens))
+        inputs = torch.from_numpy(np.array([tokens + spare, positions + spare])), *self._inputs
+        if size in self._programs:
+            return self._programs[size](inputs)[0]
+        program, results = Recorded(self._forward, "a step").record(inputs, needs_gradient=False)
+        if isinstance(program, str):
+            raise RuntimeError(f"pkc cannot record a step of this {type(self._body).__name__}, since {program}")
+        self._programs[size] = program
+        return results[0]
+
+    def run(self, pieces: list[Piece]) -> Logits:
+        tokens: list[int] = []
+        positions: list[int] = []
+        wanted: list[int] = []
+        for piece in pieces:
+            tokens += piece.tokens
+            positions += range(piece.position, piece.position + len(piece.tokens))
+            wanted += range(len(tokens) - piece.wanted, len(tokens))
+        self._write_plan(pieces)
+        hidden = self._hidden_states(tokens, positions)
+        if not wanted:
+            return np.empty((0, self.vocabulary), np.float32)
+        is_in_order = wanted[-1] == len(wanted) - 1
+        logits = self._head(hidden[:, : len(wanted)] if is_in_order else hidden[:, wanted])
+        if self._logit_cap is not None:
+            logits = torch.tanh(logits / self._logit_cap) * self._logit_cap
+        result: Logits = logits.float().numpy()[0]
+        return result

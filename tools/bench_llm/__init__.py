@@ -1,0 +1,1 @@
+"""The benchmark of pkc.llm beside llama.cpp."""
