@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 import pkc
-import pkc.torch
 from pkc.llm import loading, paged
+from pkc.llm.block import Block
 from pkc.llm.fingerprint import fingerprint
 from pkc.llm.general import GeneralRunner
 from pkc.llm.loading import Source
@@ -46,10 +46,10 @@ def _context_of(model: Any) -> int:
     return min([each for each in lengths if isinstance(each, int) and each > 0] or [_LONGEST_CONTEXT])
 
 
-def _runner_of(model: Any, context: int) -> PagedRunner | GeneralRunner:
+def _runner_of(model: Any, context: int, block: Block) -> PagedRunner | GeneralRunner:
     if getattr(model.config.get_text_config(), "use_bidirectional_attention", False) is True:
         raise ValueError(f"pkc.llm cannot run this {type(model).__name__}, since its tokens attend to later ones")
-    return PagedRunner(model, context) if paged.suits(model) else GeneralRunner(model)
+    return PagedRunner(model, context, block) if paged.suits(model) else GeneralRunner(model)
 
 
 def count_of(value: Any, name: str, least: int) -> int:
@@ -87,7 +87,7 @@ class Engine:
         speculate: bool = True,
         backend: str = "auto",
     ) -> None:
-        self._block = pkc.torch.reproducible(backend)
+        self.block = Block(backend)
         dtype = loading.read_type(dtype)
         if cache_bytes is not None:
             cache_bytes = count_of(cache_bytes, "cache_bytes", 1)
@@ -95,12 +95,13 @@ class Engine:
             pkc.quantize(torch.empty(0, 32, device="cpu"), quantize)  # raises before the model has loaded
         if draft is not None and not speculate:
             raise ValueError("a draft model has no use without speculation")
-        with self.running():
+        with self.block.call():
+            self.block.open()
             loaded, self.tokenizer = loading.load(model, filename, quantize, dtype)
             self.context = _context_of(loaded)
             self.checkpoint = Checkpoint(loaded.generation_config)
             self._config = loaded.config
-            runner = _runner_of(loaded, self.context)
+            runner = _runner_of(loaded, self.context, self.block)
             helper = None if draft is None else self._load_draft(draft, runner)
             pages = self._allocate([runner, helper] if helper else [runner], cache_bytes)
         speculation = Speculation(runner, helper) if speculate and isinstance(runner, PagedRunner) else None
@@ -117,7 +118,7 @@ class Engine:
             # A few special tokens may differ, as they do between a base model and its tuned one.
             if sum(names.get(number) == name for name, number in ours.items()) < 0.95 * len(ours):
                 raise ValueError(f"a draft must have its model's tokenizer, and {source} has another")
-        return PagedRunner(model, self.context)
+        return PagedRunner(model, self.context, self.block)
 
     def _allocate(self, runners: list[Runner], cache_bytes: int | None) -> int:
         page_bytes = PAGE_TOKENS * sum(each.token_bytes for each in runners)
@@ -133,14 +134,11 @@ class Engine:
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        """In the block pkc runs on PyTorch's threads, so PyTorch needs as many as pkc is to use."""
-        threads = torch.get_num_threads()
-        try:
-            torch.set_num_threads(pkc.get_num_threads())
-            with self._block, torch.inference_mode(), torch.autocast("cpu", enabled=False):
-                yield
-        finally:
-            torch.set_num_threads(threads)
+        """Round the scheduler's steps, by one thread at a time."""
+        with self.block.call():
+            if self.checkpoint.settings or not self.scheduler.runner.has_pages:
+                self.block.open()
+            yield
 
     @functools.cached_property
     def fingerprint(self) -> str:

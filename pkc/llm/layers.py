@@ -1,5 +1,6 @@
 """The modules that take the place of a model's linear layers and experts, with their bits."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from pkc import _kernels
 from pkc.torch.patching.packed_tensor import PackedTensor
 
 _COLUMNS = _kernels._PANEL_COLUMNS
+# Every family defines and calls these in this order.
+_INPUTS = {"q_proj": "attention", "k_proj": "attention", "v_proj": "attention", "gate_proj": "mlp", "up_proj": "mlp"}
 _PACKED_AT_ONCE = 1 << 22  # weights, so that packing needs little more memory than its result
 
 
@@ -35,26 +38,60 @@ def _float_panels(stack: Tensor) -> Tensor:
     return panels.flatten(2)
 
 
+def _format_of(weight: Tensor) -> Any:
+    return weight.packed.format if isinstance(weight, PackedTensor) else None
+
+
 class Projection(nn.Module):
-    """A matrix of weights, or a stack of them. With a `plan`, it skips the rows beyond that step's tokens."""
+    """A matrix of weights or a stack of them, or several with one input, whose outputs follow one another.
+
+    With a `plan`, it skips the rows beyond that step's tokens.
+    """
 
     panels: Tensor
     bias: Tensor | None
 
-    def __init__(self, weight: Tensor, bias: Tensor | None, plan: Tensor | None) -> None:
+    def __init__(self, weights: list[Any], bias: Tensor | None, plan: Tensor | None) -> None:
         super().__init__()
-        self.outputs, self.plan = weight.shape[-2], plan
-        if isinstance(weight, PackedTensor):
-            self.format, panels = weight.packed.format, weight.packed._panels
-            panels = panels if weight.ndim == 3 else panels[None]
-        else:
-            self.format, panels = None, _float_panels(weight if weight.ndim == 3 else weight[None])
-        self.register_buffer("panels", panels)
+        self.outputs = sum(each.shape[-2] for each in weights)
+        self.format, self.plan = _format_of(weights[0]), plan
+        parts = [each.packed._panels if self.format else each for each in weights]
+        whole = torch.cat(parts) if parts[1:] else parts[0]
+        stack = whole if whole.ndim == 3 else whole[None]
+        self.register_buffer("panels", stack if self.format else _float_panels(stack))
         self.register_buffer("bias", None if bias is None else bias.detach())
 
     def forward(self, x: Tensor, experts: Tensor | None = None) -> Any:
         """x is (1, tokens, inputs), or (tokens, choices, inputs) with an expert for each row."""
         return _kernels._project(x, self.panels, self.format, self.outputs, self.bias, experts, self.plan)
+
+
+class _First(nn.Module):
+    """The first of several linear layers that a model calls in turn on one input. It computes them all.
+
+    Each product ends with the threads waiting for each other, and starts with nothing fetched ahead.
+    """
+
+    def __init__(self, layers: list[Any], plan: Tensor) -> None:
+        super().__init__()
+        bias = None if layers[0].bias is None else torch.cat([each.bias for each in layers])
+        self.projection = Projection([each.weight for each in layers], bias, plan)
+        self.sizes = [each.weight.shape[0] for each in layers]
+        self.results: list[Tensor] = []
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.projection(x)
+        self.results[:] = y.split(self.sizes, -1) if self.sizes[1:] else [y]
+        return self.results.pop(0)
+
+
+class _Later(nn.Module):
+    def __init__(self, first: _First) -> None:
+        super().__init__()
+        self.results = first.results
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.results.pop(0)
 
 
 def top_indices(x: Tensor, count: int) -> Any:
@@ -67,8 +104,8 @@ class Experts(nn.Module):
 
     def __init__(self, stock: Any, plan: Tensor) -> None:
         super().__init__()
-        self.gate_up = Projection(stock.gate_up_proj, None, plan)
-        self.down = Projection(stock.down_proj, None, plan)
+        self.gate_up = Projection([stock.gate_up_proj], None, plan)
+        self.down = Projection([stock.down_proj], None, plan)
         self.activation = stock.act_fn
         # transformers' `eager` experts add their results one by one, in the order of their numbers.
         self.adds_in_order = stock.config._experts_implementation == "eager"
@@ -110,18 +147,27 @@ def has_probabilities(model: Any) -> bool:
     return any(((rows.amin(-1) >= 0) & (rows.sum(-1) < 2) & rows.any(-1)).any() for rows in candidates)
 
 
-def replace_layers(body: nn.Module, plan: Tensor) -> None:
-    """One at a time, so that each float weight is freed as soon as it is packed."""
-    for path in [path for path, _ in body.named_modules()]:
-        try:
-            module: Any = body.get_submodule(path)
-        except AttributeError:
-            continue  # its parent has been replaced
-        if isinstance(module, nn.Linear):
-            body.set_submodule(path, Projection(module.weight, module.bias, plan))
-        elif hasattr(module, "experts"):
-            module.experts = Experts(module.experts, plan)
-            module.gate.forward = _with_native_topk(module.gate.forward)
+def _replace_linear_layers(parent: nn.Module, plan: Tensor) -> None:
+    def kind(name: str) -> Any:
+        """Neighbours of one kind can be joined."""
+        layer: Any = getattr(parent, name)
+        is_whole = layer.weight.shape[0] % _COLUMNS == 0
+        return (_INPUTS.get(name, name), _format_of(layer.weight), layer.bias is None) if is_whole else name
+
+    linear = [name for name, each in parent.named_children() if isinstance(each, nn.Linear)]
+    for names in [list(group) for _, group in itertools.groupby(linear, kind)]:
+        first = _First([getattr(parent, name) for name in names], plan)
+        for name in names:
+            setattr(parent, name, first if name == names[0] else _Later(first))
+
+
+def replace_layers(layer: Any, plan: Tensor) -> None:
+    """In one of a decoder's layers."""
+    _replace_linear_layers(layer.self_attn, plan)
+    _replace_linear_layers(layer.mlp, plan)
+    if hasattr(layer.mlp, "experts"):
+        layer.mlp.experts = Experts(layer.mlp.experts, plan)
+        layer.mlp.gate.forward = _with_native_topk(layer.mlp.gate.forward)
 
 
 def _with_native_topk(forward: Any) -> Any:

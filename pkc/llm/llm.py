@@ -29,7 +29,7 @@ class LLM:
     - `dtype` is the type in which a checkpoint computes: "float32", "bfloat16" or "float16". The first is the fastest.
     - `cache_bytes` is the most memory for keys and values. By default it is enough for 32,768 tokens or for the model's
       context, and at most a quarter of the machine's.
-    - `backend` is that of `pkc.torch.reproducible`, which is open during each call.
+    - `backend` is that of `pkc.torch.reproducible`, which a call may open. That affects PyTorch in every thread.
 
     `tokenizer` is transformers', and `context` is the most tokens of a prompt and its reply. `pkc.set_num_threads` sets
     the threads. Calls from several threads take turns, so pass prompts together to have them batched.

@@ -11,8 +11,10 @@ from torch import Tensor
 
 from pkc import _kernels
 from pkc.llm import layers
+from pkc.llm.block import Block
 from pkc.llm.steps import MOST_RUNNING, PAGE_TOKENS, Logits, Piece, pages_for
 from pkc.records.record import Function
+from pkc.torch.block.changes import outside_the_block
 from pkc.torch.compile.recorded import Recorded
 from pkc.torch.patching import rotary
 from pkc.torch.patching.subclasses import subclass
@@ -53,8 +55,9 @@ class PagedRunner:
 
     has_pages = True
 
-    def __init__(self, model: Any, context: int) -> None:
+    def __init__(self, model: Any, context: int, block: Block) -> None:
         config = model.config
+        self._block = block
         self.vocabulary = config.vocab_size
         self.is_written_out = config._attn_implementation != "sdpa"
         self._logit_cap = getattr(config, "final_logit_softcapping", None)
@@ -67,11 +70,11 @@ class PagedRunner:
         self.plan = torch.from_numpy(self._words)
         self.caches: tuple[Tensor, ...] = ()
 
-        self._head = layers.Projection(model.lm_head.weight, model.lm_head.bias, None)
+        self._head = layers.Projection([model.lm_head.weight], model.lm_head.bias, None)
         del model.lm_head
         self._body = model.model
-        layers.replace_layers(self._body, self.plan)
         for layer in self._body.layers:
+            layers.replace_layers(layer, self.plan)
             layer.self_attn.__class__ = subclass(rotary.methods, type(layer.self_attn))
         # Within the context these keep their first frequencies, so they need not read the positions to choose.
         if self._body.rotary_emb.rope_type in ("longrope", "dynamic"):
@@ -108,11 +111,16 @@ class PagedRunner:
         self._words[: first_page + len(pages)] = [row, len(pieces), *words, *pages]
 
     def _forward(self, row: Tensor, *others: Tensor) -> list[Tensor]:
-        return [self._body(input_ids=row[:1], position_ids=row[1:], use_cache=False, step=self).last_hidden_state]
+        # The block's wrapper would check a padding that is not there, and renew constants that were made in the block.
+        forward = outside_the_block(type(self._body).forward)
+        output = forward(self._body, input_ids=row[:1], position_ids=row[1:], use_cache=False, step=self)
+        return [output.last_hidden_state]
 
     def _hidden_states(self, tokens: list[int], positions: list[int]) -> Any:
         """A program is for a power of two of tokens. Its products and its attention skip the spare rows."""
         size = 1 << (len(tokens) - 1).bit_length()
+        if size not in self._programs:
+            self._block.open()
         if size not in self._programs and size > 1 and self._eager_steps[size] < EAGER_STEPS:
             self._eager_steps[size] += 1
             return self._forward(torch.from_numpy(np.array([tokens, positions])))[0]
@@ -141,6 +149,7 @@ class PagedRunner:
         is_in_order = wanted[-1] == len(wanted) - 1
         logits = self._head(hidden[:, : len(wanted)] if is_in_order else hidden[:, wanted])
         if self._logit_cap is not None:
+            self._block.open()
             logits = torch.tanh(logits / self._logit_cap) * self._logit_cap
         result: Logits = logits.float().numpy()[0]
         return result

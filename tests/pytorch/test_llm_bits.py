@@ -23,11 +23,12 @@ def recorded_soon(monkeypatch):
 
 def assert_like_the_model(llm, model, has_pages=True):
     assert llm._engine.scheduler.runner.has_pages == has_pages
-    replies = llm.generate(prompts()[:3], seed=[5, 6, 7], **OPTIONS) + llm.generate(prompts()[3:], seed=8, **OPTIONS)
-    for prompt, reply in zip(prompts(), replies, strict=True):
+    asked = [each[: llm.context - OPTIONS["max_tokens"]] for each in prompts()]
+    replies = llm.generate(asked[:3], seed=[5, 6, 7], **OPTIONS) + llm.generate(asked[3:], seed=8, **OPTIONS)
+    for prompt, reply in zip(asked, replies, strict=True):
         assert reply.logprobs == logprobs_in_one_pass(model, prompt, reply.tokens)
-    assert replies[3].tokens == sampled(model, prompts()[3], 8, **OPTIONS)
-    assert llm.score(prompts()[2], replies[2].tokens) == replies[2].logprobs
+    assert replies[3].tokens == sampled(model, asked[3], 8, **OPTIONS)
+    assert llm.score(asked[2], replies[2].tokens) == replies[2].logprobs
 
 
 def from_folder(folder, dtype=torch.float32):

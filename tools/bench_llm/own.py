@@ -5,7 +5,6 @@ import sys
 import time
 
 import pkc
-import pkc.torch
 from pkc.llm import LLM
 
 PROMPT, CONTEXT, DECODED, BATCH = 512, 2048, 32, 8
@@ -31,5 +30,4 @@ def main(path: str) -> None:
 
 
 if __name__ == "__main__":
-    with pkc.torch.reproducible():  # as a server keeps it open
-        main(sys.argv[1])
+    main(sys.argv[1])
