@@ -5,6 +5,8 @@ theme:
 nav:
   - Start: index.md
   - Guides:
+      - guides/llm.md
+      - guides/serve.md
       - guides/evaluate.md
       - guides/generate.md
       - guides/gguf.md
@@ -14,6 +16,7 @@ nav:
   - Reference:
       - reference/pkc.md
       - reference/torch.md
+      - reference/llm.md
       - reference/jax.md
       - reference/special.md
       - reference/block.md
@@ -24,6 +27,7 @@ nav:
   - benchmarks.md
   - Internals:
       - internals/architecture.md
+      - internals/engine.md
       - internals/adding.md
       - internals/checks.md
       - internals/cuda.md

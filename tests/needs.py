@@ -66,6 +66,7 @@ NEEDS: dict[str, tuple[str, Callable[[], object]]] = {
     "long_double": ("a wide long double", lambda: np.finfo(np.longdouble).nmant >= 60),
     "free_threading": ("a free-threaded Python", lambda: sysconfig.get_config_var("Py_GIL_DISABLED")),
     "bench": ("pkc[bench]", lambda: _installed("openvino", "ai_edge_litert")),
+    "clients": ("pkc[clients]", lambda: _installed("ray", "lm_eval")),
     "zig": ("pkc[cross]", lambda: _installed("ziglang", "Cython", "tvm_ffi")),
     "cuobjdump": ("pkc[cross]", _has_cuobjdump),
     "all_draws": ("PKC_TEST_DRAWS=1", lambda: TIMES >= 1),

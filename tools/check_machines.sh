@@ -57,14 +57,14 @@ aarch64() {
   done
 }
 
-# Whole models against the hashes from x86-64, with the build that `aarch64` left. PyTorch for Arm takes 5 GB.
+# Whole models and their replies against the hashes from x86-64, with the build that `aarch64` left. PyTorch for Arm takes 5 GB.
 aarch64-models() {
-  local root=$work/arm64 version cpu platforms=()
+  local root=$work/arm64 version cpu pair platforms=()
   version=$(readlink "$root/usr/bin/python3")
   for glibc in {17..28}; do platforms+=(--platform "manylinux_2_${glibc}_aarch64"); done
   [ -d aarch64-torch ] || "$python" -m pip install --quiet --no-compile --target aarch64-torch --only-binary :all: \
     "${platforms[@]}" --platform manylinux2014_aarch64 --python-version "${version#python}" \
-    $("$python" -m pip freeze | grep -E '^(torch|transformers)==' | cut -d+ -f1)
+    $("$python" -m pip freeze | grep -E '^(torch|transformers|gguf)==' | cut -d+ -f1)
   # PyTorch reads which processor it is on from these files, and crashes on the host's.
   mkdir -p "$root/proc" "$root/sys/devices/system/cpu/cpu0/regs/identification"
   echo 0x00000000410fd083 > "$root/sys/devices/system/cpu/cpu0/regs/identification/midr_el1"
@@ -72,8 +72,10 @@ aarch64-models() {
     printf 'processor\t: %s\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\nCPU architecture: 8\n' "$cpu"
     printf 'CPU variant\t: 0x0\nCPU part\t: 0xd08\nCPU revision\t: 3\n\n'
   done > "$root/proc/cpuinfo"
-  PYTHONPATH=aarch64:aarch64-torch qemu-aarch64 -cpu cortex-a72 -L "$root" "$root/usr/bin/python3" \
-    "$checkout/tests/pytorch/families.py" | diff - "$checkout/tests/pytorch/stored/model_hashes.json"
+  for pair in families:model llm_models:reply; do
+    PYTHONPATH=aarch64:aarch64-torch qemu-aarch64 -cpu cortex-a72 -L "$root" "$root/usr/bin/python3" \
+      "$checkout/tests/pytorch/${pair%:*}.py" | diff - "$checkout/tests/pytorch/stored/${pair#*:}_hashes.json"
+  done
 }
 
 sanitizers() {

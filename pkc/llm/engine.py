@@ -82,7 +82,7 @@ class Engine:
         quantize: Any = None,
         draft: Source | None = None,
         filename: str | None = None,
-        dtype: Any = "float32",
+        dtype: Any = "auto",
         cache_bytes: int | None = None,
         speculate: bool = True,
         backend: str = "auto",
@@ -109,7 +109,7 @@ class Engine:
         self.prompts = Prompts(self.tokenizer, runner.vocabulary, self.context)
 
     def _load_draft(self, source: Source, runner: Runner) -> PagedRunner:
-        model, tokenizer = loading.load(source, None, None, torch.float32)
+        model, tokenizer = loading.load(source, None, None, "auto")
         if not (runner.has_pages and paged.suits(model)):
             raise ValueError(f"a draft and its model must be of the families {', '.join(paged.FAMILIES)}")
         if tokenizer and self.tokenizer:
@@ -122,11 +122,12 @@ class Engine:
 
     def _allocate(self, runners: list[Runner], cache_bytes: int | None) -> int:
         page_bytes = PAGE_TOKENS * sum(each.token_bytes for each in runners)
+        most = _machine_bytes()
         if cache_bytes is None:
-            cache_bytes = min(_machine_bytes() // 4, pages_for(max(DEFAULT_CACHE_TOKENS, self.context)) * page_bytes)
-        if not page_bytes <= cache_bytes <= _machine_bytes():
+            cache_bytes = min(most // 4, pages_for(max(DEFAULT_CACHE_TOKENS, self.context)) * page_bytes)
+        if not page_bytes <= cache_bytes <= most:
             raise ValueError(
-                f"the cache must have from {page_bytes:,} bytes to the machine's {_machine_bytes():,}, got {cache_bytes:,}"
+                f"the cache must have from {page_bytes:,} to the machine's {most:,} bytes, got {cache_bytes:,}"
             )
         for each in runners:
             each.allocate(cache_bytes // page_bytes)

@@ -31,5 +31,5 @@ def fingerprint(modules: Iterable[nn.Module], config: Any, tokenizer: Any, check
         for each in (*module.parameters(recurse=False), *module.buffers(recurse=False), *packed):
             tensors[each.data_ptr()] = each  # tied weights are read once
     for each in tensors.values():
-        digest.update(each.contiguous().view(-1).view(torch.uint8).numpy())
+        digest.update(each.contiguous().view(-1).view(torch.uint8).numpy().data)
     return f"fp_{digest.hexdigest()[:16]}"

@@ -26,10 +26,22 @@ def _narrowest_type(weight: Tensor) -> torch.dtype:
     return weight.dtype
 
 
+def _new_weights(*shape: int, dtype: torch.dtype) -> Tensor:
+    """In huge pages, where the system has them."""
+    weights = torch.empty(shape, dtype=dtype, device="cpu")
+    _kernels._expect_large_array(weights)
+    return weights
+
+
+def _joined(matrices: list[Tensor]) -> Tensor:
+    whole = _new_weights(sum(map(len, matrices)), matrices[0].shape[1], dtype=matrices[0].dtype)
+    return torch.cat(matrices, out=whole)
+
+
 def _float_panels(stack: Tensor) -> Tensor:
     """From (matrices, outputs, inputs) to (matrices, panels, inputs * columns)."""
     count, outputs, inputs = stack.shape
-    panels = torch.empty(count, -(-outputs // _COLUMNS), inputs, _COLUMNS, dtype=_narrowest_type(stack), device="cpu")
+    panels = _new_weights(count, -(-outputs // _COLUMNS), inputs, _COLUMNS, dtype=_narrowest_type(stack))
     at_once = -(-_PACKED_AT_ONCE // (inputs * _COLUMNS))
     for matrix, own in zip(stack, panels, strict=True):
         for rows, part in zip(matrix.split(at_once * _COLUMNS), own.split(at_once), strict=True):
@@ -56,7 +68,7 @@ class Projection(nn.Module):
         self.outputs = sum(each.shape[-2] for each in weights)
         self.format, self.plan = _format_of(weights[0]), plan
         parts = [each.packed._panels if self.format else each for each in weights]
-        whole = torch.cat(parts) if parts[1:] else parts[0]
+        whole = _joined(parts) if parts[1:] else parts[0]
         stack = whole if whole.ndim == 3 else whole[None]
         self.register_buffer("panels", stack if self.format else _float_panels(stack))
         self.register_buffer("bias", None if bias is None else bias.detach())

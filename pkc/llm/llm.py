@@ -26,7 +26,8 @@ class LLM:
     - `quantize` is a format for `pkc.torch.quantize`, such as "Q8_0".
     - `draft` is a smaller model with the same tokenizer, which guesses tokens ahead. Without one, guesses come from
       the text so far. `speculate=False` makes none.
-    - `dtype` is the type in which a checkpoint computes: "float32", "bfloat16" or "float16". The first is the fastest.
+    - `dtype` is the type in which a checkpoint computes: "float32", "bfloat16" or "float16". By default it is the
+      checkpoint's own, as in `from_pretrained`. A GGUF file computes in float32.
     - `cache_bytes` is the most memory for keys and values. By default it is enough for 32,768 tokens or for the model's
       context, and at most a quarter of the machine's.
     - `backend` is that of `pkc.torch.reproducible`, which a call may open. That affects PyTorch in every thread.
@@ -42,7 +43,7 @@ class LLM:
         quantize: Any = None,
         draft: Source | None = None,
         filename: str | None = None,
-        dtype: Any = "float32",
+        dtype: Any = "auto",
         cache_bytes: int | None = None,
         speculate: bool = True,
         backend: str = "auto",
@@ -112,11 +113,15 @@ class LLM:
         seed = _as_list(seed)
         seeds = list(seed) if isinstance(seed, Iterable) and not isinstance(seed, str) else [seed] * len(listed)
         if len(seeds) != len(listed):
-            raise ValueError(f"seed must be one integer, or one for each of the {len(listed)} prompts, got {len(seeds)}")
+            raise ValueError(
+                f"seed must be one integer, or one for each of the {len(listed)} prompts, got {len(seeds)}"
+            )
         engine, sampling = self._engine, Sampling(temperature, top_k, top_p, min_p)
         most, strings = count_of(max_tokens, "max_tokens", 0), read_stop(stop)
         sequences = [
-            engine.to_draw(engine.prompts.encode(prompt), most, sampling, read_seed(own), strings, ignores_ends=ignore_eos)
+            engine.to_draw(
+                engine.prompts.encode(prompt), most, sampling, read_seed(own), strings, ignores_ends=ignore_eos
+            )
             for prompt, own in zip(listed, seeds, strict=True)
         ]
         return self._run(sequences, on_text)

@@ -10,12 +10,18 @@ import transformers
 import pkc.torch
 
 Source = str | os.PathLike[str]
-TYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+Type = torch.dtype | str
+TYPES: dict[str, Type] = {
+    "auto": "auto",
+    "float32": torch.float32,
+    "bfloat16": torch.bfloat16,
+    "float16": torch.float16,
+}
 _TOKENIZER_FILES = ("tokenizer*", "vocab*", "*.model")
 
 
-def read_type(dtype: Any) -> torch.dtype:
-    name = str(dtype).lower().removeprefix("torch.")
+def read_type(dtype: Any) -> Type:
+    name = str(dtype or "auto").lower().removeprefix("torch.")
     if name not in TYPES:
         raise ValueError(f"dtype must be one of {', '.join(TYPES)}, got {dtype!r}")
     return TYPES[name]
@@ -27,7 +33,7 @@ def _is_gguf(path: Path) -> bool:
     return path.is_file() or path.name.lower().endswith("gguf")  # as the names of such repositories do
 
 
-def _from_checkpoint(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
+def _from_checkpoint(name: str, dtype: Type) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
         raise ValueError(f"{name} is a {config.model_type!r} model, which is not a causal language model")
@@ -36,6 +42,8 @@ def _from_checkpoint(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         name, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
+    if model.dtype not in TYPES.values():
+        raise ValueError(f"{name} is in {model.dtype}, and pkc.llm has no such kernels. Give it another dtype")
     if missing := sorted(report["missing_keys"]):  # transformers has drawn them at random
         raise ValueError(f"{name} lacks {len(missing)} weights of a {type(model).__name__}, such as {missing[0]}")
     if os.path.isdir(name) and not any(any(Path(name).glob(pattern)) for pattern in _TOKENIZER_FILES):
@@ -43,7 +51,7 @@ def _from_checkpoint(name: str, dtype: torch.dtype) -> tuple[Any, Any]:
     return model, transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
-def load(source: Source, filename: str | None, quantize: Any, dtype: torch.dtype) -> tuple[Any, Any]:
+def load(source: Source, filename: str | None, quantize: Any, dtype: Type) -> tuple[Any, Any]:
     """Call it in the block, so that the model's constants have pkc's bits. A folder may have no tokenizer."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"a model must be a file, a folder or a name, got {type(source).__name__}")
@@ -52,7 +60,7 @@ def load(source: Source, filename: str | None, quantize: Any, dtype: torch.dtype
     if is_a_path and not path.exists():
         raise FileNotFoundError(f"there is no file or folder {path}")
     if filename is not None or _is_gguf(path):
-        if dtype != torch.float32:
+        if dtype not in ("auto", torch.float32):
             raise ValueError(f"a GGUF file runs in float32, got dtype {dtype}")
         model, tokenizer = pkc.torch.load_gguf(source, filename)
     else:

@@ -30,7 +30,9 @@ _SYSTEM_PAGE = 4096
 def _attend(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, *, step: "PagedRunner", **options: Any) -> Any:
     window, cap = options.get("sliding_window") or _NO_WINDOW, options.get("softcap") or 0
     cache = step.caches[module.layer_idx]
-    return _kernels._paged_attention(q, k, v, cache, step.plan, options["scaling"], window, step.is_written_out, cap), None
+    return _kernels._paged_attention(
+        q, k, v, cache, step.plan, options["scaling"], window, step.is_written_out, cap
+    ), None
 
 
 transformers.AttentionInterface.register(_ATTENTION, _attend)
@@ -44,8 +46,8 @@ def suits(model: Any) -> bool:
     """Whether the kernels of pages and panels have this model's bits."""
     if model.config.model_type not in FAMILIES:
         return False
-    # Written out, attention rounds to the model's type at each step, and takes wide heads in an order of their own.
-    if model.config._attn_implementation != "sdpa" and (model.dtype != torch.float32 or _head_width(model) > 256):
+    # Written out as a product, wider heads would be summed in an order that follows their values.
+    if model.config._attn_implementation != "sdpa" and _head_width(model) > 256:
         return False
     return not layers.has_probabilities(model)
 
@@ -75,7 +77,7 @@ class PagedRunner:
         self._body = model.model
         for layer in self._body.layers:
             layers.replace_layers(layer, self.plan)
-            layer.self_attn.__class__ = subclass(rotary.methods, type(layer.self_attn))
+            layer.self_attn.__class__ = subclass(rotary.methods, layer.self_attn.__class__)
         # Within the context these keep their first frequencies, so they need not read the positions to choose.
         if self._body.rotary_emb.rope_type in ("longrope", "dynamic"):
             self._body.rotary_emb.rope_type = "default"
@@ -102,7 +104,9 @@ class PagedRunner:
         """All that it holds of a sequence is in the pages."""
 
     def _write_plan(self, pieces: list[Piece]) -> None:
-        words, pages, row = [], [], 0
+        words: list[int] = []
+        pages: list[int] = []
+        row = 0
         first_page = _HEAD_WORDS + _PIECE_WORDS * len(pieces)
         for piece in pieces:
             words += [row, len(piece.tokens), piece.position, first_page + len(pages)]

@@ -3,10 +3,9 @@
 import copy
 import datetime
 import functools
-import itertools
 import operator
 import re
-import secrets
+import threading
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +13,14 @@ import jinja2
 
 # Some templates put today's date in the prompt, which would give another reply tomorrow. This is Llama 3's default.
 TEMPLATE_DATE = datetime.datetime(2024, 7, 26)
+
+
+def _undated(template: str) -> str:
+    call = r"""strftime_now\s*\(\s*(["'])([^"']*)\1\s*\)"""
+    fixed = re.sub(call, lambda match: match[1] + TEMPLATE_DATE.strftime(match[2]) + match[1], template)
+    if re.search(r"strftime_now\s*\(", fixed):
+        raise ValueError("the model's chat template reads the clock, so its replies would change from day to day")
+    return fixed
 
 
 def _content_of(message: Any) -> str:
@@ -29,22 +36,16 @@ def _content_of(message: Any) -> str:
 class Prompts:
     def __init__(self, tokenizer: Any, vocabulary: int, context: int) -> None:
         self._tokenizer, self._vocabulary, self._context = tokenizer, vocabulary, context
+        self._chat_lock = threading.Lock()
 
     @functools.cached_property
     def _longest_token(self) -> int:
         return max(map(len, self._tokenizer.get_vocab()))
 
     @functools.cached_property
-    def _special(self) -> frozenset[int]:
-        added = self._tokenizer.added_tokens_decoder
-        return frozenset(number for number, token in added.items() if token.special)
-
-    @functools.cached_property
-    def _plain(self) -> Any:
-        """A tokenizer that reads special tokens as text. Switching the shared one would race with other threads."""
-        plain = copy.deepcopy(self._tokenizer.backend_tokenizer)
-        plain.encode_special_tokens = True
-        return plain
+    def _for_chats(self) -> Any:
+        """A copy, since reading special tokens as text changes a tokenizer's settings while other threads decode."""
+        return copy.deepcopy(self._tokenizer)
 
     def _check_text(self, text: str) -> str:
         """A text that is far too long is refused before the seconds that its tokens would take."""
@@ -75,52 +76,21 @@ class Prompts:
             raise ValueError("a prompt must have at least one token")
         return tokens
 
-    def _with_places(self, text: str) -> list[tuple[int, int, int]]:
-        """Each token, with its start and its end in the text."""
-        found = self._tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        return [(token, *place) for token, place in zip(found.input_ids, found.offset_mapping, strict=True)]
-
-    def _as_text(self, text: str) -> list[int]:
-        tokens: list[int] = self._plain.encode(text, add_special_tokens=False).ids
-        if len(text) > 1 and not self._special.isdisjoint(set(tokens) - {self._tokenizer.unk_token_id}):
-            return self._as_text(text[: len(text) // 2]) + self._as_text(text[len(text) // 2 :])  # merges made one
-        return tokens
-
-    def _render(self, messages: list[dict[str, str]]) -> str:
-        if not self._tokenizer.chat_template:
-            raise ValueError("the model has no chat template, so it takes only plain prompts")
-        options = {"tokenize": False, "add_generation_prompt": True, "strftime_now": TEMPLATE_DATE.strftime}
-        try:
-            return str(self._tokenizer.apply_chat_template(messages, **options))
-        except jinja2.TemplateError as error:
-            raise ValueError(f"the model's chat template refuses the conversation: {error}") from None
-
     def encode_chat(self, conversation: Iterable[Any]) -> list[int]:
-        """Only the template makes special tokens. Those in a message go through it as marks, and then become text."""
+        """Only the template makes special tokens. Those in a message stay text."""
         messages = list(conversation)
         if not messages:
             raise ValueError("a conversation must have at least one message")
-        contents = [_content_of(message) for message in messages]
-        self._check_text(" ".join(contents))
-        mark, hidden = f"m{secrets.token_hex(8)}", []
-        for number, content in enumerate(contents):
-            parts, done = [], 0
-            for token, start, end in self._with_places(content):
-                if token in self._special and start >= done:
-                    parts += [content[done:start], f"{mark}{len(hidden)}m"]
-                    hidden.append(content[start:end])
-                    done = end
-            messages[number] = {"role": messages[number]["role"], "content": "".join([*parts, content[done:]])}
-
-        text = self._render(messages)
-        groups = itertools.groupby(self._with_places(text), lambda each: each[0] in self._special)
-        runs = [(is_special, list(run)) for is_special, run in groups]
-        tokens: list[int] = []
-        for number, (is_special, run) in enumerate(runs):
-            start = runs[number - 1][1][-1][2] if number else 0
-            part = text[start : runs[number + 1][1][0][1] if number + 1 < len(runs) else None]
-            if is_special or mark not in part:
-                tokens += [token for token, _, _ in run]
-            else:
-                tokens += self._as_text(re.sub(rf"{mark}(\d+)m", lambda match: hidden[int(match[1])], part))
-        return self.encode(tokens)
+        self._check_text(" ".join(map(_content_of, messages)))
+        if not self._tokenizer.chat_template:
+            raise ValueError("the model has no chat template, so it takes only plain prompts")
+        options: dict[str, Any] = {"add_generation_prompt": True, "sanitize_control_tokens": True, "return_dict": False}
+        options |= {
+            "chat_template": _undated(self._tokenizer.get_chat_template()),
+            "tokenizer_kwargs": {"verbose": False},
+        }
+        try:
+            with self._chat_lock:
+                return self.encode(self._for_chats.apply_chat_template(list(map(dict, messages)), **options))
+        except (jinja2.TemplateError, NotImplementedError) as error:
+            raise ValueError(f"the model's chat template refuses the conversation: {error}") from None

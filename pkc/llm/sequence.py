@@ -112,4 +112,6 @@ class Sequence:
             raise self.error
         start = self.prompt_length
         logprobs = self.logprobs[start - self.scored_from :]
-        return Reply(self.text.whole, self.tokens[start:], logprobs, str(self.finish_reason), self.seed, self.cached_tokens)
+        return Reply(
+            self.text.whole, self.tokens[start:], logprobs, str(self.finish_reason), self.seed, self.cached_tokens
+        )

@@ -72,9 +72,9 @@ class Speculation:
         for place in range(max(guesser.seen, _MATCHED), len(tokens)):
             guesser.follows[tuple(tokens[place - _MATCHED : place])] = place
         guesser.seen = len(tokens)
-        if (place := guesser.follows.get(tuple(tokens[-_MATCHED:]))) is not None:
+        if (start := guesser.follows.get(tuple(tokens[-_MATCHED:]))) is not None:
             # One is noted even where none is checked, which keeps the rate known at no cost.
-            period = tokens[place : place + MOST_GUESSES]
+            period = tokens[start : start + MOST_GUESSES]
             guesser.guesses = (period * MOST_GUESSES)[: max(count, 1)]
         return guesser.guesses[:count]
 

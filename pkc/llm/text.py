@@ -33,7 +33,9 @@ class Text:
         self._tokens.append(token)
         text = self._decode(self._tokens)
         # A byte that spoils a run of bytes changes the characters before it too, and those have gone out.
-        new = text[len(self._before) :] if text.startswith(self._before) else self._decode(self._tokens[self._decoded :])
+        new = (
+            text[len(self._before) :] if text.startswith(self._before) else self._decode(self._tokens[self._decoded :])
+        )
         start = len(self.whole)
         # One token may hold a stop string and then the first bytes of a character.
         if self._find_stop(self.whole + (new if is_last else new.rstrip(_BROKEN)), start):

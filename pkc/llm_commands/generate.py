@@ -51,7 +51,9 @@ def _check(llm: Any, prompt: list[int], first: Any, settings: dict[str, Any]) ->
     others = [prompt[: max(1, len(prompt) - number)] for number in range(_OTHERS)]
     seeds = [*range(_OTHERS), first.seed]
     start = time.perf_counter()
-    return is_same & show(f"among {_OTHERS} other requests", llm.generate([*others, prompt], seed=seeds, **settings), start)
+    return is_same & show(
+        f"among {_OTHERS} other requests", llm.generate([*others, prompt], seed=seeds, **settings), start
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -70,6 +72,8 @@ def run(options: argparse.Namespace) -> int:
         start = time.perf_counter()
         (reply,) = llm.generate([prompt], seed=options.seed, on_text=None if options.json else show, **settings)
         speed = len(reply.tokens) / (time.perf_counter() - start)
-        print(json.dumps(dataclasses.asdict(reply) | {"fingerprint": llm.fingerprint}) if options.json else "", flush=True)
+        print(
+            json.dumps(dataclasses.asdict(reply) | {"fingerprint": llm.fingerprint}) if options.json else "", flush=True
+        )
         print(f"seed {reply.seed}: {len(reply.tokens)} tokens, {speed:.0f} a second", file=sys.stderr)
         return int(options.check and not _check(llm, prompt, reply, settings))

@@ -25,7 +25,7 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the model")
     group.add_argument("--filename", help="the GGUF file in a folder or a repository that has several")
     group.add_argument("--quantize", metavar="FORMAT", help="Q8_0, Q4_0, Q4_1, Q5_0 or Q5_1, for float weights")
-    group.add_argument("--dtype", default="float32", help="float32 (the default), bfloat16 or float16")
+    group.add_argument("--dtype", default="auto", help="float32, bfloat16 or float16 (default: the checkpoint's)")
     group.add_argument("--draft", metavar="MODEL", help="a smaller model that guesses tokens ahead")
     group.add_argument("--no-speculation", action="store_true", help="guess no tokens ahead")
     group.add_argument("--cache", type=size, metavar="SIZE", help="the most memory for keys and values, such as 4GB")

@@ -17,7 +17,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--api-key", metavar="KEY", help="(default: PKC_API_KEY, which other users cannot see)")
     parser.add_argument("--name", help="what requests call the model (default: the name of its file or repository)")
     parser.add_argument("--queue", type=int, default=256, help="the most replies under way (default: %(default)s)")
-    parser.add_argument("--grace", type=int, default=600, metavar="SECONDS", help="for replies to finish after SIGTERM (default: %(default)s)")
+    parser.add_argument(
+        "--grace",
+        type=int,
+        default=600,
+        metavar="SECONDS",
+        help="for replies to finish after SIGTERM (default: %(default)s)",
+    )
 
 
 def _key_of(options: argparse.Namespace) -> str | None:
@@ -50,7 +56,9 @@ def run(options: argparse.Namespace) -> int:
             raise ValueError(f"--queue must be at least 1, got {options.queue}")
         # Before the model loads, so that a port that is taken is found at once. Early requests wait.
         is_six = ":" in options.host
-        listener = socket.create_server((options.host, options.port), family=socket.AF_INET6 if is_six else socket.AF_INET)
+        listener = socket.create_server(
+            (options.host, options.port), family=socket.AF_INET6 if is_six else socket.AF_INET
+        )
         names = _names_of(options)
         application = app.make_app(Engine(options.model, **keywords), names, key, options.queue)
     # uvicorn raises the signal again once the running replies have finished.

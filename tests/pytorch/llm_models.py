@@ -71,11 +71,12 @@ def sampled(model, prompt, seed, max_tokens, ignore_eos=False, **options):
     return output[0, len(prompt) :].tolist()
 
 
+TYPES = {"gemma2": torch.bfloat16, "qwen3_moe": torch.float16}
 HASHED = ["llama wide", "gemma2", "qwen3_moe", "llama.gguf", "mixtral.gguf", "gemma3.gguf"]
 
 
 def hash_of_replies(name, folder, backend):
-    source = gguf_files.STORED / name if name.endswith(".gguf") else save(folder, name, torch.bfloat16)
+    source = gguf_files.STORED / name if name.endswith(".gguf") else save(folder, name, TYPES.get(name, torch.float32))
     replies = LLM(source, backend=backend).generate(prompts(), seed=[1, 2, 3, 4], **OPTIONS)
     return hashlib.sha256(json.dumps([(each.tokens, each.logprobs) for each in replies]).encode()).hexdigest()[:16]
 

@@ -31,7 +31,7 @@ def assert_like_the_model(llm, model, has_pages=True):
     assert llm.score(asked[2], replies[2].tokens) == replies[2].logprobs
 
 
-def from_folder(folder, dtype=torch.float32):
+def from_folder(folder, dtype="auto"):
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
 
 
@@ -50,18 +50,19 @@ def test_a_gguf_file(family):
 @pytest.mark.parametrize("name", some_of(["qwen3_moe", "llama", "mixtral", "gemma3_text", "gemma2"]))
 def test_in_16_bits(name, dtype, tmp_path):
     save(tmp_path, name, dtype)
-    assert_like_the_model(LLM(tmp_path, dtype=dtype), from_folder(tmp_path, dtype), has_pages=name != "gemma2")
+    assert_like_the_model(LLM(tmp_path), from_folder(tmp_path))
 
 
 @pytest.mark.parametrize("stored_as", [torch.bfloat16, torch.float16])
 def test_weights_from_a_16_bit_file_stay_that_small(stored_as, tmp_path):
-    llm = LLM(save(tmp_path, "llama wide", stored_as))
+    llm = LLM(save(tmp_path, "llama wide", stored_as), dtype="float32")
     assert llm._engine.scheduler.runner.modules[1].panels.dtype == stored_as
-    assert_like_the_model(llm, from_folder(tmp_path))
+    assert_like_the_model(llm, from_folder(tmp_path, torch.float32))
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype"), some_of([("qwen3_moe", torch.float32), ("llama wide", torch.float32), ("qwen3_moe", torch.bfloat16)])
+    ("name", "dtype"),
+    some_of([("qwen3_moe", torch.float32), ("llama wide", torch.float32), ("qwen3_moe", torch.bfloat16)]),
 )
 def test_quantised_on_loading(name, dtype, tmp_path):
     model = from_folder(save(tmp_path, name), dtype)

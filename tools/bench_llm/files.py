@@ -55,7 +55,7 @@ def _write_random(peer: Peer, path: Path) -> None:
 MODELS = {"135m": _write_real, "1b": _write_random}
 
 
-def file_of(peer: Peer, folder: Path, model: str, mix: str) -> Path:
+def make(peer: Peer, folder: Path, model: str, mix: str) -> None:
     """One that is there already is used again."""
     floats, path, unfinished = folder / f"{model}.F16.gguf", folder / f"{model}.{mix}.gguf", folder / "unfinished.gguf"
     if not path.exists():
@@ -63,4 +63,3 @@ def file_of(peer: Peer, folder: Path, model: str, mix: str) -> Path:
             MODELS[model](peer, unfinished)
             unfinished.rename(floats)
         peer.quantize(floats, unfinished, mix).rename(path)
-    return path

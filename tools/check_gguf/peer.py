@@ -26,9 +26,9 @@ class Peer:
         self.source = source
         headers = [f"-I{source / 'include'}", f"-I{source / 'ggml/include'}"]
         libraries = [f"-L{build / 'bin'}", f"-Wl,-rpath,{build / 'bin'}", "-lllama"]
+        self.flags = ["-Wno-deprecated-declarations", *headers, *libraries]  # for a program that uses it
         shim = scratch / "peer.so"
-        flags = ["-shared", "-fPIC", "-Wno-deprecated-declarations"]
-        subprocess.run(["c++", *flags, *headers, HERE / "peer.cpp", *libraries, "-o", shim], check=True)
+        subprocess.run(["c++", "-shared", "-fPIC", HERE / "peer.cpp", *self.flags, "-o", shim], check=True)
         self.library = ctypes.CDLL(str(shim))
         self.library.peer_open.restype = ctypes.c_void_p
         self.library.peer_is_end.restype = ctypes.c_bool

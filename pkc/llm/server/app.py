@@ -34,8 +34,13 @@ def _parse(kind: type[Request], body: bytes) -> Request:
     except pydantic.ValidationError as error:
         # Of the ways in which a value of several types failed, the one that got furthest says most.
         first, *others = error.errors(include_input=False)
-        found = max((each for each in (first, *others) if each["loc"][:1] == first["loc"][:1]), key=lambda each: len(each["loc"]))
-        place = ".".join(str(part) for part in found["loc"] if "[" not in str(part) and part not in ("str", "constrained-str"))
+        found = max(
+            (each for each in (first, *others) if each["loc"][:1] == first["loc"][:1]),
+            key=lambda each: len(each["loc"]),
+        )
+        place = ".".join(
+            str(part) for part in found["loc"] if "[" not in str(part) and part not in ("str", "constrained-str")
+        )
         why = "pkc does not support it" if found["type"] == "extra_forbidden" else found["msg"]
         raise HTTPException(400, f"{place or 'the body':.100}: {why}") from None
     except (ValueError, RecursionError) as error:
@@ -99,7 +104,9 @@ class _Service:
 
     async def health(self) -> Response:
         is_well = self._worker.is_alive()
-        return JSONResponse({"status": "ok" if is_well else "failed", "queue": self._worker.sequences}, 200 if is_well else 503)
+        return JSONResponse(
+            {"status": "ok" if is_well else "failed", "queue": self._worker.sequences}, 200 if is_well else 503
+        )
 
     async def models(self) -> Response:
         return JSONResponse({"object": "list", "data": [self._card]})

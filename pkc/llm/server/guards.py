@@ -34,7 +34,9 @@ def check_caller(request: Request, key: str | None) -> None:
     # A web page can make a browser send requests to its own machine, but not under this machine's name.
     host = "//" + request.headers.get("host", "localhost")
     if not (_names_this_machine(host) and _names_this_machine(request.headers.get("origin", host))):
-        raise HTTPException(403, "a server with no API key answers only to localhost, and to no web page from elsewhere")
+        raise HTTPException(
+            403, "a server with no API key answers only to localhost, and to no web page from elsewhere"
+        )
 
 
 async def read_body(request: Request) -> bytes:

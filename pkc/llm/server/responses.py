@@ -65,7 +65,9 @@ class Writer:
                 entries.append(self._entry(token, 0) | {"logprob": None, "top_logprobs": None})
                 continue
             others = sequence.likeliest[row].items() if sequence.alternatives else ()
-            entries.append(self._entry(token, sequence.logprobs[row]) | {"top_logprobs": [self._entry(*each) for each in others]})
+            entries.append(
+                self._entry(token, sequence.logprobs[row]) | {"top_logprobs": [self._entry(*each) for each in others]}
+            )
         return entries
 
     def _in_columns(self, entries: list[Json], sent: _Sent) -> Json:
@@ -95,7 +97,7 @@ class Writer:
         places = range(sent.tokens, progress.scored)
         text = sequence.text.whole[sent.characters : progress.characters]
         sent.tokens, sent.characters = progress.scored, progress.characters
-        choice = {
+        choice: Json = {
             "index": number,
             "finish_reason": sequence.finish_reason if progress.is_finished else None,
             "seed": sequence.seed,
@@ -119,7 +121,9 @@ class Writer:
         prompt = sum(each.prompt_length for each in firsts)
         completion = sum(len(each.tokens) - each.prompt_length for each in self._sequences)
         counts = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-        return {"usage": counts | {"prompt_tokens_details": {"cached_tokens": sum(each.cached_tokens for each in firsts)}}}
+        return {
+            "usage": counts | {"prompt_tokens_details": {"cached_tokens": sum(each.cached_tokens for each in firsts)}}
+        }
 
     def whole(self, ends: list[Progress]) -> Json:
         return self.with_choices([self.choice(each) for each in sorted(ends)]) | self.usage()

@@ -84,7 +84,9 @@ class Worker(threading.Thread):
             moved = scheduler.step()
         except Exception as error:
             # Its message might quote a prompt.
-            _log.error("A step failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+            _log.error(
+                "A step failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            )
             moved = list(self._places)
             scheduler.reset()
             for sequence in moved:

@@ -37,6 +37,22 @@ class _StandIns(torch.autograd.Function):
         return tuple(each.data for each in tensors)
 
 
+def _stand_ins_for(inputs: tuple[Any, ...], wanted: list[int]) -> list[Any]:
+    """Those that are wanted come from one node."""
+    stand_ins = [each.data if isinstance(each, Tensor) else each for each in inputs]
+    anchor = torch.empty(0, device="cpu", requires_grad=True)
+    for number, each in zip(wanted, _StandIns.apply(anchor, [inputs[n] for n in wanted]), strict=True):  # type: ignore[no-untyped-call]
+        stand_ins[number] = each
+    return stand_ins
+
+
+def _has_written_view(tensors: list[Tensor]) -> bool:
+    """Of another among them. Such a view gets its node at its next use, which decides when its gradient is added."""
+    written = {id(each): each for each in tensors if private_api.version_of(each)}.values()
+    views = [each.untyped_storage() for each in written if private_api.is_view(each)]
+    return any(sum(each.untyped_storage() is storage for each in written) > 1 for storage in views)
+
+
 @dataclass(eq=False)
 class _Saved:
     """What the template holds in place of a saved tensor."""
@@ -196,34 +212,13 @@ class Differentiable(Recorded):
     def _rehearse(self, inputs: tuple[Any, ...], watch: SecondOrderWatch) -> _Passes | str:
         """Runs the function on stand-ins, and undoes what it writes to them."""
         wanted = [number for number, each in enumerate(inputs) if isinstance(each, Tensor) and each.requires_grad]
-        written = {id(inputs[number]): inputs[number] for number in wanted if private_api.version_of(inputs[number])}
-        views = [each.untyped_storage() for each in written.values() if private_api.is_view(each)]
-        if any(sum(each.untyped_storage() is storage for each in written.values()) > 1 for storage in views):
-            # Such a view gets its node at its next use, which decides when its gradient is added.
+        if _has_written_view([inputs[number] for number in wanted]):
             return "it takes a tensor that has been written, and a view of it"
-        stand_ins = [each.data if isinstance(each, Tensor) else each for each in inputs]
-        anchor = torch.empty(0, device="cpu", requires_grad=True)
-        for number, each in zip(wanted, _StandIns.apply(anchor, [inputs[n] for n in wanted]), strict=True):  # type: ignore[no-untyped-call]
-            stand_ins[number] = each
+        stand_ins = _stand_ins_for(inputs, wanted)
         entry = stand_ins[wanted[0]].grad_fn
         recorder = Recorder(tuple(stand_ins), is_rehearsal=True)
         versions = versions_of(stand_ins)
-        packed: list[Any] = []
-
-        def pack(tensor: Tensor) -> _Saved:
-            saved = _Saved(tensor, private_api.version_of(tensor))
-            packed.append(weakref.ref(saved))
-            return saved
-
-        try:
-            with recorder.watching(), torch.autograd.graph.saved_tensors_hooks(pack, _unpack):
-                results = self.run_watched(recorder, stand_ins)
-            recorder.place = None
-            saved_forms = self._forms_of_saved(recorder, [each() for each in packed if each() is not None])
-        finally:
-            for each in packed:
-                if (saved := each()) is not None:
-                    saved.tensor = None  # an output would keep its own node alive
+        results, saved_forms = self._run_saving(recorder, stand_ins)
         forms = self.described(recorder, results)
         differentiable = [place for place, each in enumerate(results) if getattr(each, "requires_grad", False)]
         self._check_aliases(recorder, {place: forms[place] for place in differentiable})
@@ -244,6 +239,25 @@ class Differentiable(Recorded):
         backward = Recorded(template, f"the backward pass of {self.name}")
         uses = [wanted[number] for number in template.uses]
         return _Passes(forward, backward, len(forms), differentiable, uses, watch)
+
+    def _run_saving(self, recorder: Recorder, stand_ins: list[Any]) -> tuple[Any, list[Result]]:
+        """Returns the results, and the forms of the tensors that autograd saved."""
+        packed: list[Any] = []
+
+        def pack(tensor: Tensor) -> _Saved:
+            saved = _Saved(tensor, private_api.version_of(tensor))
+            packed.append(weakref.ref(saved))
+            return saved
+
+        try:
+            with recorder.watching(), torch.autograd.graph.saved_tensors_hooks(pack, _unpack):
+                results = self.run_watched(recorder, stand_ins)
+            recorder.place = None
+            return results, self._forms_of_saved(recorder, [each() for each in packed if each() is not None])
+        finally:
+            for each in packed:
+                if (saved := each()) is not None:
+                    saved.tensor = None  # an output would keep its own node alive
 
     def _forms_of_saved(self, recorder: Recorder, every: list[Any]) -> list[Result]:
         numbers: dict[Result, int] = {}

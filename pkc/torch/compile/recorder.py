@@ -64,8 +64,9 @@ class Recorder:
         self._mode = private_api.new_dispatch_mode(self._dispatch)
         # Only for this recording, since the block's kernels come and go.
         self._treatment_of, self._key_of = functools.cache(operators.treatment_of), functools.cache(operators.key_of)
-        self._old_bytes: dict[Buffer, bytes] | None = {} if is_rehearsal else None
-        self._generator = torch.Generator() if is_rehearsal else None
+        self._is_rehearsal = is_rehearsal
+        self._old_bytes: dict[Buffer, bytes] = {}
+        self._generator = torch.Generator()
         # Of the outermost operator that is running, if it could run eagerly as a whole:
         self._is_inside = False
         self._why_eager: str | None = None
@@ -83,7 +84,7 @@ class Recorder:
             # An interrupt may have come between an inner step's putting the mode on and taking it off.
             while private_api.count_dispatch_modes() > depth:
                 private_api.pop_dispatch_mode(None)
-            for buffer, old in (self._old_bytes or {}).items():
+            for buffer, old in self._old_bytes.items():
                 ctypes.memmove(buffer.start, old, buffer.size)
 
     def _resume(self) -> None:
@@ -175,10 +176,10 @@ class Recorder:
         if buffer is None:
             return
         self._written.append(buffer)
-        if buffer.needs_gradient and self._old_bytes is not None:
+        if buffer.needs_gradient and self._is_rehearsal:
             # A view that is written gets a new node, so its uses before and after have their gradients added apart.
             self.refuse("it writes to an input that needs a gradient")
-        if buffer.inputs and self._old_bytes is not None and buffer not in self._old_bytes:
+        if buffer.inputs and self._is_rehearsal and buffer not in self._old_bytes:
             self._old_bytes[buffer] = ctypes.string_at(buffer.start, buffer.size)
 
     # ---- What the bindings report
@@ -314,7 +315,6 @@ class Recorder:
         return self._run_exact(operator, operator, arguments, keywords)
 
     def _run_exact(self, operator: Any, kernel: Function, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-        options = {name: value for name, value in keywords.items() if not isinstance(value, Tensor)}
         written = operators.written_by(operator, arguments, keywords)
         operands = tensors_in(arguments) + [
             each for each in tensors_in([*keywords.values()]) if not any(each is out for out in written)
@@ -322,20 +322,15 @@ class Recorder:
         buffers = [self._buffer_of(each) for each in operands]
         for each in written:
             self._before_writing(self._buffer_of(each))
-        if self._generator is not None and operators.is_random(operator):
+        if self._is_rehearsal and operators.is_random(operator):
             arguments, keywords = operators.with_generator(operator, arguments, keywords, self._generator)
         result = kernel(*arguments, **keywords)
         outputs = list({id(each): each for each in tensors_in(result) + written}.values())
         if all(_is_plain(each) and _has_own_values(each) for each in outputs):
             for each in outputs:
                 self._adopt(each)
-            lowering = exact.LOWERINGS.get(stem(operator.name()))
-            is_simple = len(outputs) == 1 and all(each.dtype in exact.TYPES for each in outputs + operands)
-            if lowering and is_simple and _accepts(lowering, len(arguments), tuple(options)):
-                if outputs[0].numel() and self._lowered(lowering, outputs[0], *arguments, **options):
-                    return result
-                if not outputs[0].numel() and not stem(operator.name()).lstrip("_").startswith(_INDEXING):
-                    return result
+            if self._has_launches(operator, arguments, keywords, operands, outputs):
+                return result
             is_fixed = all(each is None or (each.is_written and not each.varies) for each in buffers)
             if is_fixed and not operators.is_random(operator) and self._folded(outputs):
                 return result
@@ -345,6 +340,20 @@ class Recorder:
         )
         self._mark_as_varying(outputs)
         return result
+
+    def _has_launches(
+        self, operator: Any, arguments: Any, keywords: dict[str, Any], operands: list[Tensor], outputs: list[Tensor]
+    ) -> bool:
+        """Notes those that stand for an exact operator, if pkc has them."""
+        name = stem(operator.name())
+        options = {key: value for key, value in keywords.items() if not isinstance(value, Tensor)}
+        lowering = exact.LOWERINGS.get(name)
+        is_simple = len(outputs) == 1 and all(each.dtype in exact.TYPES for each in outputs + operands)
+        if not (lowering and is_simple and _accepts(lowering, len(arguments), tuple(options))):
+            return False
+        if not outputs[0].numel():
+            return not name.lstrip("_").startswith(_INDEXING)
+        return self._lowered(lowering, outputs[0], *arguments, **options)
 
     def _lowered(self, lowering: Function, *arguments: Any, **options: Any) -> bool:
         writer = exact.Writer()

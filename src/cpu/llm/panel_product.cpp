@@ -40,6 +40,8 @@ class PanelProduct {
         const char* start = panels_.data + (output / kPanelColumns + min(p, panels - 1)) * stride;
         part.panel[p] = start + k * row_bytes;
         part.ahead[p] = k + kRun < inputs_ ? part.panel[p] + kRun * row_bytes : start + kGroupPanels * stride;
+        // One row reads the group's panels side by side, and memory serves those best with a short lead.
+        if (rows_ == 1) part.ahead[p] = part.panel[p] + 512;
       }
       const int64_t at_once = has_marks_ ? 1 : rows_;
       for (int64_t row = 0; row < rows_; row += at_once) {
