@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 
 import pkc
 from pkc.llm import loading, paged
 from pkc.llm.block import Block
-from pkc.llm.fingerprint import fingerprint
+from pkc.llm.fingerprint import fingerprint, settings_of
 from pkc.llm.general import GeneralRunner
 from pkc.llm.loading import Source
 from pkc.llm.paged import PagedRunner
@@ -25,7 +26,7 @@ from pkc.llm.speculation import Speculation
 from pkc.llm.steps import PAGE_TOKENS, Runner, pages_for
 from pkc.llm.text import Text
 from pkc.torch.core.conversions import as_signed
-from pkc.torch.models import rotary_scaling
+from pkc.torch.models import positions, rotary_scaling
 
 DEFAULT_CACHE_TOKENS = 32_768
 _LONGEST_CONTEXT = 2**20  # for a model that names none
@@ -43,11 +44,14 @@ def _context_of(model: Any) -> int:
     config = model.config.get_text_config()
     lengths = [getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len")]
     lengths += [most for each in model.modules() for most in rotary_scaling.limits_of(each).values()]
-    return min([each for each in lengths if isinstance(each, int) and each > 0] or [_LONGEST_CONTEXT])
+    places = min([each for each in lengths if isinstance(each, int) and each > 0] or [_LONGEST_CONTEXT])
+    inner = [each for each in model.modules() if isinstance(each, transformers.PreTrainedModel)]
+    return places - max(positions.first_position(each) or 0 for each in inner)
 
 
 def _runner_of(model: Any, context: int, block: Block) -> PagedRunner | GeneralRunner:
-    if getattr(model.config.get_text_config(), "use_bidirectional_attention", False) is True:
+    config = model.config.get_text_config()
+    if getattr(config, "use_bidirectional_attention", False) is True or getattr(config, "is_causal", True) is False:
         raise ValueError(f"pkc.llm cannot run this {type(model).__name__}, since its tokens attend to later ones")
     return PagedRunner(model, context, block) if paged.suits(model) else GeneralRunner(model)
 
@@ -100,7 +104,7 @@ class Engine:
             loaded, self.tokenizer = loading.load(model, filename, quantize, dtype)
             self.context = _context_of(loaded)
             self.checkpoint = Checkpoint(loaded.generation_config)
-            self._config = loaded.config
+            self._settings = settings_of(loaded)
             runner = _runner_of(loaded, self.context, self.block)
             helper = None if draft is None else self._load_draft(draft, runner)
             pages = self._allocate([runner, helper] if helper else [runner], cache_bytes)
@@ -143,7 +147,7 @@ class Engine:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self.scheduler.runner.modules, self._config, self.tokenizer, self.checkpoint)
+        return fingerprint(self.scheduler.runner.modules, self._settings, self.tokenizer, self.checkpoint)
 
     def _check_length(self, length: int, what: str) -> None:
         if length > self.context:

@@ -16,15 +16,28 @@ from pkc.torch.patching.packed_modules import packed_tensors_of
 _NOT_SETTINGS = ("_name_or_path", "transformers_version", "architectures")
 
 
-def fingerprint(modules: Iterable[nn.Module], config: Any, tokenizer: Any, checkpoint: Checkpoint) -> str:
-    settings = {
-        "versions": [pkc.__version__, transformers.__version__, torch.__version__.partition("+")[0]],
-        "config": {name: value for name, value in config.to_dict().items() if name not in _NOT_SETTINGS},
-        "generation": [sorted(checkpoint.ends), checkpoint.settings],
-        "template": tokenizer and tokenizer.chat_template,
-        "tokenizer": tokenizer and json.loads(tokenizer.backend_tokenizer.to_str()),
-    }
-    digest = hashlib.sha256(json.dumps(settings, sort_keys=True, default=str).encode())
+def settings_of(model: Any) -> dict[str, Any]:
+    """From before a runner changes them."""
+    config = model.config
+    ways = {"attention": config._attn_implementation, "experts": config._experts_implementation}
+    return ways | {name: value for name, value in config.to_dict().items() if name not in _NOT_SETTINGS}
+
+
+def _rules_of(tokenizer: Any) -> Any:
+    if tokenizer is None:
+        return None
+    if hasattr(tokenizer, "backend_tokenizer"):
+        # Each call sets these two anew.
+        rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
+    else:
+        rules = type(tokenizer).__name__, tokenizer.get_vocab()
+    return rules, tokenizer.chat_template, tokenizer.special_tokens_map
+
+
+def fingerprint(modules: Iterable[nn.Module], settings: dict[str, Any], tokenizer: Any, checkpoint: Checkpoint) -> str:
+    versions = pkc.__version__, transformers.__version__, torch.__version__.partition("+")[0]
+    described = versions, settings, sorted(checkpoint.ends), checkpoint.settings, _rules_of(tokenizer)
+    digest = hashlib.sha256(json.dumps(described, sort_keys=True, default=str).encode())
     tensors = {}
     for module in (each for outer in modules for each in outer.modules()):
         packed = [each.packed._panels for each in packed_tensors_of(module).values()]

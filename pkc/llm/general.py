@@ -32,14 +32,15 @@ class GeneralRunner:
         tokens = [number % self.vocabulary for number in range(5, 12)]
         name = type(self._model).__name__
         try:
-            whole = self.run([Piece("whole", [], 0, tokens, 7)])
+            whole = self._run_piece(Piece("whole", [], 0, tokens, 7))
             if not self._caches["whole"]:
                 raise ValueError(f"pkc.llm cannot run {name}, since it returns no cache")
             cuts = [(0, 3), (3, 4), (4, 7)]
-            parts = self.run([Piece("parts", [], start, tokens[start:end], end - start) for start, end in cuts])
+            parts = [self._run_piece(Piece("parts", [], start, tokens[start:end], end - start)) for start, end in cuts]
         except NotReproducibleError as error:
             raise ValueError(f"pkc.llm cannot run {name}: {error}") from None
-        if not np.array_equal(whole, parts, equal_nan=True):
+        self.vocabulary = whole.shape[1]
+        if not np.array_equal(whole, np.concatenate(parts), equal_nan=True):
             raise ValueError(f"pkc.llm cannot run {name}, since its logits depend on how a prompt is cut")
         self._caches.clear()
 
@@ -57,5 +58,13 @@ class GeneralRunner:
         logits = output.logits[0]
         return logits[len(logits) - piece.wanted :].float().numpy()
 
+    def _run_or_fail(self, piece: Piece) -> Any:
+        """A model's own code may raise for one sequence, which must not harm the others."""
+        try:
+            return self._run_piece(piece)
+        except Exception as error:
+            piece.owner.fail(error)
+            return np.zeros((piece.wanted, self.vocabulary), np.float32)
+
     def run(self, pieces: list[Piece]) -> Logits:
-        return np.concatenate([self._run_piece(piece) for piece in pieces])
+        return np.concatenate([self._run_or_fail(piece) for piece in pieces])

@@ -1,7 +1,8 @@
 """`LLM`, the way to generate text from Python."""
 
+import contextlib
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from pkc.llm.engine import Engine, count_of, read_seed, read_stop
@@ -58,7 +59,8 @@ class LLM:
             speculate=speculate,
             backend=backend,
         )
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        self._is_busy = False
         self.tokenizer, self.context = self._engine.tokenizer, self._engine.context
 
     @property
@@ -66,10 +68,26 @@ class LLM:
         """A hash of the weights, the settings, the tokenizer and the libraries' versions. Equal ones reply alike."""
         return self._engine.fingerprint
 
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            if self._is_busy:
+                raise RuntimeError("on_text must not call the LLM that is calling it")
+            try:
+                self._is_busy = True
+                yield
+            finally:
+                self._is_busy = False
+
+    def clear_cache(self) -> None:
+        """Forgets the earlier prompts, so that the next is read whole. That changes no reply."""
+        with self._turn():
+            self._engine.scheduler.reset()
+
     def _run(self, sequences: list[Sequence], on_text: Callable[[int, str], object] | None = None) -> list[Reply]:
         scheduler = self._engine.scheduler
         numbers, shown = {each: number for number, each in enumerate(sequences)}, [0] * len(sequences)
-        with self._lock, self._engine.running():
+        with self._turn(), self._engine.running():
             try:
                 for each in sequences:
                     scheduler.add(each)

@@ -37,10 +37,11 @@ def _from_checkpoint(name: str, dtype: Type) -> tuple[Any, Any]:
     config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder:
         raise ValueError(f"{name} is a {config.model_type!r} model, which is not a causal language model")
+    config.return_dict = config.get_text_config().return_dict = True
     if getattr(config, "quantization_config", None):
         raise ValueError(f"{name} was quantised by another library. Use its GGUF file, or its float checkpoint")
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        name, dtype=dtype, trust_remote_code=False, output_loading_info=True
+        name, config=config, dtype=dtype, trust_remote_code=False, output_loading_info=True
     )
     if model.dtype not in TYPES.values():
         raise ValueError(f"{name} is in {model.dtype}, and pkc.llm has no such kernels. Give it another dtype")

@@ -62,7 +62,7 @@ class PagedRunner:
         self._block = block
         self.vocabulary = config.vocab_size
         self.is_written_out = config._attn_implementation != "sdpa"
-        self._logit_cap = getattr(config, "final_logit_softcapping", None)
+        self._logit_cap = config.final_logit_softcapping if config.model_type.startswith("gemma") else None
         head_values = 2 * PAGE_TOKENS * PAGE_TOKENS * pages_for(_head_width(model))
         self._page_shape = config.num_hidden_layers, config.num_key_value_heads, head_values
         # With an odd stride, one head's pages spread over all the sets of the processor's caches.
@@ -78,9 +78,9 @@ class PagedRunner:
         for layer in self._body.layers:
             layers.replace_layers(layer, self.plan)
             layer.self_attn.__class__ = subclass(rotary.methods, layer.self_attn.__class__)
-        # Within the context these keep their first frequencies, so they need not read the positions to choose.
-        if self._body.rotary_emb.rope_type in ("longrope", "dynamic"):
-            self._body.rotary_emb.rope_type = "default"
+        # Within the context every kind of scaling keeps its first frequencies, so none need read the positions.
+        kinds = self._body.rotary_emb.rope_type
+        self._body.rotary_emb.rope_type = dict.fromkeys(kinds, "default") if isinstance(kinds, dict) else "default"
         config._attn_implementation = _ATTENTION
 
         self.modules: list[Any] = [self._body, self._head]

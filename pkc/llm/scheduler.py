@@ -1,6 +1,6 @@
 """Decides what each step computes. No choice that it makes can change a reply, since bits do not depend on cuts."""
 
-from pkc.llm.cache import Cache
+from pkc.llm.cache import Cache, Table
 from pkc.llm.sequence import Sequence
 from pkc.llm.speculation import Speculation
 from pkc.llm.steps import MOST_RUNNING, MOST_STEP_TOKENS, PAGE_TOKENS, Logits, Piece, Runner
@@ -26,8 +26,9 @@ class Scheduler:
         self.sequences.pop(sequence, None)
 
     def reset(self) -> None:
-        """After an interrupt or a failure, which may have left the books half written."""
+        """Drops every sequence and every page. An interrupt or a failure may have left the books half written."""
         for sequence in self.sequences:
+            sequence.table = Table()
             self.runner.forget(sequence)
         self.cache, self.sequences, self._running = Cache(self.cache.pages), {}, {}
 

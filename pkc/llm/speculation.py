@@ -41,7 +41,7 @@ class Speculation:
 
     def __init__(self, model: PagedRunner, draft: PagedRunner | None) -> None:
         self._model, self._draft = model, draft
-        self._cost = TOKEN_COST + (draft.weight_bytes / model.weight_bytes if draft else 0)
+        self._draft_cost = draft.weight_bytes / model.weight_bytes if draft else 0  # of one of its steps
         self._guessers: weakref.WeakKeyDictionary[Sequence, _Guesser] = weakref.WeakKeyDictionary()
 
     def forget(self, sequence: Sequence) -> None:
@@ -54,7 +54,11 @@ class Speculation:
         guesser = self._guessers[sequence]
         guesser.learn(sequence.tokens)
         saving = (1 + TOKEN_COST * others) / (1 + others)  # by each right guess
-        count = sum(saving * guesser.rate**number > self._cost for number in range(1, MOST_GUESSES + 1))
+        # A draft first has to read what it has not seen, and the rest of the reply must repay that too.
+        length = len(sequence.tokens)
+        reading = TOKEN_COST * (length - guesser.seen) / (sequence.end - length)
+        cost = TOKEN_COST + self._draft_cost * (1 + reading)
+        count = sum(saving * guesser.rate**number > cost for number in range(1, MOST_GUESSES + 1))
         if self._draft and not count:
             guesser.rate += _RECOVERY * (1 - guesser.rate)
         return count

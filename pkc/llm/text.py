@@ -15,10 +15,10 @@ class Text:
 
     def __init__(self, tokenizer: Any, prompt: list[int], stop: tuple[str, ...] = ()) -> None:
         self._tokenizer, self._stop = tokenizer, stop
-        self._tokens = prompt[-_CONTEXT:]  # those that were last decoded, and then those that wait
+        # Those that were last decoded, and then those that wait. They start where a character does, if one is near.
+        ends = (prompt[-count:] for count in range(_CONTEXT, _CONTEXT + 4))
+        self._tokens = next((each for each in ends if not self._decode(each).endswith(_BROKEN)), [])
         self._before = self._decode(self._tokens)
-        if self._before.endswith(_BROKEN):
-            self._tokens, self._before = [], ""
         self._decoded = len(self._tokens)
         self.whole = ""
         self.settled = 0

@@ -38,7 +38,7 @@ def _tokens_of(llm: Any, options: argparse.Namespace) -> Any:
 
 
 def _check(llm: Any, prompt: list[int], first: Any, settings: dict[str, Any]) -> bool:
-    """The others are the prompt's own beginnings, with other seeds."""
+    """The others are rotations of the prompt, so that it shares their steps and not their pages."""
 
     def show(way: str, replies: list[Any], start: float) -> bool:
         speed = sum(len(each.tokens) for each in replies) / (time.perf_counter() - start)
@@ -48,8 +48,9 @@ def _check(llm: Any, prompt: list[int], first: Any, settings: dict[str, Any]) ->
 
     start = time.perf_counter()
     is_same = show("again, with {} tokens from the cache", llm.generate([prompt], seed=first.seed, **settings), start)
-    others = [prompt[: max(1, len(prompt) - number)] for number in range(_OTHERS)]
+    others = [prompt[number:] + prompt[:number] for number in range(1, _OTHERS + 1)]
     seeds = [*range(_OTHERS), first.seed]
+    llm.clear_cache()
     start = time.perf_counter()
     return is_same & show(
         f"among {_OTHERS} other requests", llm.generate([*others, prompt], seed=seeds, **settings), start

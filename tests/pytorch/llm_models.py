@@ -21,18 +21,23 @@ STORED = Path(__file__).parent / "stored/reply_hashes.json"
 WINDOW = {"sliding_window": 21}
 WIDE = {"hidden_size": 288, "intermediate_size": 64, "num_hidden_layers": 1, "initializer_range": 0.08}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.5] * 5, "long_factor": [4.0] * 5, "rope_theta": 1e4}
+DYNAMIC = {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e6}
+BY_LAYER = {"full_attention": DYNAMIC, "sliding_attention": {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}}
 CHECKPOINTS = {
-    "llama": GROUPED | {"attention_bias": True, "mlp_bias": True},
+    "llama": GROUPED | {"attention_bias": True, "mlp_bias": True, "final_logit_softcapping": 2.0},
     "llama wide": GROUPED | WIDE | {"head_dim": 80, "tie_word_embeddings": True},
     "mistral": GROUPED | WINDOW,
     "qwen2": GROUPED | WINDOW | {"use_sliding_window": True, "max_window_layers": 1},
     "qwen3": GROUPED | {"num_key_value_heads": 4},
     "gemma2": GROUPED | WINDOW | {"attn_logit_softcapping": 0.7, "final_logit_softcapping": 5.0},
-    "gemma3_text": GROUPED | WINDOW | {"layer_types": ["sliding_attention", "full_attention"]},
+    "gemma3_text": GROUPED
+    | WINDOW
+    | {"layer_types": ["sliding_attention", "full_attention"], "rope_parameters": BY_LAYER},
     "phi3": GROUPED | WINDOW | {"rope_parameters": LONGROPE, "original_max_position_embeddings": 512},
     "mixtral": EXPERTS | WINDOW,
     "qwen3_moe": EXPERTS | WIDE | {"num_experts": 4, "moe_intermediate_size": 288, "norm_topk_prob": True},
     "gpt2": TEXT,
+    "roberta": TEXT | {"is_decoder": True, "max_position_embeddings": 50},
     "mamba": TEXT | {"state_size": 4},
 }
 OPTIONS = {"max_tokens": 9, "temperature": 0.9, "top_p": 0.95, "ignore_eos": True}

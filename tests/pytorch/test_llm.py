@@ -17,6 +17,7 @@ from llm_models import save
 import pkc.torch as pt
 from pkc import cli
 from pkc.llm import LLM
+from pkc.llm.sampling import Sampling
 from pkc.llm.text import Text, bytes_of
 
 ROOT = Path(__file__).parents[2]
@@ -68,12 +69,18 @@ def test_a_reply_ends_at_an_end_token_and_at_the_context(tmp_path):
     assert (reply.tokens, reply.finish_reason) == (whole.tokens[:4], "stop")
 
 
+def test_the_context_leaves_out_the_positions_that_a_model_skips(tmp_path):
+    (reply,) = LLM(save(tmp_path, "roberta")).generate([5] * 45, ignore_eos=True)
+    assert len(reply.tokens) == 4
+
+
 def test_pieces_join_to_the_text_across_split_characters_and_stop_strings(each_llm):
     tokenizer, rng = each_llm.tokenizer, random.Random(SEED)
-    prompt = tokenizer("so", add_special_tokens=False).input_ids
     for _ in range(150):
+        start = rng.choice(["so", "the 雨雨😀", "😀é雨"])
+        prompt = tokenizer(start, add_special_tokens=False).input_ids
         written = " " + "".join(rng.choices(["the", " ", "a", "é", "雨", "🌧", "\n", "aab"], k=rng.randrange(1, 12)))
-        tokens = tokenizer("so" + written, add_special_tokens=False).input_ids[len(prompt) :]
+        tokens = tokenizer(start + written, add_special_tokens=False).input_ids[len(prompt) :]
         assert b"".join(bytes_of(tokenizer, each) for each in tokens) == written.encode()
         stop = rng.choice(["ab", "a雨", "🌧", "e ", "aaab", "never"])
         text, shown = Text(tokenizer, prompt, (stop,)), ""
@@ -147,6 +154,7 @@ def test_what_cannot_be_loaded_is_refused_by_name(tmp_path):
         ([gguf_files.stored("qwen2")], {"quantize": "Q4_0"}, "Q8_0 already"),
         ([gguf_files.stored("qwen2")], {"draft": gguf_files.stored("llama")}, "tokenizer"),
         ([folder], {"draft": save(tmp_path / "gpt2", "gpt2")}, "families"),
+        ([save(tmp_path / "both ways", "llama", is_causal=False)], {}, "later ones"),
         ([folder], {"cache_bytes": 100}, "the cache must have"),
     ]:
         with pytest.raises((ValueError, OSError), match=cause):
@@ -182,6 +190,8 @@ def test_an_interrupt_leaves_it_usable_and_threads_take_turns(llm):
     expected, found = ask(), []
     with pytest.raises(KeyboardInterrupt):
         ask(on_text=interrupt)
+    with pytest.raises(RuntimeError, match="on_text"):
+        ask(on_text=lambda *_: ask())
     threads = [threading.Thread(target=lambda: found.append(ask())) for _ in range(3)]
     for each in threads:
         each.start()
@@ -211,6 +221,23 @@ def test_the_fingerprint_follows_the_weights_and_not_their_place(tmp_path):
         LLM(save(second, "llama wide", initializer_range=0.1)),
     ]
     assert len({each.fingerprint for each in (used, *others)}) == 4
+    config = json.loads((first / "config.json").read_text()) | {"attn_implementation": "eager", "return_dict": False}
+    (first / "config.json").write_text(json.dumps(config))
+    assert LLM(first).fingerprint != used.fingerprint and LLM(first).generate([5], max_tokens=2)
+    transformers.ByT5Tokenizer().save_pretrained(second)  # which is written in Python
+    assert LLM(second).fingerprint != others[2].fingerprint
+
+
+def test_an_error_in_a_models_own_code_fails_only_its_sequence(tmp_path):
+    engine = LLM(save(tmp_path, "gpt2", n_positions=20))._engine
+    engine.context = 99
+    sequences = [engine.to_draw([5] * length, 3, Sampling(), 0, ()) for length in (30, 4)]
+    with engine.running():
+        for each in sequences:
+            engine.scheduler.add(each)
+        while engine.scheduler.sequences:
+            engine.scheduler.step()
+    assert isinstance(sequences[0].error, IndexError) and len(sequences[1].reply().tokens) == 3
 
 
 def test_the_command(llm, capsys, monkeypatch):

@@ -38,7 +38,7 @@ def from_folder(folder, dtype="auto"):
 @pytest.mark.parametrize("name", llm_models.CHECKPOINTS)
 def test_a_checkpoint(name, tmp_path):
     save(tmp_path, name)
-    assert_like_the_model(LLM(tmp_path), from_folder(tmp_path), has_pages=name not in ("gpt2", "mamba"))
+    assert_like_the_model(LLM(tmp_path), from_folder(tmp_path), has_pages=name not in ("gpt2", "roberta", "mamba"))
 
 
 @pytest.mark.parametrize("family", some_of(["mixtral", *sorted(set(gguf_files.FAMILIES) - {"mixtral"})]))
@@ -91,18 +91,19 @@ def test_the_stored_hashes(name, backend, tmp_path):
 
 
 def random_requests(rng):
-    """Many share a beginning, and some repeat themselves, which gives a lookup something to find."""
-    stems = [[rng.randrange(3, 211) for _ in range(rng.randrange(1, 60))] for _ in range(3)]
+    """Many share a beginning."""
+    stems = [[rng.randrange(4) for _ in range(rng.randrange(1, 60))] for _ in range(3)]
     for _ in range(12):
-        prompt = rng.choice(stems) + [rng.randrange(3, 211) for _ in range(rng.choice([0, 0, 1, 5, 20]))]
+        prompt = rng.choice(stems) + [rng.randrange(4) for _ in range(rng.choice([0, 0, 1, 5, 20]))]
         sampling = Sampling(rng.choice([0, 0, 0.3, 1]), rng.choice([None, 2]), rng.choice([1, 0.8]))
         yield prompt, rng.randrange(1, 40), sampling, rng.randrange(3), ()
 
 
 @pytest.mark.parametrize("way", ["lookup", "draft", "general"])
 def test_no_schedule_changes_a_reply(way, tmp_path, threads, monkeypatch):
-    folder = save(tmp_path / "model", "gpt2" if way == "general" else "mistral")
-    draft = save(tmp_path / "draft", "mistral", sliding_window=17) if way == "draft" else None
+    few = {"vocab_size": 4, "eos_token_id": None}  # so that a lookup finds something
+    folder = save(tmp_path / "model", "gpt2" if way == "general" else "mistral", **few)
+    draft = save(tmp_path / "draft", "mistral", sliding_window=17, **few) if way == "draft" else None
     alone = LLM(folder, speculate=False)
     # Eight pages hold the longest request, and little else.
     token_bytes = alone._engine.scheduler.runner.token_bytes * (2 if draft else 1)
@@ -125,7 +126,7 @@ def test_no_schedule_changes_a_reply(way, tmp_path, threads, monkeypatch):
                 if abandoned.logprobs:
                     scheduler.remove(abandoned)
         for (prompt, most, sampling, seed, _), sequence in zip(requests, made, strict=True):
-            alone._engine.scheduler.reset()
+            alone.clear_cache()
             (expected,) = alone.generate([prompt], max_tokens=most, seed=seed, **vars(sampling))
             assert sequence is abandoned or sequence.reply() == expected
             cached += sequence.cached_tokens

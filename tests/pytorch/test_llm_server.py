@@ -6,29 +6,32 @@ import http.client
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.parse
+from unittest import mock
 
 import gguf_files
 import openai
 import pytest
+import uvicorn
 
 from pkc import cli
 from pkc.llm import LLM
+from pkc.llm.server import app, guards
 
 KEY, QUEUE, CONTEXT = "a-key", 24, 200_000
 TEMPLATE = "{% for m in messages %}{{ m.role + ': ' + m.content + eos_token }}{% endfor %}assistant:"
-ENDLESS = {"prompt": "the", "max_tokens": 100_000, "ignore_eos": True}
+ENDLESS = {"prompt": "the", "max_tokens": 50_000, "ignore_eos": True}
 CHAT = [{"role": "user", "content": "the secret rain"}]
 
 
-class Server:
-    def __init__(self, path, *options):
-        command = [sys.executable, "-m", "pkc", "serve", path, "--port=0", f"--queue={QUEUE}", "--threads=1", *options]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        self.url = next(line.split()[-1] for line in self.process.stdout if line.startswith("Serving"))
+class Client:
+    def __init__(self, url):
+        self.url = url
         self.api = openai.OpenAI(base_url=self.url, api_key=KEY, max_retries=0)
 
     def send(self, path, body=None, **headers):
@@ -47,6 +50,13 @@ class Server:
         while self.ask("/health")[1]["queue"] != length:
             assert time.monotonic() < deadline
             time.sleep(0.01)
+
+
+class Server(Client):
+    def __init__(self, path, *options):
+        command = [sys.executable, "-m", "pkc", "serve", path, "--port=0", f"--queue={QUEUE}", "--threads=1", *options]
+        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        super().__init__(next(line.split()[-1] for line in self.process.stdout if line.startswith("Serving")))
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +152,8 @@ def check_refusals(server, llm):
         ({"frequency_penalty": 0.5}, 400, "frequency_penalty"),
         ({"logit_bias": {"5": 1}}, 400, "logit_bias"),
         ({"suffix": "x"}, 400, "suffix: pkc does not support"),
+        ({"stream_options": {"include_usage": True}}, 400, "stream_options"),
+        ({"max_tokens": 10**5, "logprobs": 20}, 400, "alternatives"),
         ({"best_of": 3}, 400, "best_of"),
         ({"n": 17}, 400, "n:"),
         ({"n": 13, "prompt": ["a", "b"]}, 400, f"at most {QUEUE}"),
@@ -189,6 +201,35 @@ def test_a_server_from_its_start_to_its_end(server, llm):
     for name, check in globals().copy().items():
         if name.startswith("check_"):
             check(server, llm)
+
+
+@contextlib.contextmanager
+def in_this_process(engine):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        running = uvicorn.Server(uvicorn.Config(app.make_app(engine, ["model"], KEY, QUEUE), log_level="critical"))
+        thread = threading.Thread(target=running.run, args=([listener],))
+        thread.start()
+        try:
+            yield Client(f"http://127.0.0.1:{listener.getsockname()[1]}/v1")
+        finally:
+            running.should_exit = True
+            thread.join()
+
+
+def test_it_outlives_a_failed_step_and_a_client_that_does_not_read(llm, monkeypatch):
+    (expected,) = llm.generate("the rain", seed=0, max_tokens=16)
+    monkeypatch.setattr(guards, "STALL_SECONDS", 0.2)
+    with in_this_process(llm._engine) as server:
+        with mock.patch.object(llm._engine.scheduler.runner, "run", side_effect=MemoryError):
+            assert server.ask("/v1/completions", {"prompt": "the rain"})[0] == 500
+        with contextlib.closing(
+            server.send("/v1/completions", ENDLESS | {"n": 10, "max_tokens": 5000, "logprobs": 20, "stream": True})
+        ):
+            server.wait_for_queue(10)
+            server.wait_for_queue(0)
+        assert (
+            server.ask("/v1/completions", {"prompt": "the rain", "seed": 0})[1]["choices"][0]["text"] == expected.text
+        )
 
 
 def test_another_address_needs_a_key(path, capsys, monkeypatch):

@@ -64,6 +64,7 @@ def _first_token(command: list[Any], line: str) -> dict[str, float]:
     process.stdin.close()
     process.stdout.read(1)
     seconds = time.perf_counter() - start
+    process.stdout.read()
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{command} failed")

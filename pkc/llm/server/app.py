@@ -10,7 +10,7 @@ from typing import Any
 import fastapi
 import pydantic
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import JSONResponse, Response, StreamingResponse
+from fastapi.responses import JSONResponse, Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
@@ -20,7 +20,7 @@ from pkc.llm.server.requests import Chat, Completion, Request
 from pkc.llm.server.responses import Json, Writer
 from pkc.llm.server.worker import Job, Progress, Worker
 
-_KINDS = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+_KINDS = {401: "authentication_error", 429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 _CLIENT_LEFT = 499
 
 
@@ -61,9 +61,13 @@ async def _chunks(job: Job, writer: Writer, with_usage: bool) -> AsyncIterator[s
     def event(value: Json) -> str:
         return f"data: {json.dumps(value)}\n\n"
 
+    def chunk(progress: Progress) -> str:
+        return event(writer.with_choices([writer.choice(progress)]))
+
     try:
         async for progress in _progress_of(job):
-            yield event(writer.with_choices([writer.choice(progress)]))
+            # An echoed prompt is too long to write in the event loop.
+            yield await run_in_threadpool(chunk, progress) if writer.is_long(progress) else chunk(progress)
         if with_usage:
             yield event(writer.with_choices([]) | writer.usage())
     except HTTPException as error:
@@ -97,6 +101,8 @@ class _Service:
             raise HTTPException(404, f"this server has only the model {self._names[0]!r}")
 
     def _check_room(self, count: int) -> None:
+        if not self._worker.is_alive():
+            raise HTTPException(503, "the engine has failed")
         if count > self._most_sequences:
             raise HTTPException(400, f"a request may ask for at most {self._most_sequences} replies, got {count}")
         if self._worker.sequences + count > self._most_sequences:
@@ -130,7 +136,7 @@ class _Service:
         if not request.stream:
             return await _whole(job, writer, call)
         chunks = _chunks(job, writer, request.stream_options.include_usage)
-        return StreamingResponse(chunks, media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
+        return guards.ImpatientStream(chunks, media_type="text/event-stream", headers={"Cache-Control": "no-cache"})
 
     def route(self, kind: type[Request]) -> Any:
         async def until_sent() -> AsyncIterator[contextlib.ExitStack]:

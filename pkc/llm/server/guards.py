@@ -1,14 +1,17 @@
-"""Who may ask, and how much they may send."""
+"""Who may ask, and how much and how slowly they may send and read."""
 
 import asyncio
+import contextlib
 import ipaddress
 import secrets
 from urllib.parse import urlsplit
 
 from fastapi import HTTPException, Request
+from fastapi.responses import StreamingResponse
+from starlette.types import Message, Send
 
 MOST_BODY_BYTES = 2 << 20
-BODY_SECONDS = 30  # or a client that stalls could keep the server from ending
+STALL_SECONDS = 30  # or a client that stalls would hold its places, and keep the server from ending
 
 
 def is_loopback(host: str | None) -> bool:
@@ -45,11 +48,23 @@ async def read_body(request: Request) -> bytes:
         raise too_large
     body = bytearray()
     try:
-        async with asyncio.timeout(BODY_SECONDS):
+        async with asyncio.timeout(STALL_SECONDS):
             async for part in request.stream():
                 body += part
                 if len(body) > MOST_BODY_BYTES:
                     raise too_large
     except TimeoutError:
-        raise HTTPException(408, f"the body must arrive within {BODY_SECONDS} seconds") from None
+        raise HTTPException(408, f"the body must arrive within {STALL_SECONDS} seconds") from None
     return bytes(body)
+
+
+class ImpatientStream(StreamingResponse):
+    """It ends if the client stops reading."""
+
+    async def stream_response(self, send: Send) -> None:
+        async def send_in_time(message: Message) -> None:
+            async with asyncio.timeout(STALL_SECONDS):
+                await send(message)
+
+        with contextlib.suppress(TimeoutError):
+            await super().stream_response(send_in_time)

@@ -10,6 +10,7 @@ from pkc.llm.sequence import Sequence
 
 MOST_CHOICES = 16
 MOST_ALTERNATIVES = 20
+MOST_LOGPROBS = 1_100_000  # whose JSON takes about 250 MB while it is written
 MOST_STOPS, LONGEST_STOP = 16, 256
 COMPLETION_TOKENS, CHAT_TOKENS = 16, 4096  # by default
 
@@ -68,12 +69,17 @@ class Request(_Strict):
             raise ValueError(
                 f"the prompt's {length:,} tokens and {most:,} more exceed the model's context of {engine.context:,}"
             )
+        if "stream_options" in self.model_fields_set and not self.stream:
+            raise ValueError("stream_options needs stream to be true")
         sampling = Sampling(self.temperature, self.top_k, self.top_p, self.min_p)
         first, stop = read_seed(self.seed), read_stop(self.stop)
         seeds = [(first + choice) % 2**64 for choice in range(self.n)]
         most = default if most is None else most
         options["ignores_ends"] = self.ignore_eos
-        return [engine.to_draw(prompt, most, sampling, seed, stop, **options) for prompt in prompts for seed in seeds]
+        made = [engine.to_draw(prompt, most, sampling, seed, stop, **options) for prompt in prompts for seed in seeds]
+        if (count := sum((each.end - each.scored_from) * (each.alternatives + 1) for each in made)) > MOST_LOGPROBS:
+            raise ValueError(f"a request may ask for {MOST_LOGPROBS:,} tokens and alternatives in all, got {count:,}")
+        return made
 
 
 class Completion(Request):

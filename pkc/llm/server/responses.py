@@ -87,6 +87,10 @@ class Writer:
         prompt = request.prompts[number // request.n]
         return prompt if isinstance(prompt, str) else str(self._tokenizer.decode(prompt))
 
+    def is_long(self, progress: Progress) -> bool:
+        """Whether its chunk holds the prompt."""
+        return progress.number not in self._sent and isinstance(self._request, Completion) and self._request.echo
+
     def choice(self, progress: Progress) -> Json:
         """All that is new of one sequence."""
         request, number = self._request, progress.number

@@ -180,27 +180,20 @@ class PagedBlock {
 
   // Each step's result is rounded to the model's type, as it is where the steps are operators.
   Real find_probabilities(Real* scores, Span keys) const {
-    const auto each_vector = [&](auto change) PKC_LAMBDA {
-      with_vector_type(step_.call.operand[PagedStep::kQ].type, [&](auto tag) {
-        const auto rounded = [](Vector value) PKC_LAMBDA {
-          char bytes[sizeof(Vector)];
-          Io::store<decltype(tag)::value>(bytes, value, Full{});
-          return Io::load<decltype(tag)::value>(bytes, Full{});
-        };
-        for (int64_t key = keys.begin / kLanes * kLanes; key < keys.end; key += kLanes)
-          store_reals(scores + key, change(rounded(load_reals(scores + key)), rounded));
-      });
-    };
+    const Type type = step_.call.operand[PagedStep::kQ].type;
+    const auto rounded = [&](Vector value) PKC_LAMBDA { return round_to(type, value); };
     const Vector scale = Real(step_.params.scale), cap = Real(step_.params.softcap);
-    each_vector([&](Vector product, auto rounded) PKC_LAMBDA {
-      const Vector score = rounded(product * scale);
-      return step_.params.softcap ? rounded(rounded(tanh(rounded(score / cap))) * cap) : score;
-    });
+    const int64_t begin = keys.begin / kLanes * kLanes;
+    for (int64_t key = begin; key < keys.end; key += kLanes) {
+      const Vector score = rounded(rounded(load_reals(scores + key)) * scale);
+      store_reals(scores + key, step_.params.softcap ? rounded(rounded(tanh(rounded(score / cap))) * cap) : score);
+    }
     Call softmax{.declared = kSoftmax.declared, .rank = 1, .rows = 1, .width = keys.end - keys.begin, .shape = {1}};
     softmax.operand[0] = {reinterpret_cast<char*>(scores + keys.begin), kTypeOf<Real>, softmax.width, sizeof(Real)};
     softmax.operand[1] = softmax.operand[0];
     kSoftmax.run(softmax);
-    each_vector([](Vector probability, auto) PKC_LAMBDA { return probability; });
+    for (int64_t key = begin; key < keys.end; key += kLanes)
+      store_reals(scores + key, rounded(load_reals(scores + key)));
     return 1;
   }
 

@@ -84,7 +84,8 @@ bool watched(ShouldStop should_stop, auto work) {
 
 const Declaration* declaration_of(int op) {
   static constexpr Declaration kOfCopy{Shape::Map, 2, 1, 1, {Role::Input, Role::Output}};
-  // In the order of their negative numbers.
+  static_assert(kCopy == -1 && kExact == -2 && kPagedAttention == -3 && kPanelProduct == -4 && kProjection == -5 &&
+                kTopIndices == -6);
   static constexpr const Declaration* kOfOwn[] = {&kOfCopy,         &kOfExact,      &kOfPagedAttention,
                                                   &kOfPanelProduct, &kOfProjection, &kOfTopIndices};
   return op < 0 ? kOfOwn[-op - 1] : plain_float::kKernels[op]->declared;
