@@ -70,7 +70,7 @@ def read_seed(seed: Any) -> int:
 
 
 def read_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
-    strings = (stop,) if isinstance(stop, str) else tuple(stop or ())
+    strings = (stop,) if isinstance(stop, str) else () if stop is None else tuple(stop)
     if not all(isinstance(each, str) and each for each in strings):
         raise ValueError("stop must hold strings that are not empty")
     return strings
@@ -162,6 +162,7 @@ class Engine:
         sampling: Sampling,
         seed: int,
         stop: tuple[str, ...],
+        ignore_eos: bool = False,
         scores_prompt: bool = False,
         **options: Any,
     ) -> Sequence:
@@ -174,6 +175,7 @@ class Engine:
         end = min(len(prompt) + max_tokens, self.context)
         self._check_length(end, "the prompt and the longest reply have")
         text = Text(self.tokenizer, prompt, stop)
+        options["ends"] = self.prompts.special_among(stop) | (frozenset() if ignore_eos else self.checkpoint.ends)
         scored_from = 1 if scores_prompt else len(prompt)
         return Sequence([*prompt], len(prompt), end, scored_from, self.checkpoint, text, sampling, seed, **options)
 

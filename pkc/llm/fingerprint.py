@@ -31,7 +31,7 @@ def _rules_of(tokenizer: Any) -> Any:
         rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"truncation": None, "padding": None}
     else:
         rules = type(tokenizer).__name__, tokenizer.get_vocab()
-    return rules, tokenizer.chat_template, tokenizer.special_tokens_map
+    return rules, tokenizer.chat_template, tokenizer.bos_token, tokenizer.eos_token
 
 
 def fingerprint(modules: Iterable[nn.Module], settings: dict[str, Any], tokenizer: Any, checkpoint: Checkpoint) -> str:

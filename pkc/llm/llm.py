@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 from pkc.llm.engine import Engine, count_of, read_seed, read_stop
 from pkc.llm.loading import Source
@@ -62,6 +62,9 @@ class LLM:
         self._lock = threading.RLock()
         self._is_busy = False
         self.tokenizer, self.context = self._engine.tokenizer, self._engine.context
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an LLM cannot be pickled or copied. Load the model in each process that needs it")
 
     @property
     def fingerprint(self) -> str:
@@ -122,9 +125,11 @@ class LLM:
         A reply's token n is `pkc.sample` at offset n, so a temperature of 0 takes the likeliest. `seed` is one integer
         for all, or one for each prompt. None picks one for each, which the reply names.
 
-        A reply ends at one of the model's end tokens, unless `ignore_eos`, at a `stop` string, after `max_tokens`, or
-        at the end of the context. `on_text` gets a prompt's index and each new piece of its reply's text.
+        A reply ends at one of the model's end tokens, unless `ignore_eos`, at a `stop` string or special token, after
+        `max_tokens`, or at the end of the context. `on_text` gets a prompt's index and each new piece of its text.
         """
+        if isinstance(prompts, Mapping):
+            raise TypeError("prompts must be strings or lists of token numbers, got a dictionary")
         listed = [prompts] if isinstance(prompts, str | bytes) else list(_as_list(prompts))
         if listed and all(hasattr(each, "__index__") and not getattr(each, "ndim", 0) for each in listed):
             listed = [listed]
@@ -137,9 +142,7 @@ class LLM:
         engine, sampling = self._engine, Sampling(temperature, top_k, top_p, min_p)
         most, strings = count_of(max_tokens, "max_tokens", 0), read_stop(stop)
         sequences = [
-            engine.to_draw(
-                engine.prompts.encode(prompt), most, sampling, read_seed(own), strings, ignores_ends=ignore_eos
-            )
+            engine.to_draw(engine.prompts.encode(prompt), most, sampling, read_seed(own), strings, ignore_eos)
             for prompt, own in zip(listed, seeds, strict=True)
         ]
         return self._run(sequences, on_text)
@@ -184,7 +187,10 @@ class LLM:
         top_p: float = 1.0,
         min_p: float = 0.0,
     ) -> int | None:
-        """The index of the first token that this model and seed would not have drawn, or None. It takes one pass."""
+        """The index of the first token that this model and seed would not have drawn, or None. It takes one pass.
+
+        It does not check where the reply ends, so any beginning of a true reply passes too.
+        """
         if seed is None:
             raise TypeError("seed must be the reply's, got None")
         return self._check(prompt, tokens, Sampling(temperature, top_k, top_p, min_p), read_seed(seed)).first_wrong

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import torch
 import transformers
 
@@ -40,9 +41,11 @@ def _from_checkpoint(name: str, dtype: Type) -> tuple[Any, Any]:
     config.return_dict = config.get_text_config().return_dict = True
     if getattr(config, "quantization_config", None):
         raise ValueError(f"{name} was quantised by another library. Use its GGUF file, or its float checkpoint")
-    model, report = transformers.AutoModelForCausalLM.from_pretrained(
-        name, config=config, dtype=dtype, trust_remote_code=False, output_loading_info=True
-    )
+    options = {"config": config, "dtype": dtype, "trust_remote_code": False, "output_loading_info": True}
+    try:
+        model, report = transformers.AutoModelForCausalLM.from_pretrained(name, **options)
+    except (safetensors.SafetensorError, RuntimeError) as error:
+        raise ValueError(f"the weights of {name} are damaged, or do not fit its configuration: {error}") from error
     if model.dtype not in TYPES.values():
         raise ValueError(f"{name} is in {model.dtype}, and pkc.llm has no such kernels. Give it another dtype")
     if missing := sorted(report["missing_keys"]):  # transformers has drawn them at random

@@ -47,6 +47,17 @@ class Prompts:
         """A copy, since reading special tokens as text changes a tokenizer's settings while other threads decode."""
         return copy.deepcopy(self._tokenizer)
 
+    @functools.cached_property
+    def special(self) -> dict[str, int]:
+        return {each.content: number for number, each in self._tokenizer.added_tokens_decoder.items() if each.special}
+
+    def special_among(self, stop: tuple[str, ...]) -> frozenset[int]:
+        """A reply's text leaves out special tokens, so a stop string that is one has to be found by its number."""
+        for each in stop:
+            if each not in self.special and (inner := next((name for name in self.special if name in each), None)):
+                raise ValueError(f"a stop string may be the special token {inner}, but not hold it beside other text")
+        return frozenset(self.special[each] for each in stop if each in self.special)
+
     def _check_text(self, text: str) -> str:
         """A text that is far too long is refused before the seconds that its tokens would take."""
         if self._tokenizer is None:

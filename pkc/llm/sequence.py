@@ -42,7 +42,7 @@ class Sequence:
     text: Text
     sampling: Sampling | None = None  # with this, each given token has to be the one that it draws
     seed: int = 0
-    ignores_ends: bool = False
+    ends: frozenset[int] = frozenset()  # the tokens that stop it
     alternatives: int = 0  # how many of the likeliest tokens to note at each place
 
     logprobs: list[float] = field(default_factory=list)
@@ -99,7 +99,7 @@ class Sequence:
             self.likeliest.append(dict(zip(best.tolist(), pkc.token_logprobs(logits, best).tolist(), strict=True)))
         self.logprobs.append(logprob)
 
-        is_end = is_new and token in self.checkpoint.ends and not self.ignores_ends
+        is_end = is_new and token in self.ends
         if is_new:
             self.text.add(token, is_last=is_end or place + 1 == self.end)
         if is_end or self.text.is_stopped:

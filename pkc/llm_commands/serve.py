@@ -1,6 +1,7 @@
 """Serves a language model over HTTP, with OpenAI's interface."""
 
 import argparse
+import logging
 import os
 import signal
 import socket
@@ -40,6 +41,11 @@ def _names_of(options: argparse.Namespace) -> list[str]:
     return [name for name in (options.name, *own, options.model) if name]
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """A stop that cuts replies short logs one line, and needs no traceback for each."""
+    return "CancelledError" not in (str(record.exc_info[0]) if record.exc_info else record.getMessage())
+
+
 def run(options: argparse.Namespace) -> int:
     with loading(options) as keywords:
         from pkc.llm.engine import Engine
@@ -66,5 +72,6 @@ def run(options: argparse.Namespace) -> int:
     address = f"{f'[{options.host}]' if is_six else options.host}:{listener.getsockname()[1]}"
     print(f"Serving {names[0]} at http://{address}/v1", file=sys.stderr, flush=True)
     config = uvicorn.Config(application, access_log=False, log_level="warning", timeout_graceful_shutdown=options.grace)
+    logging.getLogger("uvicorn.error").addFilter(_is_news)
     uvicorn.Server(config).run([listener])
     return 0

@@ -103,6 +103,18 @@ def test_a_stop_string_ends_a_reply_and_its_stream(llm):
     assert "".join(pieces) == reply.text == whole.text.partition(stop)[0] and reply.finish_reason == "stop"
 
 
+def test_a_special_token_is_a_stop_string_too(llm):
+    replies = llm.generate(
+        ["a"] * 20, seed=range(20), temperature=9, max_tokens=60, ignore_eos=True, stop=llm.tokenizer.eos_token
+    )
+    places = [
+        each.tokens.index(llm.tokenizer.eos_token_id) - len(each.tokens)
+        for each in replies
+        if llm.tokenizer.eos_token_id in each.tokens
+    ]
+    assert set(places) == {-1}
+
+
 def test_special_tokens_in_a_message_stay_text(each_llm):
     tokenizer = each_llm.tokenizer
     plain = [{"role": "system", "content": "be brief"}, {"role": "user", "content": "the rain"}]
@@ -134,6 +146,8 @@ def test_special_tokens_in_a_message_stay_text(each_llm):
         (lambda llm: llm.generate("a", max_tokens=-1), "max_tokens"),
         (lambda llm: llm.generate("a", top_p=2), "top_p"),
         (lambda llm: llm.generate("a", stop=[""]), "stop"),
+        (lambda llm: llm.generate("a", stop=[llm.tokenizer.eos_token + "x"]), "special token"),
+        (lambda llm: llm.generate(llm.tokenizer("ab")), "dictionary"),
         (lambda llm: llm.verify("a", [1], seed=None), "seed"),
         (lambda llm: llm.chat([{"role": "user<|x|>", "content": "a"}]), "role"),
         (lambda llm: llm.chat([{"role": "user", "content": "a", "name": "b"}]), "nothing else"),
@@ -165,6 +179,9 @@ def test_what_cannot_be_loaded_is_refused_by_name(tmp_path):
         folder
     )
     with pytest.raises(ValueError, match="lacks 16 weights"):
+        LLM(folder)
+    (folder / "model.safetensors").write_bytes(bytes(100))
+    with pytest.raises(ValueError, match="damaged"):
         LLM(folder)
     assert not pt.is_reproducible()
 

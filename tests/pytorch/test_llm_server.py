@@ -23,6 +23,7 @@ from pkc import cli
 from pkc.llm import LLM
 from pkc.llm.server import app, guards
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # as the client calls /v1/completions
 KEY, QUEUE, CONTEXT = "a-key", 24, 200_000
 TEMPLATE = "{% for m in messages %}{{ m.role + ': ' + m.content + eos_token }}{% endfor %}assistant:"
 ENDLESS = {"prompt": "the", "max_tokens": 50_000, "ignore_eos": True}
@@ -119,12 +120,19 @@ def check_echo_scores_the_prompt(server, llm):
         ).choices
         assert choice.logprobs.token_logprobs == [None, *llm.score(tokens[:1], tokens[1:])]
         assert choice.text == "".join(choice.logprobs.tokens) == "the rain " * 20
+        assert all(
+            choice.text.startswith(*each)
+            for each in zip(choice.logprobs.tokens, choice.logprobs.text_offset, strict=True)
+        )
     assert server.api.completions.create(model="model", prompt=tokens).usage.prompt_tokens_details.cached_tokens >= 16
 
 
 def check_chat(server, llm):
     (expected,) = llm.chat(CHAT, seed=5, max_tokens=25)
     request = {"model": "model.gguf", "seed": 5, "max_completion_tokens": 25, "logprobs": True, "top_logprobs": 2}
+    assert (
+        server.ask("/v1/chat/completions", request | {"messages": CHAT, "tools": [], "top_k": -1, "seed": -1})[0] == 200
+    )
     (choice,) = server.api.chat.completions.create(messages=CHAT, **request).choices
     assert choice.message.content == expected.text
     assert [each.logprob for each in choice.logprobs.content] == expected.logprobs
@@ -138,7 +146,7 @@ def check_chat(server, llm):
 def check_many_clients_and_bad_ones(server, llm):
     def ask(number):
         request = {"prompt": "the rain " * (1 + number % 7), "seed": number, "max_tokens": 20}
-        assert server.ask("/v1/completions", request | {"top_k": 0})[0] == 400
+        assert server.ask("/v1/completions", request | {"top_k": -2})[0] == 400
         return server.ask("/v1/completions", request)[1]["choices"][0]["token_ids"]
 
     with concurrent.futures.ThreadPoolExecutor(16) as pool:
@@ -168,7 +176,7 @@ def check_refusals(server, llm):
     ]:
         found, body = server.ask("/v1/completions", {"prompt": "the secret"} | changes)
         assert found == status and cause in body["error"]["message"], changes
-    assert server.ask("/v1/chat/completions", {"messages": CHAT, "tools": []})[0] == 400
+    assert server.ask("/v1/chat/completions", {"messages": CHAT, "tools": [{}]})[0] == 400
     assert server.ask("/v1/chat/completions", {"messages": []})[0] == 400
     assert [server.ask("/v1/completions", body)[0] for body in (b"{", b"[]", b"\xff", b"[" * 10**5)] == [400] * 4
     assert server.ask("/v1/completions", b"", **{"Content-Length": str(10**9)})[0] == 413

@@ -41,7 +41,11 @@ def _parse(kind: type[Request], body: bytes) -> Request:
         place = ".".join(
             str(part) for part in found["loc"] if "[" not in str(part) and part not in ("str", "constrained-str")
         )
-        why = "pkc does not support it" if found["type"] == "extra_forbidden" else found["msg"]
+        why = (
+            "pkc does not support it"
+            if found["type"] == "extra_forbidden"
+            else found["msg"].removeprefix("Value error, ")
+        )
         raise HTTPException(400, f"{place or 'the body':.100}: {why}") from None
     except (ValueError, RecursionError) as error:
         raise HTTPException(400, f"the body is not JSON: {error}") from None
@@ -85,6 +89,8 @@ async def _whole(job: Job, writer: Writer, call: fastapi.Request) -> Response:
     try:
         await asyncio.wait([reply, departure], return_when=asyncio.FIRST_COMPLETED)
         return reply.result() if reply.done() else Response(status_code=_CLIENT_LEFT)
+    except asyncio.CancelledError:
+        raise HTTPException(503, "the server stopped before the reply was finished") from None
     finally:
         reply.cancel()
         departure.cancel()

@@ -1,8 +1,9 @@
 """What a request may hold. Any other parameter is refused, and so is any value that pkc would have to ignore."""
 
+import json
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from pkc.llm.engine import Engine, read_seed, read_stop
 from pkc.llm.sampling import Sampling
@@ -18,7 +19,17 @@ Stop = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
 Tokens = Annotated[list[int], Field(fail_fast=True)]
 Count = Annotated[int, Field(ge=0)]
 Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
-Zero = Annotated[float, Field(ge=0, le=0)]
+
+
+def _only(nothing: Any) -> AfterValidator:
+    """Many clients send a parameter that pkc lacks, with the value that asks for nothing."""
+
+    def check(value: Any) -> Any:
+        if value != nothing:
+            raise ValueError(f"pkc supports only {json.dumps(nothing)}")
+        return value
+
+    return AfterValidator(check)
 
 
 class _Strict(BaseModel):
@@ -42,17 +53,16 @@ class Request(_Strict):
     top_k: int | None = None
     top_p: float = 1.0
     min_p: float = 0.0
-    seed: int | None = None
+    seed: Annotated[int, Field(ge=-(2**63), lt=2**64)] | None = None
     n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] = 1
     stop: Stop | Annotated[list[Stop], Field(max_length=MOST_STOPS, fail_fast=True)] = []
     ignore_eos: bool = False
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     user: str | None = None  # it names the caller, and asks for nothing
-    # Many clients send these with the value that does nothing.
-    frequency_penalty: Zero = 0
-    presence_penalty: Zero = 0
-    logit_bias: Annotated[dict[str, float], Field(max_length=0)] = {}
+    frequency_penalty: Annotated[Any, _only(0)] = None
+    presence_penalty: Annotated[Any, _only(0)] = None
+    logit_bias: Annotated[Any, _only({})] = None
 
     def count(self) -> int:
         """Of its sequences."""
@@ -71,11 +81,11 @@ class Request(_Strict):
             )
         if "stream_options" in self.model_fields_set and not self.stream:
             raise ValueError("stream_options needs stream to be true")
-        sampling = Sampling(self.temperature, self.top_k, self.top_p, self.min_p)
-        first, stop = read_seed(self.seed), read_stop(self.stop)
+        sampling = Sampling(self.temperature, None if self.top_k in (0, -1) else self.top_k, self.top_p, self.min_p)
+        first, stop = read_seed(self.seed and self.seed % 2**64), read_stop(self.stop)
         seeds = [(first + choice) % 2**64 for choice in range(self.n)]
         most = default if most is None else most
-        options["ignores_ends"] = self.ignore_eos
+        options["ignore_eos"] = self.ignore_eos
         made = [engine.to_draw(prompt, most, sampling, seed, stop, **options) for prompt in prompts for seed in seeds]
         if (count := sum((each.end - each.scored_from) * (each.alternatives + 1) for each in made)) > MOST_LOGPROBS:
             raise ValueError(f"a request may ask for {MOST_LOGPROBS:,} tokens and alternatives in all, got {count:,}")
@@ -118,16 +128,15 @@ class Message(_Strict):
         return {"role": "system" if self.role == "developer" else self.role, "content": text}
 
 
-class TextFormat(_Strict):
-    type: Literal["text"]
-
-
 class Chat(Request):
     messages: Annotated[list[Message], Field(fail_fast=True)]
     max_completion_tokens: Count | None = None
     logprobs: bool = False
     top_logprobs: Alternatives = 0
-    response_format: TextFormat | None = None
+    response_format: Annotated[Any, _only({"type": "text"})] = None
+    tools: Annotated[Any, _only([])] = None
+    tool_choice: Annotated[Any, _only("none")] = None
+    store: Annotated[Any, _only(False)] = None
 
     def sequences(self, engine: Engine) -> list[Sequence]:
         if self.top_logprobs and not self.logprobs:

@@ -30,12 +30,14 @@ class _Sent:
 
     tokens: int = 0  # the place of the next
     characters: int = 0  # of the reply
-    offset: int = 0  # of the next token, in the characters of all the tokens that have been sent
+    offset: int = 0  # of the next token, in the text
+    echo: str = ""
 
 
 class Writer:
     def __init__(self, engine: Engine, name: str, request: Request, sequences: list[Sequence]) -> None:
         self._tokenizer, self._request, self._sequences = engine.tokenizer, request, sequences
+        self._special = set(engine.prompts.special.values())
         self._sent: dict[int, _Sent] = {}
         self._pieces: dict[int, bytes] = {}
         is_chat = isinstance(request, Chat)
@@ -70,12 +72,24 @@ class Writer:
             )
         return entries
 
-    def _in_columns(self, entries: list[Json], sent: _Sent) -> Json:
-        """The form of /v1/completions, whose likeliest tokens include the chosen one."""
-        offsets, tops = [], []
-        for entry in entries:
+    def _offsets(self, sequence: Sequence, places: range, sent: _Sent) -> list[int]:
+        """Where each token starts in the choice's text, which has special tokens only as an echoed prompt does."""
+        offsets = []
+        for place in places:
+            sent.offset = len(sent.echo) if place == sequence.prompt_length else sent.offset
             offsets.append(sent.offset)
-            sent.offset += sum(byte & 0xC0 != 0x80 for byte in entry["bytes"])  # the bytes that start a character
+            token = sequence.tokens[place]
+            piece = self._bytes(token)
+            if place == 0 and not sent.echo.encode().startswith(piece):
+                continue  # the tokenizer added it
+            if place < sequence.prompt_length or token not in self._special:
+                sent.offset += sum(byte & 0xC0 != 0x80 for byte in piece)  # the bytes that start a character
+        return offsets
+
+    def _in_columns(self, entries: list[Json], offsets: list[int]) -> Json:
+        """The form of /v1/completions, whose likeliest tokens include the chosen one."""
+        tops = []
+        for entry in entries:
             top: dict[str, float] = {}
             for each in [*entry["top_logprobs"], entry] if entry["logprob"] is not None else ():
                 top.setdefault(each["token"], each["logprob"])
@@ -108,9 +122,12 @@ class Writer:
             "token_ids": sequence.tokens[max(places.start, sequence.prompt_length) : places.stop],
         }
         if isinstance(request, Completion):
-            choice["text"] = self._echo(request, number) + text if echoes and is_first else text
-            wants_logprobs = request.logprobs is not None
-            choice["logprobs"] = self._in_columns(self._entries(sequence, places), sent) if wants_logprobs else None
+            if echoes and is_first:
+                sent.echo = self._echo(request, number)
+            choice |= {"text": sent.echo * is_first + text, "logprobs": None}
+            if request.logprobs is not None:
+                offsets = self._offsets(sequence, places, sent)
+                choice["logprobs"] = self._in_columns(self._entries(sequence, places), offsets)
         elif isinstance(request, Chat):
             role = {"role": "assistant"} if is_first else {}
             choice["delta" if request.stream else "message"] = role | {"content": text}
