@@ -57,16 +57,16 @@ def _format_of(weight: Tensor) -> Any:
 class Projection(nn.Module):
     """A matrix of weights or a stack of them, or several with one input, whose outputs follow one another.
 
-    With a `plan`, it skips the rows beyond that step's tokens.
+    `span` holds the first row that counts, and the end of those. It changes from step to step.
     """
 
     panels: Tensor
     bias: Tensor | None
 
-    def __init__(self, weights: list[Any], bias: Tensor | None, plan: Tensor | None) -> None:
+    def __init__(self, weights: list[Any], bias: Tensor | None, span: Tensor | None) -> None:
         super().__init__()
         self.outputs = sum(each.shape[-2] for each in weights)
-        self.format, self.plan = _format_of(weights[0]), plan
+        self.format, self.span = _format_of(weights[0]), span
         parts = [each.packed._panels if self.format else each for each in weights]
         whole = _joined(parts) if parts[1:] else parts[0]
         stack = whole if whole.ndim == 3 else whole[None]
@@ -75,7 +75,7 @@ class Projection(nn.Module):
 
     def forward(self, x: Tensor, experts: Tensor | None = None) -> Any:
         """x is (1, tokens, inputs), or (tokens, choices, inputs) with an expert for each row."""
-        return _kernels._project(x, self.panels, self.format, self.outputs, self.bias, experts, self.plan)
+        return _kernels._project(x, self.panels, self.format, self.outputs, self.bias, experts, self.span)
 
 
 class _First(nn.Module):
@@ -84,10 +84,10 @@ class _First(nn.Module):
     Each product ends with the threads waiting for each other, and starts with nothing fetched ahead.
     """
 
-    def __init__(self, layers: list[Any], plan: Tensor) -> None:
+    def __init__(self, layers: list[Any], span: Tensor) -> None:
         super().__init__()
         bias = None if layers[0].bias is None else torch.cat([each.bias for each in layers])
-        self.projection = Projection([each.weight for each in layers], bias, plan)
+        self.projection = Projection([each.weight for each in layers], bias, span)
         self.sizes = [each.weight.shape[0] for each in layers]
         self.results: list[Tensor] = []
 
@@ -114,10 +114,10 @@ def top_indices(x: Tensor, count: int) -> Any:
 class Experts(nn.Module):
     """The routing is data to its kernel, so one program serves any choice of experts."""
 
-    def __init__(self, stock: Any, plan: Tensor) -> None:
+    def __init__(self, stock: Any, span: Tensor) -> None:
         super().__init__()
-        self.gate_up = Projection([stock.gate_up_proj], None, plan)
-        self.down = Projection([stock.down_proj], None, plan)
+        self.gate_up = Projection([stock.gate_up_proj], None, span)
+        self.down = Projection([stock.down_proj], None, span)
         self.activation = stock.act_fn
         # transformers' `eager` experts add their results one by one, in the order of their numbers.
         self.adds_in_order = stock.config._experts_implementation == "eager"
@@ -159,7 +159,7 @@ def has_probabilities(model: Any) -> bool:
     return any(((rows.amin(-1) >= 0) & (rows.sum(-1) < 2) & rows.any(-1)).any() for rows in candidates)
 
 
-def _replace_linear_layers(parent: nn.Module, plan: Tensor) -> None:
+def _replace_linear_layers(parent: nn.Module, of_inputs: Tensor, of_results: Tensor) -> None:
     def kind(name: str) -> Any:
         """Neighbours of one kind can be joined."""
         layer: Any = getattr(parent, name)
@@ -168,17 +168,17 @@ def _replace_linear_layers(parent: nn.Module, plan: Tensor) -> None:
 
     linear = [name for name, each in parent.named_children() if isinstance(each, nn.Linear)]
     for names in [list(group) for _, group in itertools.groupby(linear, kind)]:
-        first = _First([getattr(parent, name) for name in names], plan)
+        first = _First([getattr(parent, name) for name in names], of_results if names == ["o_proj"] else of_inputs)
         for name in names:
             setattr(parent, name, first if name == names[0] else _Later(first))
 
 
-def replace_layers(layer: Any, plan: Tensor) -> None:
-    """In one of a decoder's layers."""
-    _replace_linear_layers(layer.self_attn, plan)
-    _replace_linear_layers(layer.mlp, plan)
+def replace_layers(layer: Any, tokens: Tensor, wanted: Tensor) -> None:
+    """In one of a decoder's layers. All the tokens need keys and values, and only the `wanted` ones need results."""
+    _replace_linear_layers(layer.self_attn, tokens, wanted)
+    _replace_linear_layers(layer.mlp, wanted, wanted)
     if hasattr(layer.mlp, "experts"):
-        layer.mlp.experts = Experts(layer.mlp.experts, plan)
+        layer.mlp.experts = Experts(layer.mlp.experts, wanted)
         layer.mlp.gate.forward = _with_native_topk(layer.mlp.gate.forward)
 
 

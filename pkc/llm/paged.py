@@ -12,7 +12,7 @@ from torch import Tensor
 from pkc import _kernels
 from pkc.llm import layers
 from pkc.llm.block import Block
-from pkc.llm.steps import MOST_RUNNING, PAGE_TOKENS, Logits, Piece, pages_for
+from pkc.llm.steps import MOST_RUNNING, MOST_STEP_TOKENS, PAGE_TOKENS, Logits, Piece, pages_for
 from pkc.records.record import Function
 from pkc.torch.block.changes import outside_the_block
 from pkc.torch.compile.recorded import Recorded
@@ -20,10 +20,10 @@ from pkc.torch.patching import rotary
 from pkc.torch.patching.subclasses import subclass
 
 FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma2", "gemma3_text", "phi3")
-EAGER_STEPS = 4  # of one size, before a recording is likely to repay its time
+EAGER_STEPS = 3  # of one size, before it is recorded. The least and the greatest size repay that at once.
 _ATTENTION = "pkc_paged"
 _NO_WINDOW = 2**62
-_HEAD_WORDS, _PIECE_WORDS = 2, 4  # of a plan, which src/cpu/llm/calls.h describes
+_HEAD_WORDS, _PIECE_WORDS = 5, 4  # of a plan, which src/cpu/llm/calls.h describes
 _SYSTEM_PAGE = 4096
 
 
@@ -76,7 +76,9 @@ class PagedRunner:
         del model.lm_head
         self._body = model.model
         for layer in self._body.layers:
-            layers.replace_layers(layer, self.plan)
+            layers.replace_layers(
+                layer, self.plan[:2], self.plan[2:4] if layer is self._body.layers[-1] else self.plan[:2]
+            )
             layer.self_attn.__class__ = subclass(rotary.methods, layer.self_attn.__class__)
         # Within the context every kind of scaling keeps its first frequencies, so none need read the positions.
         kinds = self._body.rotary_emb.rope_type
@@ -103,7 +105,7 @@ class PagedRunner:
     def forget(self, owner: Any) -> None:
         """All that it holds of a sequence is in the pages."""
 
-    def _write_plan(self, pieces: list[Piece]) -> None:
+    def _write_plan(self, pieces: list[Piece], wanted: list[int]) -> None:
         words: list[int] = []
         pages: list[int] = []
         row = 0
@@ -112,7 +114,8 @@ class PagedRunner:
             words += [row, len(piece.tokens), piece.position, first_page + len(pages)]
             pages += piece.pages[: pages_for(piece.position + len(piece.tokens))]
             row += len(piece.tokens)
-        self._words[: first_page + len(pages)] = [row, len(pieces), *words, *pages]
+        span = (wanted[0], wanted[-1] + 1) if wanted else (0, 0)
+        self._words[: first_page + len(pages)] = [0, row, *span, len(pieces), *words, *pages]
 
     def _forward(self, row: Tensor, *others: Tensor) -> list[Tensor]:
         # The block's wrapper would check a padding that is not there, and renew constants that were made in the block.
@@ -125,7 +128,7 @@ class PagedRunner:
         size = 1 << (len(tokens) - 1).bit_length()
         if size not in self._programs:
             self._block.open()
-        if size not in self._programs and size > 1 and self._eager_steps[size] < EAGER_STEPS:
+        if size not in self._programs and 1 < size < MOST_STEP_TOKENS and self._eager_steps[size] < EAGER_STEPS:
             self._eager_steps[size] += 1
             return self._forward(torch.from_numpy(np.array([tokens, positions])))[0]
         spare = [0] * (size - len(tokens))
@@ -146,7 +149,7 @@ class PagedRunner:
             tokens += piece.tokens
             positions += range(piece.position, piece.position + len(piece.tokens))
             wanted += range(len(tokens) - piece.wanted, len(tokens))
-        self._write_plan(pieces)
+        self._write_plan(pieces, wanted)
         hidden = self._hidden_states(tokens, positions)
         if not wanted:
             return np.empty((0, self.vocabulary), np.float32)

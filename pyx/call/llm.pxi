@@ -57,10 +57,10 @@ def _paged_attention(q, k, v, cache, plan, double scale, int64_t window, bint is
     return run_on_rows(job, kPagedAttention, &params, operands, shape[3], 1 << 14)
 
 
-def _project(x, panels, format, int64_t outputs, bias, experts, plan):
+def _project(x, panels, format, int64_t outputs, bias, experts, span):
     """x is (1, tokens, inputs), or (tokens, rows, inputs) with `experts`, and its rows are contiguous.
 
-    `panels` is (experts, panels, values), and `format` is None for floats. With no `plan`, every token counts.
+    `panels` is (experts, panels, values), and `format` is None for floats. With no `span`, every token counts.
     """
     cdef Job job = begin(x, "x", "auto")
     cdef int64_t[3] shape = [job.data.array.shape[0], job.data.array.shape[1], outputs]
@@ -69,7 +69,7 @@ def _project(x, panels, format, int64_t outputs, bias, experts, plan):
         params = ProjectionParams(<int>Op.QuantizedLinear, <int>read_format(format))
     job.shaped_output(None, 3, shape)
     axes = (1, 0, 2) if experts is None else (0, 1, 2)
-    operands = with_only(job.data, axes), panels, bias, with_only(job.out, axes), experts, plan
+    operands = with_only(job.data, axes), panels, bias, with_only(job.out, axes), experts, span
     return run_on_rows(job, kProjection, &params, operands, outputs, job.width() * outputs // 16)
 
 

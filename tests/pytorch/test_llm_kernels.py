@@ -37,11 +37,11 @@ def attend_in_pieces(rng, keys, values, queries, window):
     cuts = [rng.choice([each.shape[2] - 1, rng.randrange(1, each.shape[2])]) for each in keys]
     results = []
     for spans in [range(cut) for cut in cuts], [range(cut, k.shape[2]) for cut, k in zip(cuts, keys, strict=True)]:
-        words, row, place = [], 0, 2 + 4 * len(spans)
+        words, row, place = [], 0, 5 + 4 * len(spans)
         for span, table in zip(spans, tables, strict=True):
             words += [row, len(span), span.start, place]
             row, place = row + len(span), place + len(table)
-        plan = torch.tensor([row, len(spans), *words, *(page for table in tables for page in table)])
+        plan = torch.tensor([0, row, 0, 0, len(spans), *words, *(page for table in tables for page in table)])
         parts = [[x[:, :, span] for x, span in zip(each, spans, strict=True)] for each in (queries, keys, values)]
         flat = [torch.cat([*each, each[0][:, :, :1]], 2) for each in parts]  # with a spare row
         y = _kernels._paged_attention(*flat, cache, plan, 0.3, window, False, 0)
@@ -72,12 +72,12 @@ def test_products_of_panels(rng):
         rows, inputs, outputs = rng.choice([1, 2, 3, 7, 13, 140]), rng.choice([1, 37, 256, 600]), rng.randrange(1, 200)
         dtype = rng.choice(TYPES)
         weight = torch.randn(outputs, inputs).to(rng.choice(TYPES)).to(dtype)
-        x, bias = torch.randn(1, rows + 1, inputs).to(dtype), rng.choice([None, torch.randn(outputs).to(dtype)])
+        x, bias = torch.randn(1, rows + 2, inputs).to(dtype), rng.choice([None, torch.randn(outputs).to(dtype)])
         if rng.random() < 0.5:
-            x[0, rng.randrange(rows)] = torch.rand(inputs) / inputs  # probabilities, which are one chain
-        y = layers.Projection([weight], bias, torch.tensor([rows]))(x)
-        assert_same(y[:, :rows], torch.nn.functional.linear(x[:, :rows], weight, bias))
-        assert not y[:, rows:].any()
+            x[0, rng.randint(1, rows)] = torch.rand(inputs) / inputs  # probabilities, which are one chain
+        y = layers.Projection([weight], bias, torch.tensor([1, rows + 1]))(x)
+        assert_same(y[:, 1:-1], torch.nn.functional.linear(x[:, 1:-1], weight, bias))
+        assert not y[:, [0, -1]].any()
 
 
 def test_the_top_indices_are_a_stable_sorts(rng):

@@ -14,8 +14,13 @@ constexpr int kPanelColumns = 16;
 
 // A step is one row of tokens from several sequences. Its plan is a list of integers: this head, a PlanPiece for each
 // sequence, and then their pages' numbers. The arrays may have more rows than the step has tokens.
+struct TokenSpan {
+  int64_t begin, end;
+};
 struct PlanHead {
-  int64_t tokens, pieces;
+  TokenSpan tokens;  // which begin at 0
+  TokenSpan wanted;  // those whose logits are needed lie within it
+  int64_t pieces;
 };
 struct PlanPiece {
   int64_t row, tokens, position;  // of the first token in the step, their count, and the first one's in its sequence
@@ -46,8 +51,8 @@ inline constexpr Declaration kOfPagedAttention{
 inline constexpr Declaration kOfPanelProduct{
     Shape::Product, 4, 3, 1, {Role::Input, Role::Input, Role::ColumnInput, Role::Output}, 0};
 
-// Runs one of the two products of panels on a step's tokens, and gives zeros for the other rows. With `experts`, each
-// token has several rows, and each row names its own matrix of a stack.
+// Runs one of the two products of panels on the tokens in a span, and gives zeros for the other rows. With `experts`,
+// each token has several rows, and each row names its own matrix of a stack.
 //
 // The axes that count rows are the tokens and each one's rows; for the weights, the experts and the panels.
 struct ProjectionParams {
@@ -59,7 +64,7 @@ inline constexpr Declaration kOfProjection{
     6,
     3,
     1,
-    // x, panels, bias, y, experts, plan
+    // x, panels, bias, y, experts, span
     {Role::Input, Role::Input, Role::ColumnInput, Role::Output, Role::RowInput, Role::Constant},
     sizeof(ProjectionParams)};
 void run_projection(Backend backend, const Call& call);

@@ -30,7 +30,7 @@ struct PagedStep {
         params(*static_cast<const cpu::PagedAttentionParams*>(call.params)),
         plan(reinterpret_cast<const int64_t*>(call.operand[kPlan].data)),
         head(*reinterpret_cast<const cpu::PlanHead*>(plan)),
-        pieces(reinterpret_cast<const PlanPiece*>(plan + 2)),
+        pieces(reinterpret_cast<const PlanPiece*>(plan + sizeof head / sizeof *plan)),
         width(call.width),
         panels(ceil_div(width, kPanelColumns)),
         group_size(call.shape[1] / params.key_heads),
@@ -257,9 +257,9 @@ void run_paged_attention(const Call& call) {
   const PlanPiece* end = step.pieces + step.head.pieces;
   const int64_t key_heads = step.params.key_heads;
   const Operand& y = call.operand[PagedStep::kY];
-  memset(y.data + step.head.tokens * y.stride[0], 0, (call.shape[0] - step.head.tokens) * y.stride[0]);
+  memset(y.data + step.head.tokens.end * y.stride[0], 0, (call.shape[0] - step.head.tokens.end) * y.stride[0]);
 
-  const int64_t storing_threads = threads_for(32. * step.head.tokens * key_heads * step.width);
+  const int64_t storing_threads = threads_for(32. * step.head.tokens.end * key_heads * step.width);
   share_out(key_heads, storing_threads, step.panels * kPanelColumns * sizeof(Real), [&](int64_t head, char* spare) {
     for (const PlanPiece* piece = step.pieces; piece < end; ++piece)
       step.store(*piece, head, reinterpret_cast<Real*>(spare));

@@ -148,6 +148,8 @@ class QuantizedProduct {
     const int64_t pitch = kernel_->columns;
     const int64_t stride = panels_.stride[1];
     const char* panels = panels_.data + output / kPanelRows * stride;
+    // Each row's results lie in lines of their own, for which the stores would wait one after another.
+    for (int64_t row = 0; x.rows > 1 && row < x.rows; ++row) __builtin_prefetch(y_.at(x.first + row, output), 1, 2);
     kernel_->multiply({x.rounded, x.rows, groups_, panels, columns > kPanelRows ? stride : 0, count,
                        apart / kPanelRows * stride, totals});
     for (; count > 0; --count, output += apart, totals += pitch) {

@@ -12,13 +12,13 @@
 namespace pkc::cpu {
 namespace {
 
-enum Slot { kX, kPanels, kBias, kY, kExperts, kPlan };
+enum Slot { kX, kPanels, kBias, kY, kExperts, kSpan };
 
 // Takes the rows in the order of their experts, so that each expert's weights are read once.
-void project_by_experts(Backend backend, const Call& call, int64_t rows, Call product) {
+void project_by_experts(Backend backend, const Call& call, TokenSpan tokens, Call product) {
   const auto expert_of = [&](int64_t row) { return *reinterpret_cast<const int64_t*>(call.row_start(kExperts, row)); };
-  std::vector<int64_t> order(rows);
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int64_t> order((tokens.end - tokens.begin) * call.shape[1]);
+  std::iota(order.begin(), order.end(), tokens.begin * call.shape[1]);
   std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return expert_of(a) < expert_of(b); });
 
   Operand &x = product.operand[kX], &y = product.operand[kY];
@@ -45,18 +45,21 @@ void project_by_experts(Backend backend, const Call& call, int64_t rows, Call pr
 
 void run_projection(Backend backend, const Call& call) {
   const auto& params = *static_cast<const ProjectionParams*>(call.params);
-  const int64_t tokens =
-      call.has(kPlan) ? reinterpret_cast<PlanHead*>(call.operand[kPlan].data)->tokens : call.shape[0];
+  const TokenSpan all{0, call.shape[0]};
+  const auto [begin, end] = call.has(kSpan) ? *reinterpret_cast<TokenSpan*>(call.operand[kSpan].data) : all;
   const Operand& y = call.operand[kY];
-  std::memset(y.data + tokens * y.stride[0], 0, (call.shape[0] - tokens) * y.stride[0]);
+  std::memset(y.data, 0, begin * y.stride[0]);
+  std::memset(y.data + end * y.stride[0], 0, (all.end - end) * y.stride[0]);
+  if (begin == end) return;
 
   const QuantizedParams of_product{Quantized(params.format), call.width};
   Call product = call;
   product.op = int(params.product);
   product.declared = declaration_of(product.op);
   product.params = &of_product;
-  if (call.has(kExperts)) return project_by_experts(backend, call, tokens * call.shape[1], product);
-  product.rows = product.shape[0] = tokens;
+  if (call.has(kExperts)) return project_by_experts(backend, call, {begin, end}, product);
+  product.rows = product.shape[0] = end - begin;
+  for (const Slot slot : {kX, kY}) product.operand[slot].data += begin * call.operand[slot].stride[0];
   run(backend, product, nullptr);
 }
 
