@@ -15,10 +15,14 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "docs/benchmarks.md"]
 KERNELS = {"core": "core kernels", "layers": "layers and functions", "products": "products and attention"}
 REPORTS = {
-    name: ROOT / f"docs/benchmarks/{name}.json" for name in (*KERNELS, "models", "tiny", "recurrent", "quantized")
+    name: ROOT / f"docs/benchmarks/{name}.json"
+    for name in (*KERNELS, "models", "tiny", "recurrent", "quantized", "generation")
 }
 WAYS = {"unpatched": "In the block", "patched": "Patched, in the block", "compiled": "Compiled, in the block"}
 WAYS |= {"inductor": "Inductor", "onnxruntime": "ONNX Runtime"}
+
+WORKS = {"prompt": "reading a prompt", "decode": "decoding one sequence"}
+WORKS |= {"decode_2048": "decoding after 2,048 tokens", "decode_8": "decoding 8 at once"}
 
 Cell = dict[str, Any]
 
@@ -58,8 +62,8 @@ def _processor(*names: str) -> str:
 
 
 def _processors() -> str:
-    kernels, others = _processor(*KERNELS), _processor("models", "quantized")
-    return f"Models and quantised products ran on {others}, and the other kernels on {kernels}."
+    kernels, others = _processor(*KERNELS), _processor("models", "quantized", "generation")
+    return f"Text, models and quantised products ran on {others}, and the other kernels on {kernels}."
 
 
 def _machine() -> str:
@@ -99,7 +103,13 @@ def _summary() -> str:
 
 
 def _headline() -> str:
-    rows = [[title, _ratio(geometric_mean(ratios)), _ratio(min(ratios))] for title, ratios in _ratios().items()]
+    groups = {
+        f"{title}, against llama.cpp": [cell["ratio"] for cell in _cells("generation") if cell["work"] == work]
+        for work, title in WORKS.items()
+    }
+    rows = [
+        [title, _ratio(geometric_mean(ratios)), _ratio(min(ratios))] for title, ratios in (groups | _ratios()).items()
+    ]
     quantized = list(map(speedup, _cells("quantized")))
     rows.append(
         [
@@ -167,6 +177,33 @@ def _quantized(name: str) -> str:
     return f"{table(head, body)}\n\nThe peers are {peers}."
 
 
+def _generation(name: str) -> str:
+    lines: dict[tuple[str, str, int], list[str]] = {}
+    for cell in _cells(name):
+        line = lines.setdefault((cell["model"].upper(), cell["mix"], cell["threads"]), [])
+        line.append(f"{_ratio(cell['ratio'])} ({cell['pkc']:,.0f})")
+    rows = [[model, mix, str(threads), *line] for (model, mix, threads), line in lines.items()]
+    return table(["Model", "Format", "Threads", *map(str.capitalize, WORKS.values())], rows)
+
+
+def _starts() -> str:
+    rows = []
+    for start in _report("generation")["starts"]:
+        both = start["pkc"], start["llama.cpp"]
+        seconds = " / ".join(f"{each['seconds']:.1f}" for each in both)
+        peaks = " / ".join(f"{each['peak_bytes'] / 1e6:,.0f}" for each in both)
+        rows.append([start["model"].upper(), start["mix"], f"{start['file_bytes'] / 1e6:,.0f}", seconds, peaks])
+    return table(["Model", "Format", "File, MB", "Seconds to the first token", "Peak memory, MB"], rows)
+
+
+def _speculation() -> str:
+    rows = [
+        [f"`{cell['task']}`", str(cell["threads"]), f"{cell['plain']:.0f}", _ratio(cell["guessing"] / cell["plain"])]
+        for cell in _report("generation")["speculation"]
+    ]
+    return table(["Task", "Threads", "Tokens a second without it", "Speed-up"], rows)
+
+
 def _with_processor(write: Callable[[str], str], name: str) -> str:
     machine = _report(name)["machine"]
     return f"{write(name)}\n\nThis table is from {machine['cpu']}, with `{machine['backends'][-1]}`."
@@ -176,6 +213,9 @@ PARTS: dict[str, Callable[[], str]] = {
     "headline": _headline,
     "summary": _summary,
     "machine": _machine,
+    "generation": functools.partial(_with_processor, _generation, "generation"),
+    "starts": _starts,
+    "speculation": _speculation,
     "models": lambda: _models("models", "tiny"),
     "quantized": functools.partial(_with_processor, _quantized, "quantized"),
     "recurrent": functools.partial(_with_processor, _models, "recurrent"),

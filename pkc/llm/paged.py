@@ -80,6 +80,7 @@ class PagedRunner:
                 layer, self.plan[:2], self.plan[2:4] if layer is self._body.layers[-1] else self.plan[:2]
             )
             layer.self_attn.__class__ = subclass(rotary.methods, layer.self_attn.__class__)
+            _kernels._release_free_memory()  # that of the weights which it has packed anew
         # Within the context every kind of scaling keeps its first frequencies, so none need read the positions.
         kinds = self._body.rotary_emb.rope_type
         self._body.rotary_emb.rope_type = dict.fromkeys(kinds, "default") if isinstance(kinds, dict) else "default"

@@ -11,7 +11,22 @@ cdef extern from "cpu/llm/calls.h" namespace "pkc::cpu":
     struct ProjectionParams:
         int64_t product, format
 
+cdef extern from *:
+    """
+    #ifdef __GLIBC__
+    #include <malloc.h>
+    #else
+    static int malloc_trim(size_t) { return 0; }
+    #endif
+    """
+    int malloc_trim(size_t)
+
 _PANEL_COLUMNS = kPanelColumns
+
+
+def _release_free_memory():
+    """glibc keeps the holes in its heap, and would put larger arrays elsewhere."""
+    malloc_trim(0)
 
 
 cdef object run_on_rows(Job job, int op, const void* params, tuple operands, int64_t width, int64_t row_values):

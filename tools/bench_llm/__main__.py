@@ -28,6 +28,7 @@ HERE = Path(__file__).parent
 MIXES = ["Q8_0", "Q4_0", "Q4_K_M"]
 # For each work, the settings of llama.cpp that are tried. peer.cpp says what they mean.
 WORKS = {"prompt": [0, 1], "decode": [0, 1], "decode_2048": [0, 1], "decode_8": [0, 1, 2, 3]}
+ROUNDS = {"135m": 9, "1b": 3}  # short runs vary more
 FIRST_PROMPT = "Once"
 
 
@@ -94,7 +95,6 @@ def main() -> None:
     parser.add_argument("--mixes", nargs="+", default=MIXES)
     parser.add_argument("--works", nargs="+", choices=WORKS, default=list(WORKS))
     parser.add_argument("--threads", nargs="+", type=int, default=[pkc.get_num_threads(), 1])
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--json", type=Path, metavar="FILE")
     options = parser.parse_args()
     build = options.build.resolve()
@@ -111,13 +111,13 @@ def main() -> None:
         for work in options.works:
             own.speed(work, max(options.threads), 0)  # it records its programs, and fills its context
             for threads in dict.fromkeys(options.threads):
-                cells.append(name | _race(own, peer, work, threads, options.rounds))
+                cells.append(name | _race(own, peer, work, threads, ROUNDS[model]))
                 print(cells[-1], flush=True)
         own.close()
         peer.close()
         starts.append(name | {"file_bytes": path.stat().st_size} | _start_of(path, program, max(options.threads)))
         print(starts[-1], flush=True)
-    guesses = speculation.gains(_file_of(maker, folder, "135m", "Q8_0"), options.threads, options.rounds)
+    guesses = speculation.gains(_file_of(maker, folder, "135m", "Q8_0"), options.threads, ROUNDS["135m"])
     print(*guesses, sep="\n")
     if options.json:
         report = {"format_version": 1, "machine": info.machine(), "peer": source.parents[1].name, "starts": starts}
