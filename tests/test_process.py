@@ -240,6 +240,7 @@ print(len({*result, *seen}), len(seen) > 0)
 
 
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="AddressSanitizer enlarges every frame")
+@pytest.mark.needs_all_draws
 def test_every_op_fits_a_small_stack():
     code = """
 import threading, numpy as np, pkc

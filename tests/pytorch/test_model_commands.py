@@ -117,6 +117,7 @@ def test_check_model_says_why_a_model_cannot_be_had(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("case", some_of(["train", "prefill", "decode_8"]))
+@pytest.mark.needs_all_draws
 def test_the_benchmark_of_models_runs_every_way(case, tmp_path, monkeypatch):
     config = transformers.LlamaConfig(
         vocab_size=20000, hidden_size=16, intermediate_size=16, num_hidden_layers=1, num_attention_heads=2
@@ -140,6 +141,7 @@ def test_the_benchmark_of_models_runs_a_recurrent_one(monkeypatch):
     assert list(models.RECURRENT) == models_command.RECURRENT
 
 
+@pytest.mark.needs_all_draws
 def test_the_compression_example(tmp_path, monkeypatch, threads):
     def run(*arguments):
         monkeypatch.setattr(sys, "argv", ["compress.py", *map(str, arguments)])

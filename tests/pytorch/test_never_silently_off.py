@@ -67,6 +67,7 @@ print((x @ x).cpu().sum().item())
     assert python(code) == "18.0 27.0"
 
 
+@pytest.mark.needs_all_draws
 def test_children_of_spawn_and_forkserver_inherit_the_block(tmp_path):
     text = """
     import multiprocessing
@@ -96,6 +97,7 @@ def test_children_of_spawn_and_forkserver_inherit_the_block(tmp_path):
     assert done.stdout.splitlines() == ["True", *["True True 0.0 None 0"] * 2, "False False 0.0 None 0"], done.stderr
 
 
+@pytest.mark.needs_all_draws
 def test_pkc_run_gives_a_script_its_arguments_and_its_exit_status(tmp_path):
     text = """
     print(__name__, sys.argv[1:], is_inside(), torch.ones(1).lgamma().item(), sys.hidden)

@@ -316,6 +316,7 @@ def test_a_recurrent_model_is_unpickled_inside_the_block():
         assert_same_bits(pickle.loads(pickle.dumps(model))(ROWS[0][None]).logits, model(ROWS[0][None]).logits)
 
 
+@pytest.mark.needs_all_draws
 def test_transformers_may_be_imported_inside_the_block():
     subprocess.run([sys.executable, "-c", IMPORTS_INSIDE], check=True)
 

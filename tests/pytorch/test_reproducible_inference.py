@@ -167,6 +167,7 @@ def test_every_backend_and_thread_count_gives_one_hash(backend, threads, count):
 
 @pytest.mark.needs_torch_2_13
 @pytest.mark.parametrize(("capability", "count", "widest"), some_of([("default", 3, 0), ("avx2", 1, 1)]))
+@pytest.mark.needs_all_draws
 def test_pytorchs_instruction_set_changes_no_hash(capability, count, widest):
     """The test above has run on the processor's widest."""
     settings = {"ATEN_CPU_CAPABILITY": capability, "OMP_NUM_THREADS": str(count), "MKL_DYNAMIC": "false"}

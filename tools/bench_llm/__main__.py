@@ -80,8 +80,9 @@ def _start_of(path: Path, program: Path, threads: int) -> dict[str, Any]:
 
 
 def _race(own: Contender, peer: Contender, work: str, threads: int, rounds: int) -> dict[str, Any]:
-    """llama.cpp's settings each run once, and then the best one takes turns with pkc."""
-    setting = max(WORKS[work], key=lambda each: peer.speed(work, threads, each))
+    """llama.cpp's settings take turns for a third of the rounds, and then the best one takes turns with pkc."""
+    trials = [(peer.speed(work, threads, each), each) for _ in range(rounds // 3) for each in WORKS[work]]
+    _, setting = max(trials)
     pairs = [(own.speed(work, threads, 0), peer.speed(work, threads, setting)) for _ in range(rounds)]
     ours, theirs = map(statistics.median, zip(*pairs, strict=True))
     ratio = statistics.median(a / b for a, b in pairs)
