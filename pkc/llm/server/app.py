@@ -59,6 +59,7 @@ async def _progress_of(job: Job) -> AsyncIterator[Progress]:
             raise HTTPException(500, str(error))
         left -= progress.is_finished
         yield progress
+        await asyncio.sleep(0)  # or a backlog would keep the loop from other clients, and from seeing this one leave
 
 
 async def _chunks(job: Job, writer: Writer, with_usage: bool) -> AsyncIterator[str]:
