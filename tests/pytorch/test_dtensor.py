@@ -185,6 +185,7 @@ def check_models(mesh):
         assert fresh(**inputs).loss.dtype == torch.float32
 
 
+@pytest.mark.needs_all_draws
 def test_two_ranks_give_what_one_process_does(tmp_path):
     run_ranks(__file__, 2, tmp_path)
 

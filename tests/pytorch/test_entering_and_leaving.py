@@ -65,6 +65,7 @@ def lines_run(stop_at=None):
     return visits
 
 
+@pytest.mark.needs_all_draws
 def test_an_interrupt_anywhere_leaves_pytorch_as_it_was():
     before = state()
     lines_run()

@@ -43,6 +43,7 @@ def run(*arguments, **options):
     )
 
 
+@pytest.mark.needs_all_draws
 def test_tensors_on_another_device_are_refused():
     code = """
 import numpy as np, pytest, torch, torch._lazy.ts_backend, pkc.torch as pt

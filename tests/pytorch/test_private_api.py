@@ -37,6 +37,7 @@ def test_this_pytorch_has_them_all():
     assert all(hasattr(*private_api.place(name)) for name in private_api.PLACES)
 
 
+@pytest.mark.needs_all_draws
 def test_the_import_looks_none_up():
     code = "from pkc.torch.core import private_api as p; print([*p.NAMES.keys() & vars(p).keys(), *p._OWNERS])"
     assert python(code) == "[]"

@@ -78,7 +78,7 @@ def check_generation(model, rows, count=6):
 
 
 @each_type
-@pytest.mark.parametrize("family", [*DECODERS, *ENCODERS, "torch"])
+@pytest.mark.parametrize("family", some_of([*DECODERS, *ENCODERS, "torch"]))
 def test_a_sequence_is_the_same_alone_padded_and_decoded(family, dtype):
     model = build(family, dtype)
     for _ in ("stock", "patched"):
@@ -89,7 +89,7 @@ def test_a_sequence_is_the_same_alone_padded_and_decoded(family, dtype):
 
 
 @each_type
-@pytest.mark.parametrize("family", [*DECODERS, "t5"])
+@pytest.mark.parametrize("family", some_of([*DECODERS, "t5"]))
 def test_generate_is_the_same_at_any_batch_size(family, dtype):
     check_generation(build(family, dtype), sequences([5, 11]), count=4)
 
