@@ -77,19 +77,19 @@ def read_stop(stop: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 class Engine:
-    """The arguments are those of `LLM`."""
+    """The arguments are those of `LLM`, which has their defaults."""
 
     def __init__(
         self,
         model: Source,
         *,
-        quantize: Any = None,
-        draft: Source | None = None,
-        filename: str | None = None,
-        dtype: Any = "auto",
-        cache_bytes: int | None = None,
-        speculate: bool = True,
-        backend: str = "auto",
+        quantize: Any,
+        draft: Source | None,
+        filename: str | None,
+        dtype: Any,
+        cache_bytes: int | None,
+        speculate: bool,
+        backend: str,
     ) -> None:
         self.block = Block(backend)
         dtype = loading.read_type(dtype)

@@ -1,7 +1,6 @@
 """The modules that take the place of a model's linear layers and experts, with their bits."""
 
 import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -147,14 +146,11 @@ class _NativeTopK(TorchFunctionMode):
         return arguments[0].gather(1, indices), indices
 
 
-def _float_weights(model: nn.Module) -> Iterator[Tensor]:
-    return (each for name, each in model.named_parameters() if each.ndim > 1 and "embed_tokens" not in name)
-
-
 def has_probabilities(model: Any) -> bool:
     """Whether an output's weights may be probabilities, which the block sums in another order than panels do."""
-    head = model.lm_head.weight
-    weights = [*_float_weights(model), *([] if isinstance(head, PackedTensor) else [head])]
+    # With duplicates, a head that is tied to the embedding is listed too. Quantised weights are no parameters.
+    named = model.named_parameters(remove_duplicate=False)
+    weights = [each for name, each in named if each.ndim > 1 and "embed_tokens" not in name]
     candidates = (each[each[..., :32].amin(-1) >= 0] for each in weights if each.shape[-1] > 256)
     return any(((rows.amin(-1) >= 0) & (rows.sum(-1) < 2) & rows.any(-1)).any() for rows in candidates)
 

@@ -7,15 +7,12 @@ from typing import Any, NoReturn
 
 from pkc.llm.engine import Engine, count_of, read_seed, read_stop
 from pkc.llm.loading import Source
+from pkc.llm.prompts import unpacked
 from pkc.llm.sampling import Sampling
 from pkc.llm.sequence import Reply, Sequence
 
 Prompt = str | Iterable[int]
 Conversation = Iterable[Mapping[str, str]]
-
-
-def _as_list(values: Any) -> Any:
-    return values.tolist() if hasattr(values, "tolist") else values
 
 
 class LLM:
@@ -130,10 +127,10 @@ class LLM:
         """
         if isinstance(prompts, Mapping):
             raise TypeError("prompts must be strings or lists of token numbers, got a dictionary")
-        listed = [prompts] if isinstance(prompts, str | bytes) else list(_as_list(prompts))
+        listed = [prompts] if isinstance(prompts, str | bytes) else list(unpacked(prompts))
         if listed and all(hasattr(each, "__index__") and not getattr(each, "ndim", 0) for each in listed):
             listed = [listed]
-        seed = _as_list(seed)
+        seed = unpacked(seed)
         seeds = list(seed) if isinstance(seed, Iterable) and not isinstance(seed, str) else [seed] * len(listed)
         if len(seeds) != len(listed):
             raise ValueError(

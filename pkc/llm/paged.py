@@ -17,6 +17,7 @@ from pkc.records.record import Function
 from pkc.torch.block.changes import outside_the_block
 from pkc.torch.compile.recorded import Recorded
 from pkc.torch.patching import rotary
+from pkc.torch.patching.packed_modules import packed_tensors_of
 from pkc.torch.patching.subclasses import subclass
 
 FAMILIES = ("llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma2", "gemma3_text", "phi3")
@@ -98,8 +99,7 @@ class PagedRunner:
         _kernels._expect_large_array(memory)
         in_use = memory.view(pages, -1)[:, : np.prod(self._page_shape)]
         self.caches = in_use.unflatten(1, self._page_shape).unbind(1)
-        table = self._body.embed_tokens.weight
-        packed = [table.packed._panels] if hasattr(table, "packed") else []
+        packed = [each.packed._panels for each in packed_tensors_of(self._body.embed_tokens).values()]
         # A program must get every tensor that it reads.
         self._inputs = (memory, self.plan, *packed, *self._body.parameters(), *self._body.buffers())
 
@@ -127,15 +127,15 @@ class PagedRunner:
     def _hidden_states(self, tokens: list[int], positions: list[int]) -> Any:
         """A program is for a power of two of tokens. Its products and its attention skip the spare rows."""
         size = 1 << (len(tokens) - 1).bit_length()
-        if size not in self._programs:
-            self._block.open()
-        if size not in self._programs and 1 < size < MOST_STEP_TOKENS and self._eager_steps[size] < EAGER_STEPS:
-            self._eager_steps[size] += 1
-            return self._forward(torch.from_numpy(np.array([tokens, positions])))[0]
         spare = [0] * (size - len(tokens))
-        inputs = torch.from_numpy(np.array([tokens + spare, positions + spare])), *self._inputs
+        row = torch.from_numpy(np.array([tokens + spare, positions + spare]))
+        inputs = row, *self._inputs
         if size in self._programs:
             return self._programs[size](inputs)[0]
+        self._block.open()
+        if 1 < size < MOST_STEP_TOKENS and self._eager_steps[size] < EAGER_STEPS:
+            self._eager_steps[size] += 1
+            return self._forward(row[:, : len(tokens)])[0]
         program, results = Recorded(self._forward, "a step").record(inputs, needs_gradient=False)
         if isinstance(program, str):
             raise RuntimeError(f"pkc cannot record a step of this {type(self._body).__name__}, since {program}")

@@ -15,6 +15,11 @@ import jinja2
 TEMPLATE_DATE = datetime.datetime(2024, 7, 26)
 
 
+def unpacked(values: Any) -> Any:
+    """An array or a tensor as Python's own lists and numbers, and anything else as it is."""
+    return values.tolist() if hasattr(values, "tolist") else values
+
+
 def _undated(template: str) -> str:
     call = r"""strftime_now\s*\(\s*(["'])([^"']*)\1\s*\)"""
     fixed = re.sub(call, lambda match: match[1] + TEMPLATE_DATE.strftime(match[2]) + match[1], template)
@@ -72,7 +77,7 @@ class Prompts:
         try:
             if isinstance(tokens, bytes | str):
                 raise TypeError
-            numbers = [operator.index(each) for each in (tokens.tolist() if hasattr(tokens, "tolist") else tokens)]
+            numbers = [operator.index(each) for each in unpacked(tokens)]
         except TypeError:
             raise TypeError(f"{name} must be a list of token numbers, got {tokens!r:.60}") from None
         if (wrong := next((each for each in numbers if not 0 <= each < self._vocabulary), None)) is not None:
