@@ -58,7 +58,8 @@ endif()
 
 set(pool_sources src/cpu/runtime/pool.cpp src/cpu/runtime/cores.cpp src/cpu/runtime/interrupt.cpp)
 add_library(pkc_cpu STATIC src/cpu/runtime/dispatch.cpp src/cpu/runtime/off_stack.cpp
-  src/cpu/runtime/exact.cpp src/cpu/runtime/integer_kernels.cpp src/cpu/runtime/routing.cpp ${pool_sources})
+  src/cpu/runtime/exact.cpp src/cpu/runtime/integer_kernels.cpp src/cpu/runtime/routing.cpp
+  src/cpu/runtime/top_indices.cpp ${pool_sources})
 target_compile_definitions(pkc_cpu PRIVATE PKC_TARGET=baseline)
 target_compile_options(pkc_cpu PRIVATE -O3)
 target_link_libraries(pkc_cpu PUBLIC pkc_arithmetic pkc_tuning Threads::Threads)
@@ -67,7 +68,8 @@ list(TRANSFORM families REPLACE ".+" "${generated}/\\0.cpp" OUTPUT_VARIABLE fami
 set(loop_sources src/cpu/io/port.cpp src/cpu/loops/map.cpp src/cpu/loops/column.cpp src/cpu/loops/fast_copy.cpp
   src/cpu/loops/tile.cpp src/cpu/loops/product.cpp src/cpu/loops/few_rows.cpp src/cpu/loops/small_products.cpp
   src/cpu/loops/marks.cpp src/cpu/loops/query_block.cpp src/cpu/loops/attention.cpp
-  src/cpu/loops/quantized_product.cpp)
+  src/cpu/loops/quantized_product.cpp src/cpu/io/volumes.cpp src/cpu/loops/planes.cpp src/cpu/windows/stage.cpp
+  src/cpu/windows/gathered_product.cpp src/cpu/windows/convolution.cpp src/cpu/windows/pooling.cpp)
 set(llm_sources src/cpu/llm/panel_tile.cpp src/cpu/llm/panel_product.cpp src/cpu/llm/paged_attention.cpp)
 function(pkc_kernels name lanes header)
   add_library(${name} OBJECT ${family_sources} ${loop_sources})

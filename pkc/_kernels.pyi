@@ -4,6 +4,7 @@ from typing import Any, TypeAlias
 
 ArrayLike: TypeAlias = Any
 Axes: TypeAlias = int | Sequence[int] | None
+Steps: TypeAlias = int | Sequence[int]
 
 class BFloat16Bits:
     def __init__(self, *arguments: Any, **keywords: Any) -> None: ...
@@ -179,7 +180,7 @@ def _set_auto_backend(backend: Any) -> Any: ...
 def _set_recorder(watcher: Any) -> Any: ...
 def _start_checks(refuse: Any, check: Any, watch: Any) -> Any: ...
 def _to_numpy(source: Any, name: Any) -> Any: ...
-def _top_indices(x: Any, count: Any) -> Any: ...
+def _top_indices(x: Any, count: Any, largest: Any = True) -> Any: ...
 def _unpack(panels: Any, format: Any, outputs: Any) -> Any: ...
 def _unrecorded(function: Any, *arguments: Any) -> Any: ...
 
@@ -222,7 +223,56 @@ def attention_backward(
     out: ArrayLike | None = None,
     backend: str = "auto",
 ) -> tuple[ArrayLike, ArrayLike, ArrayLike]: ...
+def avg_pool(
+    x: ArrayLike,
+    size: Steps,
+    *,
+    stride: Steps | None = None,
+    padding: Steps = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    adaptive: bool = False,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike: ...
+def avg_pool_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    size: Steps,
+    *,
+    stride: Steps | None = None,
+    padding: Steps = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+    adaptive: bool = False,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike: ...
 def backends() -> tuple[str, ...]: ...
+def batch_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    *,
+    eps: float = 1e-05,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
+def batch_norm_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    mean: ArrayLike | None = None,
+    variance: ArrayLike | None = None,
+    *,
+    eps: float = 1e-05,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]: ...
 def bias_add(x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def bias_add_backward(dy: ArrayLike, *, backend: str = "auto") -> ArrayLike: ...
 def bias_add_inplace(x: ArrayLike, bias: ArrayLike, *, backend: str = "auto") -> ArrayLike: ...
@@ -252,6 +302,47 @@ def bias_silu(x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, ba
 def bias_silu_backward(
     dy: ArrayLike, x: ArrayLike, bias: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto"
 ) -> tuple[ArrayLike, ArrayLike]: ...
+def convolution(
+    x: ArrayLike,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Steps = 1,
+    padding: Steps = 0,
+    dilation: Steps = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    output_padding: Steps = 0,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike: ...
+def convolution_input_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike,
+    *,
+    stride: Steps = 1,
+    padding: Steps = 0,
+    dilation: Steps = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    output_padding: Steps = 0,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+) -> ArrayLike: ...
+def convolution_weight_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike,
+    *,
+    stride: Steps = 1,
+    padding: Steps = 0,
+    dilation: Steps = 1,
+    groups: int = 1,
+    transposed: bool = False,
+    output_padding: Steps = 0,
+    backend: str = "auto",
+) -> ArrayLike: ...
 def cos(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
 def cross_entropy(
     logits: ArrayLike,
@@ -376,6 +467,26 @@ def gelu_mul_backward(
     backend: str = "auto",
 ) -> tuple[ArrayLike, ArrayLike]: ...
 def get_num_threads() -> int: ...
+def group_norm(
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    *,
+    groups: int,
+    eps: float = 1e-05,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
+def group_norm_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    weight: ArrayLike | None = None,
+    *,
+    groups: int,
+    eps: float = 1e-05,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]: ...
 def kl_div(
     logits: ArrayLike,
     target_logits: ArrayLike,
@@ -485,6 +596,33 @@ def loss_shard(
     backend: str = "auto",
 ) -> Shard: ...
 def matmul(a: ArrayLike, b: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike: ...
+def max_pool(
+    x: ArrayLike,
+    size: Steps,
+    *,
+    stride: Steps | None = None,
+    padding: Steps = 0,
+    dilation: Steps = 1,
+    ceil_mode: bool = False,
+    adaptive: bool = False,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
+def max_pool_backward(
+    dy: ArrayLike,
+    x: ArrayLike,
+    size: Steps,
+    *,
+    stride: Steps | None = None,
+    padding: Steps = 0,
+    dilation: Steps = 1,
+    ceil_mode: bool = False,
+    adaptive: bool = False,
+    out: ArrayLike | None = None,
+    backend: str = "auto",
+    _statistics: object = None,
+) -> ArrayLike: ...
 def mean(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike: ...
 def merge_leaders(parts: Iterable[ArrayLike], *, backend: str = "auto") -> ArrayLike: ...
 def norm(x: ArrayLike, axis: Axes = None, *, keepdims: bool = False, backend: str = "auto") -> ArrayLike: ...

@@ -36,6 +36,7 @@ cnp.import_array()
 # For the annotations. An array is NumPy's, PyTorch's, CuPy's or JAX's, any other with DLPack, or what NumPy can read.
 ArrayLike = typing.Any
 Axes = int | Sequence[int] | None
+Steps = int | Sequence[int]  # one number for all the axes of space, or one for each
 
 # Held while a library is looked up or loaded. With no GIL, two threads must not set one global at once.
 cdef object first_use = threading.RLock()
@@ -67,6 +68,7 @@ include "call/ptx.pxi"
 include "ops/common/elementwise.pxi"
 include "ops/common/labelled.pxi"
 include "ops/common/norm.pxi"
+include "ops/common/volumes.pxi"
 include "families.pxi"
 include "ops/common/quantized_weight.pxi"
 include "call/torch_fast_path.pxi"
@@ -74,6 +76,7 @@ include "call/torch_rehearsal.pxi"
 include "call/torch_block.pxi"
 include "call/replay.pxi"
 include "call/llm.pxi"
+include "call/top_indices.pxi"
 
 _FAMILIES = list(dict.fromkeys([family for family, _ in STRUCTS.values()]))
 __version__ = PKC_VERSION.decode()

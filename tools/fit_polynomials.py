@@ -180,6 +180,19 @@ def coefficients(fit: Fit, terms: int, precision: int) -> tuple[list[float], flo
     return found, float(max(abs(left * weights)))
 
 
+def erf_quotient(degree: int) -> tuple[list[float], list[float], float]:
+    """p and q, with erf(x) = x p(x^2) / q(x^2) up to 4. Each round of least squares is weighted by the last one's q."""
+    nodes = [8 + 8 * mp.cospi((k + mp.mpf(0.5)) / 120) for k in range(120)]
+    points, values = decimals(nodes), decimals(map(on_squares(lambda x: mp.erf(x) / x), nodes))
+    powers = np.array([points**k for k in range(degree + 1)])
+    denominators = powers[0]
+    for _ in range(5):
+        columns = np.concatenate([powers / values, -powers[1:]]) / denominators
+        p, q = np.split(solve(columns @ columns.T, columns @ (1 / denominators)), [degree + 1])
+        denominators = 1 + q @ powers[1:]
+    return list(map(float, p)), [1.0, *map(float, q)], float(max(abs(p @ powers / denominators / values - 1)))
+
+
 def literal(value: float, suffix: str) -> str:
     digits, exponent = value.hex().split("p")
     return f"{digits.rstrip('0').rstrip('.')}p{exponent}{suffix}"
@@ -201,6 +214,10 @@ def main() -> None:
         print(f"template <int Unit = 1, class V>\nPKC_INLINE V {fit.name}(V r) {{")
         print(f"if constexpr (kIsFloat<V>) return horner<Unit>(r, {', '.join(literal(c, 'f') for c in narrow)});")
         print(f"else return horner<Unit>(r, {', '.join(literal(c, '') for c in wide)});\n}}\n")
+    p, q, error = erf_quotient(8)
+    print(f"// erf(x) = x q(x^2) up to 4, to a relative {error:.1e} in double. Here q is a quotient of polynomials.")
+    sides = [f"horner<1>(r, {', '.join(literal(c, '') for c in each)})" for each in (p, q)]
+    print(f"template <class V>\nPKC_INLINE V erf_quotient(V r) {{\nreturn {' / '.join(sides)};\n}}\n")
     print("// 2 / pi in base 2^24 for float and 2^53 for double, as far as the largest number needs.")
     print("template <class C>\nconstexpr int kTwoOverPiDigits = kIsFloat<C> ? 8 : 22;")
     print("template <class C>\nPKC_INLINE C two_over_pi_digit(int i) {\nif constexpr (kIsFloat<C>) {")

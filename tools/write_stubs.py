@@ -17,6 +17,7 @@ from typing import Any, TypeAlias
 
 ArrayLike: TypeAlias = Any
 Axes: TypeAlias = int | Sequence[int] | None
+Steps: TypeAlias = int | Sequence[int]
 """
 
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import torch
 import transformers
-from torch import Tensor
 
 import pkc.torch
+from pkc.bench import vision_and_audio
 from pkc.bench.torch_peers import peak_on_host
 from pkc.check_model.checks import threads
 from pkc.torch.compile.gradients import WATCHED_CALLS
@@ -54,7 +54,9 @@ UNCOMPILED, PEERS = ("unpatched", "patched"), ("inductor", "onnxruntime")
 Way = tuple[Any, Callable[[], Any]]  # what it runs inside, and the work
 
 
-def work_of(case: str, model: Any, tokens: Tensor, patched: bool = False, compiled: bool = False) -> Callable[[], Any]:
+def work_of(case: str, model: Any, tokens: Any, patched: bool = False, compiled: bool = False) -> Callable[[], Any]:
+    if case in vision_and_audio.BUILDERS:
+        return vision_and_audio.work_of(case, model, tokens)
     if case == "train":
         params = model.train().parameters()
         optimizer = pkc.torch.AdamW(params, lr=1e-5) if patched else torch.optim.AdamW(params, lr=1e-5, fused=True)
@@ -108,6 +110,13 @@ def _model_of(case: str, dtype: torch.dtype) -> tuple[Any, Sequence[int]]:
     return loader.from_pretrained(name, dtype=dtype), (rows, length)
 
 
+def _with_input(case: str, dtype: torch.dtype) -> tuple[Any, Any]:
+    if case in vision_and_audio.BUILDERS:
+        return vision_and_audio.built(case, dtype)
+    model, shape = _model_of(case, dtype)
+    return model, torch.randint(1000, 20000, shape, generator=torch.Generator().manual_seed(0))
+
+
 def _twin(model: Any, patches: bool = False, **compiling: Any) -> Any:
     """It shares the model's weights, so that every way reads the same memory."""
     twin = copy.deepcopy(model, {id(param): param for param in model.parameters()})
@@ -118,7 +127,7 @@ def _twin(model: Any, patches: bool = False, **compiling: Any) -> Any:
     return twin
 
 
-def _ways_of(case: str, model: Any, tokens: Tensor, names: list[str]) -> dict[str, Way]:
+def _ways_of(case: str, model: Any, tokens: Any, names: list[str]) -> dict[str, Way]:
     # Freezing lets Inductor pack the weights once.
     at_its_best = {} if case == "train" else {"freezing": True}
     changes: dict[str, dict[str, Any]] = {
@@ -150,21 +159,22 @@ def _warm_up(case: str, ways: dict[str, Way]) -> dict[str, float]:
 def _peaks(case: str, model: Any, ways: dict[str, Way]) -> dict[str, int]:
     """In tensors, which a peer's own memory is not. Each block starts with no arena, so that counts."""
     weights = sum(param.nbytes for param in model.parameters())
+    moments = {"train": 2, vision_and_audio.TRAINED: 1}.get(case, 0)
     peaks = {}
     for name, (block, work) in ways.items():
         # pkc's AdamW has at least float32.
         moment = max(weights, 4 * model.num_parameters()) if "patched" in name.split("_") else weights
         if name not in PEERS:
             with block:
-                peaks[name] = weights + 2 * moment * (case == "train") + peak_on_host(work)
+                peaks[name] = weights + moments * moment + peak_on_host(work)
     return peaks
 
 
 def measure(case: str, dtype: str, counts: list[int], rounds: int, names: list[str]) -> list[dict[str, Any]]:
     """`names` are of the ways to time besides stock PyTorch."""
-    model, shape = _model_of(case, getattr(torch, dtype))
-    tokens = torch.randint(1000, 20000, shape, generator=torch.Generator().manual_seed(0))
-    ways = _ways_of(case, model, tokens, [name for name in names if case not in RECURRENT or name in UNCOMPILED])
+    model, tokens = _with_input(case, getattr(torch, dtype))
+    offered = UNCOMPILED if case in RECURRENT else ["unpatched"] if case in vision_and_audio.BUILDERS else names
+    ways = _ways_of(case, model, tokens, [name for name in names if name in offered])
     peer = None
     if "onnxruntime" in names and case in CASES and case != "train" and dtype == "float32":
         from pkc.bench.onnx_models import Exported

@@ -17,12 +17,13 @@ from pkc.terminal import add_names, chosen, progress, table
 
 CASES = ["embed", "prefill", "decode_1", "decode_8", "train"]
 RECURRENT = ["mamba", "mamba2", "falcon_h1", "granitemoehybrid", "qwen3_5_text"]
+VISION_AND_AUDIO = ["resnet", "resnet_train", "convnext", "mobilenet", "wav2vec2", "unet", "lstm"]
 OWN_WAYS = ["unpatched", "patched", "compiled", "patched_compiled"]
 WAYS = [*OWN_WAYS, "inductor", "onnxruntime"]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    add_names(parser, "--cases", [*CASES, "tiny", *RECURRENT], "the first five")
+    add_names(parser, "--cases", [*CASES, "tiny", *RECURRENT, *VISION_AND_AUDIO], "the first five")
     add_names(parser, "--ways", WAYS, "all; the last two take minutes to prepare")
     add_names(parser, "--types", ["float32", "bfloat16"], "float32")
     parser.add_argument("--threads", type=int, nargs="+", metavar="N", help="(default: 1 and all)")

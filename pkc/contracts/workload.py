@@ -10,14 +10,16 @@ class Axes:
     """The arrays of an op that multiplies, by a letter for each axis. A cell's shape gives each letter's length."""
 
     letters: str
-    of: Mapping[str, str]  # each input, and `out`; an axis called 1 has that length
+    of: Mapping[str, str]  # each input, and `out`; an axis that is a digit has that length
     shapes: Sequence[tuple[int, ...]]  # that the benchmark takes unless it is given others
     multiply_adds: Callable[..., float]  # of the forward pass, from the lengths
     constant: str = ""  # an input that a peer may rearrange ahead of time
     values: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)  # of an input, from normal ones
 
     def shape_of(self, name: str, lengths: Sequence[int]) -> tuple[int, ...]:
-        return tuple(1 if letter == "1" else lengths[self.letters.index(letter)] for letter in self.of[name])
+        return tuple(
+            int(letter) if letter.isdigit() else lengths[self.letters.index(letter)] for letter in self.of[name]
+        )
 
 
 @dataclass(frozen=True)

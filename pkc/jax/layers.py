@@ -1,4 +1,4 @@
-"""Sums, norms, products, attention, recurrences, and the two ops of a training step."""
+"""Sums, norms, products, attention, recurrences, windows, and the two ops of a training step."""
 
 import dataclasses
 from typing import Any
@@ -65,6 +65,11 @@ def _attention_gradient(call: Call, dy: Any) -> Arrays:
 attention = define("attention", _attention_gradient)
 selective_scan = define("selective_scan")
 gated_delta_rule = define("gated_delta_rule")
+convolution = define("convolution")
+max_pool = define("max_pool")
+avg_pool = define("avg_pool")
+batch_norm = define("batch_norm")
+group_norm = define("group_norm")
 embedding_backward = define("embedding_backward")
 
 

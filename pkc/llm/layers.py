@@ -107,7 +107,7 @@ class _Later(nn.Module):
 
 def top_indices(x: Tensor, count: int) -> Any:
     """Those of the block's `topk`, for rows of float32."""
-    return _kernels._top_indices(x.contiguous()[:, None], count)[:, 0]
+    return _kernels._top_indices(x, count)
 
 
 class Experts(nn.Module):

@@ -10,6 +10,7 @@ from pkc.records import (  # noqa: F401
     softmax,
     sums,
     training,
+    windows,
 )
 from pkc.records.functions import FUNCTIONS
 from pkc.records.record import RECORDS, Record

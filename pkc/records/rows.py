@@ -45,6 +45,11 @@ def along_last_axis(*arrays: str, per_row: tuple[str, ...] = ()) -> Rows:
     return Rows(arrays, per_row, lambda arguments: (-1,))
 
 
+def by_sample(*arrays: str) -> Rows:
+    """For an array of (batch, channels, *space)."""
+    return Rows(arrays, inner=lambda arguments: range(1, arguments[arrays[0]].ndim), takes_any_rank=False)
+
+
 def listed_axes(data: Any, axis: Any) -> Any:
     """From one axis, several, or None for all."""
     return range(data.ndim) if axis is None else axis if isinstance(axis, (tuple, list)) else (axis,)

@@ -27,6 +27,8 @@ from pkc.torch.ops.attention import scaled_dot_product_attention
 from pkc.torch.ops.dropout import bias_dropout_add, dropout, dropout_eval, dropout_train
 from pkc.torch.ops.elementary import *  # noqa: F403
 from pkc.torch.ops.embeddings import embedding, embedding_backward
+from pkc.torch.ops.images.norms import batch_norm, group_norm
+from pkc.torch.ops.images.windows import avg_pool, convolution, max_pool
 from pkc.torch.ops.losses.causal_lm import causal_lm_loss
 from pkc.torch.ops.losses.cross_entropy import cross_entropy, cross_entropy_with_grad
 from pkc.torch.ops.losses.kl_div import kl_div
@@ -76,11 +78,14 @@ __all__ = [
     "Softmax",
     "StockCodeWarning",
     "adamw",
+    "avg_pool",
+    "batch_norm",
     "bias_add",
     "bias_add_inplace",
     "bias_dropout_add",
     "bias_silu",
     "causal_lm_loss",
+    "convolution",
     "cross_entropy",
     "cross_entropy_with_grad",
     "dequantize",
@@ -94,6 +99,7 @@ __all__ = [
     "gated_delta_rule",
     "gelu",
     "gelu_mul",
+    "group_norm",
     "is_reproducible",
     "kl_div",
     "layer_norm",
@@ -104,6 +110,7 @@ __all__ = [
     "log_softmax",
     "logsumexp",
     "matmul",
+    "max_pool",
     "mean",
     "norm",
     "ordered_allreduce",

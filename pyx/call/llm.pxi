@@ -1,7 +1,7 @@
 # The ops of pkc.llm, which src/cpu/llm/calls.h describes. Their one caller lays out the arrays, so nothing is checked.
 
 cdef extern from "cpu/llm/calls.h" namespace "pkc::cpu":
-    const int kPagedAttention, kPanelProduct, kProjection, kTopIndices, kPanelColumns
+    const int kPagedAttention, kPanelProduct, kProjection, kPanelColumns
 
     struct PagedAttentionParams:
         double scale
@@ -86,11 +86,3 @@ def _project(x, panels, format, int64_t outputs, bias, experts, span):
     axes = (1, 0, 2) if experts is None else (0, 1, 2)
     operands = with_only(job.data, axes), panels, bias, with_only(job.out, axes), experts, span
     return run_on_rows(job, kProjection, &params, operands, outputs, job.width() * outputs // 16)
-
-
-def _top_indices(x, int64_t count):
-    """Of float32 of (tokens, 1, values), with contiguous rows."""
-    cdef Job job = begin(x, "x", "auto")
-    cdef int64_t[3] shape = [job.data.array.shape[0], 1, count]
-    job.out = job.new(Type.Int64, 3, shape)
-    return run_on_rows(job, kTopIndices, NULL, (job.data, job.out), job.width(), 0)

@@ -95,7 +95,7 @@ def erf(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") ->
     >>> pkc.erf(np.float32([0, 0.5, -np.inf]))
     array([ 0.       ,  0.5204999, -1.       ], dtype=float32)
     """
-    return unary_in_double(Op.Erf, x, out, backend)
+    return unary(Op.Erf, x, out, backend)
 
 
 def erfinv(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:

@@ -71,6 +71,13 @@ cdef View read_weight(Job job, weight):
     return view
 
 
+cdef View new_weight_gradient(Job job, View weight):
+    cdef Type element = weight.array.type
+    if job.in_double or element == Type.Float64 or not is_float(element):
+        element = job.statistic_type()
+    return job.new(element, weight.array.ndim, weight.array.shape)
+
+
 cdef object product_of(a, b, Order order, out, backend):
     cdef Job job = begin(a, "a", backend)
     cdef View left = job.data, right = job.input(b, "b")
@@ -209,10 +216,7 @@ def linear_backward(
     if dy_view.shape() != expected:
         raise ValueError(f"dy must have the shape of the layer's result, {expected}, got {dy_view.shape()}")
     job.output(out)
-    cdef Type weight_type = weight_view.array.type
-    if job.in_double or weight_type == Type.Float64 or not is_float(weight_type):
-        weight_type = job.statistic_type()
-    cdef View dweight = job.new(weight_type, 2, weight_view.array.shape)
+    cdef View dweight = new_weight_gradient(job, weight_view)
 
     # x is read first, so it may be `out` with no copy.
     dy_view, weight_view = job.apart(dy_view), job.apart(weight_view)

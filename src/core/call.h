@@ -26,7 +26,10 @@ enum class Shape : int {
   Attention,
   Recurrence,
   Blocks,
-  QuantizedProduct
+  QuantizedProduct,
+  Convolution,
+  Pooling,
+  Planes
 };
 
 // What an operand is to its op. The loops move the first six, and hand the others to the op as they are.

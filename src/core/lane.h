@@ -81,6 +81,10 @@ PKC_ONE_LANE(float, uint32_t, int32_t, f)
 PKC_ONE_LANE(double, uint64_t, int64_t, )
 #undef PKC_ONE_LANE
 
+// Between float lanes and as many double ones.
+PKC_INLINE double to_doubles(float a) { return a; }
+PKC_INLINE float to_floats(double a) { return float(a); }
+
 // A bit for each lane of a mask.
 PKC_INLINE unsigned lanes_of(bool flag) { return flag; }
 

@@ -3,6 +3,7 @@
 #include "cpu/loops/attention.h"
 #include "cpu/loops/blocks.h"
 #include "cpu/loops/map.h"
+#include "cpu/loops/planes.h"
 #include "cpu/loops/product.h"
 #include "cpu/loops/quantized_product.h"
 #include "cpu/loops/recurrence.h"
@@ -11,6 +12,8 @@
 #include "cpu/loops/selection.h"
 #include "cpu/loops/total.h"
 #include "cpu/runtime/dispatch.h"
+#include "cpu/windows/convolution.h"
+#include "cpu/windows/pooling.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -38,6 +41,12 @@ void run_op(const Call& call) {
     run_blocks(call, op);
   } else if constexpr (Op::kShape == Shape::QuantizedProduct) {
     run_quantized_product(call, op.format);
+  } else if constexpr (Op::kShape == Shape::Convolution) {
+    run_convolution({call, op});
+  } else if constexpr (Op::kShape == Shape::Pooling) {
+    run_pooling(call, op);
+  } else if constexpr (Op::kShape == Shape::Planes) {
+    run_planes(call, op);
   } else {
     op.type = call.operand[0].type;
     if constexpr (Op::kShape == Shape::Column)

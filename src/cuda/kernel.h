@@ -3,7 +3,10 @@
 #include "cuda/kernels/attention.h"
 #include "cuda/kernels/blocks.h"
 #include "cuda/kernels/column.h"
+#include "cuda/kernels/convolution.h"
 #include "cuda/kernels/map.h"
+#include "cuda/kernels/planes.h"
+#include "cuda/kernels/pooling.h"
 #include "cuda/kernels/product.h"
 #include "cuda/kernels/quantized_product.h"
 #include "cuda/kernels/recurrence.h"
@@ -43,6 +46,12 @@ void launch_op(const Call& call, Queue queue) {
       launch_blocks(own, op, queue);
     else if constexpr (Op::kShape == Shape::QuantizedProduct)
       launch_quantized_product(own, op, queue);
+    else if constexpr (Op::kShape == Shape::Convolution)
+      launch_convolution<Computed<T>>({call, op}, queue);
+    else if constexpr (Op::kShape == Shape::Pooling)
+      launch_pooling<Computed<T>>(own, op, queue);
+    else if constexpr (Op::kShape == Shape::Planes)
+      launch_planes<Computed<T>>(own, op, queue);
     else
       launch_total(own, op, queue);
   });

@@ -1,7 +1,9 @@
-// log(1 + x), the error function and its inverse, for double lanes. No product is fused with a sum.
+// log(1 + x), the error function and its inverse, for double lanes. No product is fused with a sum. The error function
+// also has a shorter way to its rounded results, for float lanes.
 #pragma once
 #include "math/gelu.h"
 #include "math/log.h"
+#include "math/pair.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -47,6 +49,27 @@ PKC_INLINE V erf_from_tail(V x, V tail) {
 template <class V>
 PKC_INLINE V erf(V x) {
   return erf_from_tail(x, erf_tail(abs(x)));
+}
+
+// For the lanes whose two estimates differ.
+template <class V>
+PKC_OUTLINE V settled_erf(V x, V low, V high) {
+  char* const result = reinterpret_cast<char*>(&low);
+  for (size_t at = 0; at < sizeof(V); at += sizeof(float))
+    if (fetch<float>(result + at) != fetch<float>(reinterpret_cast<const char*>(&high) + at))
+      put(result + at, float(erf(double(fetch<float>(reinterpret_cast<const char*>(&x) + at)))));
+  return low;
+}
+
+// `erf`, rounded to float. A quotient of polynomials decides the rounding of all but one value in 2^15 or so.
+template <class V>
+PKC_INLINE V rounded_erf(V x) {
+  constexpr double kMargin = 0x1p-40;
+  const auto held = to_doubles(min(max(x, V(-4)), V(4)));
+  const auto estimate = held * erf_quotient(held * held);
+  const V low = to_floats(estimate * (1 - kMargin));
+  const V high = to_floats(estimate * (1 + kMargin));
+  return PKC_LIKELY(!any(Mask<V>((low < high) | (high < low)))) ? low : settled_erf(x, low, high);
 }
 
 // Winitzki's approximation, and then three steps of Halley's method.

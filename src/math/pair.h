@@ -76,6 +76,15 @@ struct Pair {
 #undef PKC_TERNARY
 #undef PKC_OPERATOR
 
+template <class H>
+PKC_INLINE auto to_doubles(Pair<H> x) {
+  return pair_of(to_doubles(x.a), to_doubles(x.b));
+}
+template <class H>
+PKC_INLINE auto to_floats(Pair<H> x) {
+  return pair_of(to_floats(x.a), to_floats(x.b));
+}
+
 template <class V, int N>
 struct Repeat {
   using Type = Pair<typename Repeat<V, N / 2>::Type>;

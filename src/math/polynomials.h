@@ -130,6 +130,16 @@ PKC_INLINE V normal_tail(V r) {
                         0x1.00786d056d744p-6, -0x1.a58f3f588d191p-11, -0x1.5ae7af961a1bfp-8);
 }
 
+// erf(x) = x q(x^2) up to 4, to a relative 1.8e-13 in double. Here q is a quotient of polynomials.
+template <class V>
+PKC_INLINE V erf_quotient(V r) {
+  return horner<1>(r, 0x1.20dd750429eeap+0, 0x1.769fb8b4b695ep-3, 0x1.ccd91d34af9dp-5, 0x1.17d876f01108dp-8,
+                   0x1.04d11a8ed82cp-11, 0x1.3420398e932b2p-16, 0x1.e2a922cc6d78ep-21, 0x1.de3f1575a321ep-32,
+                   -0x1.9507a01b218f3p-35) /
+         horner<1>(r, 0x1p+0, 0x1.fb55903f0843dp-2, 0x1.d70dbb66bbf17p-4, 0x1.0c6f049ddbbadp-6, 0x1.9b2ad901c7727p-10,
+                   0x1.aef18c13b5a3bp-14, 0x1.24de09be7929fp-18, 0x1.941bb7641a185p-24, -0x1.9ee474c00acfcp-31);
+}
+
 // 2 / pi in base 2^24 for float and 2^53 for double, as far as the largest number needs.
 template <class C>
 constexpr int kTwoOverPiDigits = kIsFloat<C> ? 8 : 22;

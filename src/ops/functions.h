@@ -53,7 +53,7 @@ struct Rsqrt : Unary {
   PKC_INLINE auto operator()(auto x) const { return rsqrt(x); }
 };
 
-// These keep the bits that they were released with, which are those of float64's steps, rounded once.
+// The next three keep the bits that they were released with, which are those of float64's steps, rounded once.
 struct UnaryInDouble : Unary {
   static constexpr bool kIsHeavy = true, kIsAlwaysDouble = true;
 };
@@ -64,8 +64,15 @@ struct Log1p : UnaryInDouble {
 };
 
 template <class C>
-struct Erf : UnaryInDouble {
-  PKC_INLINE auto operator()(auto x) const { return erf(x); }
+struct Erf : Unary {
+  static constexpr bool kIsHeavy = true;
+
+  PKC_INLINE auto operator()(auto x) const {
+    if constexpr (kIsFloat<C>)
+      return rounded_erf(x);
+    else
+      return erf(x);
+  }
 };
 
 template <class C>

@@ -12,15 +12,22 @@ from pkc.records import RECORDS
 from pkc.records.record import Function
 from pkc.torch.block.original_kernel import OriginalKernel, cached_constant
 
+_WIDE = (float32, torch.float64)
 _UNARY = {record.in_pytorch: getattr(pkc, name) for name, record in RECORDS.items() if record.in_pytorch}
 
 
 def _with_number(original: Function, divides: bool) -> Function:
     def kernel(a: Any, b: Any, alpha: Any = None) -> Any:
         # The cache would take -0 for 0. A GPU would multiply by the reciprocal of a divisor that is on the host.
-        if type(b) is not float or not b or alpha is not None or a.dtype is not float32 or (divides and not a.is_cpu):
+        if (
+            type(b) not in (float, int)
+            or not b
+            or alpha is not None
+            or a.dtype not in _WIDE
+            or (divides and not a.is_cpu)
+        ):
             return NotImplemented
-        return original(a, cached_constant(b, float32))
+        return original(a, cached_constant(b, a.dtype))
 
     return kernel
 

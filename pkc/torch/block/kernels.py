@@ -18,6 +18,7 @@ from pkc.torch.block.rehearsal import with_rehearsal
 from pkc.torch.block.replacements import (
     COMPLEX,
     FLOATS,
+    FOR_COMPLEX,
     GUARDED,
     LAYERS,
     PRECEDED,
@@ -86,33 +87,46 @@ def _parameters(function: Function) -> Any:
     return inspect.signature(function).parameters
 
 
-def _replacing(original: OriginalKernel) -> Function:
-    replacement = REPLACED[stem(original.name)]
-    refusing = _refusing(original)
+def _in_form_of(original: OriginalKernel, function: Function) -> Function:
+    """The function as the original's in-place or `out=` form, if it is one."""
 
     def writing(*arguments: Any, **keywords: Any) -> Any:
         destinations = original.destinations(arguments, keywords)
-        parameters = _parameters(replacement.function)
+        parameters = _parameters(function)
         if "out" in parameters:
             keywords["out"] = destinations[0]
         if "in_place" in parameters:
             keywords["in_place"] = original.is_in_place
         if "dtype" in parameters and keywords.get("dtype") is None:
             keywords["dtype"] = destinations[0].dtype
-        return original.deliver(replacement.function(*arguments, **keywords), destinations)
+        return original.deliver(function(*arguments, **keywords), destinations)
 
-    def takes(*values: Any) -> bool:
-        if replacement.takes_complex and inexact_types(*values) & COMPLEX:
-            return True
-        return holds_floats(*values) or replacement.takes_integers
+    return writing if original.outs or original.is_in_place else function
 
-    is_rehearsed = replacement.is_rehearsed and original.name not in table.PRODUCTS_INTO_FLOAT32
-    own = writing if original.outs or original.is_in_place else replacement.function
-    function = with_rehearsal(original, own) if is_rehearsed else own
+
+def _replacing(original: OriginalKernel) -> Function:
+    replacement = REPLACED[stem(original.name)]
+    refusing = _refusing(original)
+
+    def prepared(function: Function) -> Function:
+        is_rehearsed = replacement.is_rehearsed and original.name not in table.PRODUCTS_INTO_FLOAT32
+        own = _in_form_of(original, function)
+        return with_rehearsal(original, own) if is_rehearsed else own
+
+    of_floats = prepared(replacement.function)
+    other = FOR_COMPLEX.get(stem(original.name))
+    of_complex = prepared(other) if other else of_floats if replacement.takes_complex else None
+
+    def function_for(*values: Any) -> Function | None:
+        if of_complex and inexact_types(*values) & COMPLEX:
+            return of_complex
+        return of_floats if holds_floats(*values) or replacement.takes_integers else None
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         try:
-            if getattr(arguments[0], "dtype", None) not in FLOATS and not takes(*arguments, *keywords.values()):
+            has_floats = getattr(arguments[0], "dtype", None) in FLOATS
+            function = of_floats if has_floats else function_for(*arguments, *keywords.values())
+            if function is None:
                 return refusing(*arguments, **keywords)
             result = function(*arguments, **keywords)
         except (Unsupported, TypeError, ValueError) as error:
@@ -139,7 +153,7 @@ def _suits_the_kernels(arguments: tuple[Any, ...]) -> bool:
 
 
 def _layer(original: OriginalKernel) -> Function:
-    function, otherwise = LAYERS[stem(original.name)]
+    function, otherwise, is_rehearsed = LAYERS[stem(original.name)]
     if original.is_in_place:
         function, otherwise = functools.partial(function, inplace=True), None
     in_parts = original.on_tensors if otherwise is None else functools.partial(otherwise, original.on_tensors)
@@ -152,7 +166,7 @@ def _layer(original: OriginalKernel) -> Function:
             raise RuntimeError(f"{original.name}: {error}") from error
         return in_parts(*arguments, **keywords) if result is NotImplemented else result
 
-    rehearsed = with_rehearsal(original, whole)
+    rehearsed = with_rehearsal(original, whole) if is_rehearsed else whole
 
     def kernel(*arguments: Any, **keywords: Any) -> Any:
         return (rehearsed if _suits_the_kernels(arguments) else in_parts)(*arguments, **keywords)

@@ -117,6 +117,15 @@ def _stand_in(described: Any, device: torch.device, overlapping: list[Tensor]) -
     return memory.as_strided(form.shape, form.strides, form.offset or 0).detach().requires_grad_(form.requires_grad)
 
 
+def _make_invertible(stand_ins: list[Any]) -> None:
+    """Identities, and pivots that exchange rows with the first."""
+    for each in stand_ins:
+        if isinstance(each, Tensor) and each.dtype == torch.int32:
+            each.fill_(1)
+        elif isinstance(each, Tensor) and each.ndim > 1:
+            each.fill_(0).diagonal(dim1=-2, dim2=-1).fill_(1)
+
+
 def _run(name: str, names: tuple[str, ...], call: Any, device: torch.device) -> tuple[Order | None, ...]:
     """`names` are those of the call's last values, which are keywords."""
     base, _, overload = name.removeprefix("aten::").partition(".")
@@ -129,6 +138,8 @@ def _run(name: str, names: tuple[str, ...], call: Any, device: torch.device) -> 
         private_api.without_autograd(),  # an interrupt could leave `no_grad` on
     ):
         values = _stand_in(call, device, [])
+        if "linalg" in base or "cholesky" in base:
+            _make_invertible(values)
         count = len(values) - len(names)
         for place, parameter in enumerate(private_api.schema_of(f"aten::{base}", overload).arguments[:count]):
             # The 2 of `x * 2` comes as a number, of which only the kind matters.

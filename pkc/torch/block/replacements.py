@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from pkc.records.record import Function
+from pkc.torch.block.names import stem
 
 F = TypeVar("F", bound=Function)
 FLOATS = frozenset({torch.float32, torch.bfloat16, torch.float16, torch.float64})
@@ -24,6 +25,12 @@ class Replacement:
     is_rehearsed: bool
 
 
+class Layer(NamedTuple):
+    function: Function
+    otherwise: Function | None
+    is_rehearsed: bool = True
+
+
 class Unsupported(Exception):
     """A replacement cannot take this call, which is then refused. The message completes "pkc has none ..."."""
 
@@ -37,9 +44,10 @@ class OutOfRange(IndexError, RuntimeError):
 
 
 REPLACED: dict[str, Replacement] = {}
+FOR_COMPLEX: dict[str, Function] = {}
 GUARDED: dict[str, Function] = {}
 REHEARSED: set[Function] = set()
-LAYERS: dict[str, tuple[Function, Function | None]] = {}
+LAYERS: dict[str, Layer] = {}
 PRECEDED: dict[str, tuple[Function, str]] = {}
 
 
@@ -68,6 +76,11 @@ def replaces(
     return _recording(REPLACED, names, lambda function: Replacement(function, *options))
 
 
+def for_complex(*names: str) -> Callable[[F], F]:
+    """For a replaced operator whose complex numbers take another function."""
+    return _recording(FOR_COMPLEX, names)
+
+
 def guards(*names: str) -> Callable[[F], F]:
     """For a kernel that is exact on some calls. The function gets every call, after that form's `OriginalKernel`."""
     return _recording(GUARDED, names)
@@ -94,16 +107,27 @@ def replaces_layer(*names: str, otherwise: Function | None = None) -> Callable[[
     the calls that pkc's kernels cannot take, and those for which the function returns NotImplemented. It gets that
     splitting first.
     """
-    return _recording(LAYERS, names, lambda function: (function, otherwise))
+    return _recording(LAYERS, names, lambda function: Layer(function, otherwise))
 
 
-def splits(*names: str) -> Callable[[F], F]:
+def splits(*names: str, rehearsed: bool = True) -> Callable[[F], F]:
     """For such an operator, where the function is made of PyTorch's others, and so takes every call."""
 
-    def entry(function: Function) -> tuple[Function, Function]:
-        return function, lambda original, *arguments, **keywords: function(*arguments, **keywords)
+    def entry(function: Function) -> Layer:
+        return Layer(function, lambda original, *arguments, **keywords: function(*arguments, **keywords), rehearsed)
 
     return _recording(LAYERS, names, entry)
+
+
+def on_host(original: Any, *arguments: Any, **keywords: Any) -> Any:
+    """For a guard: PyTorch's kernel for a CPU, through copies for tensors that are elsewhere."""
+    if arguments[0].is_cpu:
+        return original.on_tensors(*arguments, **keywords)
+    destinations = original.destinations(arguments, keywords)
+    copies = [each.cpu() if isinstance(each, Tensor) else each for each in arguments]
+    found = getattr(torch.ops.aten, stem(original.name))(*copies, **keywords)
+    results = tuple(each.to(arguments[0].device) for each in (found if isinstance(found, tuple) else [found]))
+    return original.deliver(results if len(results) > 1 else results[0], destinations)
 
 
 def widened(x: Tensor) -> Tensor:

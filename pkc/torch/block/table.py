@@ -21,7 +21,7 @@ _MOVING = frozenset(
 
     cat _stack flip roll tril triu narrow_copy repeat_interleave where complex conj_physical
     index index_select gather take masked_select index_copy index_fill masked_fill masked_scatter scatter
-    im2col pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle
+    lu_unpack im2col pixel_shuffle pixel_unshuffle channel_shuffle native_channel_shuffle
     reflection_pad1d reflection_pad2d reflection_pad3d replication_pad1d replication_pad2d replication_pad3d
     """.split()  # noqa: SIM905
 )
@@ -29,7 +29,7 @@ _MOVING = frozenset(
 # The others' kernels, on a CPU and on a GPU, compare values or take one IEEE operation for each result.
 EXACT = _MOVING | frozenset(
     """
-    eq ne lt le gt ge equal isin isnan isneginf isposinf sign heaviside nan_to_num max_pool2d_with_indices
+    eq ne lt le gt ge equal isin isnan isneginf isposinf sign heaviside nan_to_num
     all any argmax argmin nonzero nonzero_static count_nonzero bucketize searchsorted
     _unique _unique2 unique_consecutive unique_dim unique_dim_consecutive
     logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor bitwise_not
@@ -67,7 +67,10 @@ COMPOSED = _COPYING | frozenset(
 
     linear softmax log_softmax _safe_softmax logsumexp mv _grouped_mm _trilinear dist _euclidean_dist deg2rad rad2deg
     binary_cross_entropy_with_logits soft_margin_loss soft_margin_loss_backward celu
-    _native_batch_norm_legit_no_training _batch_norm_no_update hann_window hamming_window
+    _native_batch_norm_legit_no_training _batch_norm_no_update _native_batch_norm_legit_functional
+    _batch_norm_with_update_functional hann_window hamming_window bartlett_window blackman_window fft_fftfreq fft_rfftfreq
+    affine_grid_generator conv_tbc avg_pool1d adaptive_avg_pool1d rrelu_with_noise_backward rrelu_with_noise_functional
+    cummax cummin logcumsumexp mvlgamma cholesky_solve linalg_pinv _linalg_check_errors
     """.split()  # noqa: SIM905
 )
 

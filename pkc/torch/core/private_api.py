@@ -77,6 +77,8 @@ NAMES = {
     # Others
     "decompositions": "torch._decomp.decomposition_table",
     "attention_in_parts": "torch.ops.aten._scaled_dot_product_attention_math",
+    "select_convolution": "torch._C._select_conv_backend",
+    "convolution_layout": "torch._C._conv_determine_backend_memory_format",
     "set_cudnn_enabled": "torch._C._set_cudnn_enabled",
     "context_decorator": "torch.utils._contextlib.context_decorator",
     "process_group_named": "torch.distributed.distributed_c10d._resolve_process_group",

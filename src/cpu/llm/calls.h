@@ -7,7 +7,7 @@
 
 namespace pkc::cpu {
 
-constexpr int kPagedAttention = -3, kPanelProduct = -4, kProjection = -5, kTopIndices = -6;
+constexpr int kPagedAttention = -3, kPanelProduct = -4, kProjection = -5;
 
 // A panel has so many columns, and its rows lie one after another. A page of the cache holds as many tokens.
 constexpr int kPanelColumns = 16;
@@ -68,9 +68,5 @@ inline constexpr Declaration kOfProjection{
     {Role::Input, Role::Input, Role::ColumnInput, Role::Output, Role::RowInput, Role::Constant},
     sizeof(ProjectionParams)};
 void run_projection(Backend backend, const Call& call);
-
-// The places of each row's largest floats, as a stable sort that puts NaN first orders them.
-inline constexpr Declaration kOfTopIndices{Shape::Selection, 2, 1, 0, {Role::Input, Role::RowOutput}, 0};
-void run_top_indices(const Call& call);
 
 }  // namespace pkc::cpu

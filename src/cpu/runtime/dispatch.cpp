@@ -9,6 +9,7 @@
 #include "cpu/loops/indices.h"
 #include "cpu/runtime/exact.h"
 #include "cpu/runtime/interrupt.h"
+#include "cpu/runtime/top_indices.h"
 #include "op_list.h"
 
 namespace pkc {

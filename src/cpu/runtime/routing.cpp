@@ -1,6 +1,5 @@
-// The parts of pkc.llm's ops that only move rows and compare, and so are built once, for the baseline processor.
+// The parts of pkc.llm's ops that only move rows, and so are built once, for the baseline processor.
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <memory>
 #include <numeric>
@@ -61,20 +60,6 @@ void run_projection(Backend backend, const Call& call) {
   product.rows = product.shape[0] = end - begin;
   for (const Slot slot : {kX, kY}) product.operand[slot].data += begin * call.operand[slot].stride[0];
   run(backend, product, nullptr);
-}
-
-void run_top_indices(const Call& call) {
-  std::vector<int64_t> order(call.width);
-  const int64_t count = call.operand[1].length;
-  for (int64_t row = 0; row < call.rows; ++row) {
-    const float* x = reinterpret_cast<const float*>(call.row_start(0, row));
-    std::iota(order.begin(), order.end(), 0);
-    std::partial_sort(order.begin(), order.begin() + count, order.end(), [&](int64_t a, int64_t b) {
-      if (std::isnan(x[a]) != std::isnan(x[b])) return std::isnan(x[a]);
-      return x[a] > x[b] || (!(x[a] < x[b]) && a < b);
-    });
-    std::memcpy(call.row_start(1, row), order.data(), count * sizeof(int64_t));
-  }
 }
 
 }  // namespace pkc::cpu

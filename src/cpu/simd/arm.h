@@ -3,6 +3,7 @@
 #include <arm_neon.h>
 
 #include "cpu/simd/registers.h"
+#include "math/pair.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -23,5 +24,10 @@ namespace pkc::PKC_TARGET {
 PKC_REALS(Floats, Ints, float32x4_t, int32x4_t, f32, s32)
 PKC_REALS(Doubles, Words, float64x2_t, int64x2_t, f64, s64)
 #undef PKC_REALS
+
+PKC_INLINE Pair<Doubles> to_doubles(Floats a) {
+  return {Doubles(vcvt_f64_f32(vget_low_f32(a.v))), Doubles(vcvt_high_f64_f32(a.v))};
+}
+PKC_INLINE Floats to_floats(Pair<Doubles> x) { return vcvt_high_f32_f64(vcvt_f32_f64(x.a.v), x.b.v); }
 
 }  // namespace pkc::PKC_TARGET

@@ -3,6 +3,7 @@
 #include <immintrin.h>
 
 #include "cpu/simd/registers.h"
+#include "math/pair.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -24,6 +25,22 @@ namespace pkc::PKC_TARGET {
 PKC_REALS(Floats, float, Ints, int32_t, ps)
 PKC_REALS(Doubles, double, Words, int64_t, pd)
 #undef PKC_REALS
+
+#ifdef __AVX512F__
+PKC_INLINE Pair<Doubles> to_doubles(Floats a) {
+  return {Doubles(_mm512_cvtps_pd(_mm512_castps512_ps256(a.v))),
+          Doubles(_mm512_cvtps_pd(_mm512_extractf32x8_ps(a.v, 1)))};
+}
+PKC_INLINE Floats to_floats(Pair<Doubles> x) {
+  return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(x.a.v)), _mm512_cvtpd_ps(x.b.v), 1);
+}
+#else
+PKC_INLINE Pair<Doubles> to_doubles(Floats a) {
+  return {Doubles(_mm256_cvtps_pd(_mm256_castps256_ps128(a.v))),
+          Doubles(_mm256_cvtps_pd(_mm256_extractf128_ps(a.v, 1)))};
+}
+PKC_INLINE Floats to_floats(Pair<Doubles> x) { return _mm256_set_m128(_mm256_cvtpd_ps(x.b.v), _mm256_cvtpd_ps(x.a.v)); }
+#endif
 
 // With the intrinsic, GCC moves a tile's sums from register to register, which costs a tenth of its speed.
 PKC_INLINE void accumulate(Floats& sum, Floats a, Floats b) {

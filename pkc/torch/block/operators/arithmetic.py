@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pkc._kernels import _fused_arithmetic, _note_value_read
+from pkc.records.record import Function
 from pkc.torch.block.names import stem
 from pkc.torch.block.operators import complex_numbers
 from pkc.torch.block.original_kernel import OriginalKernel, constant
@@ -21,6 +22,7 @@ from pkc.torch.block.replacements import (
     if_it_fits,
     rehearsed,
     replaces,
+    require,
     widened,
 )
 
@@ -142,6 +144,8 @@ def div(original: OriginalKernel, a: Any, b: Any, **keywords: Any) -> Any:
     """A GPU would multiply by the reciprocal of a divisor that is on the host."""
     if keywords.get("rounding_mode") is not None:
         return whole_quotient(original, a, b, **keywords)
+    if operands := _complex_operands(a, b):
+        return original.deliver(complex_numbers.quotient(*operands), original.destinations((a,), keywords))
     return _one_operation(original, a, b, keywords, torch.div, True)
 
 
@@ -175,10 +179,20 @@ _QUOTIENTS: dict[str, Any] = {
 }
 
 
-@guards("abs", "reciprocal")
-def of_real_numbers(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
-    _result_type(x, x)
-    return original.on_tensors(x, **out)
+def _guard_for_complex(name: str, function: Function) -> None:
+    """PyTorch's own kernel is exact for real numbers."""
+
+    @guards(name)
+    def guard(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
+        if x.dtype in COMPLEX:
+            require(name != "abs" or not original.is_in_place, "In-place abs is not supported for complex tensors.")
+            return original.deliver(function(x), original.destinations((x,), out))
+        _result_type(x, x)
+        return original.on_tensors(x, **out)
+
+
+_guard_for_complex("abs", complex_numbers.size)
+_guard_for_complex("reciprocal", lambda z: complex_numbers.quotient(z.new_ones(()), z))
 
 
 @guards("neg")
@@ -194,7 +208,8 @@ def neg(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
 @rehearsed
 def sgn(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
     if x.dtype not in COMPLEX:
-        return of_real_numbers(original, x, **out)
+        _result_type(x, x)
+        return original.on_tensors(x, **out)
     return original.deliver(complex_numbers.direction(x), original.destinations((x,), out))
 
 

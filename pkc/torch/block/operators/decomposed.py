@@ -15,7 +15,7 @@ NAMES = """
     log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward logit logit_backward
     mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
     binary_cross_entropy_backward xlogy special_entr logaddexp native_layer_norm_backward native_dropout_backward
-    addr trace renorm unfold_backward col2im upsample_bicubic2d
+    addr trace renorm unfold_backward col2im
 """.split()  # noqa: SIM905
 
 

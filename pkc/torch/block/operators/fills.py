@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.block.replacements import Unsupported, converted, guards, replaces, require
+from pkc.torch.block.replacements import converted, replaces, require
 from pkc.torch.core.results import statistic_type
 from pkc.torch.ops.dropout import random_words, top_bits
 
 _CHUNK = {"cpu": 1 << 15, "cuda": 1 << 24}  # elements at a time: on a CPU, the steps' arrays stay in the cache
 
 
-def _seed(generator: torch.Generator | None) -> int:
+def seed_from(generator: torch.Generator | None) -> int:
     """By default from the host's generator, whatever the tensor's device, so that devices agree."""
     device = "cpu" if generator is None else generator.device
     return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
@@ -23,7 +23,7 @@ def _seed(generator: torch.Generator | None) -> int:
 
 def _filled(x: Tensor, generator: Any, shape: Callable[[Tensor], Tensor], dtype: torch.dtype | None = None) -> Tensor:
     """`shape` takes an even count of draws that are uniform in [0, 1), in the computing type."""
-    seed, wide = _seed(generator), statistic_type(x)
+    seed, wide = seed_from(generator), statistic_type(x)
     bits = 53 if wide == torch.float64 else 24
     result = x if dtype is None and x.is_contiguous() else x.new_empty(x.shape, dtype=dtype)
     for index, part in enumerate(result.view(-1).split(_CHUNK[x.device.type])):
@@ -77,7 +77,7 @@ def bernoulli(x: Tensor, p: Any = None, *, generator: Any = None, out: Any = Non
 
 
 def _on_host(generator: torch.Generator | None) -> torch.Generator | None:
-    return None if generator is None else torch.Generator().manual_seed(_seed(generator))
+    return None if generator is None else torch.Generator().manual_seed(seed_from(generator))
 
 
 # PyTorch's integer draws are exact on a CPU. On a GPU they depend on its size. The CPU's kernel checks them.
@@ -118,7 +118,18 @@ def linspace(start: float, end: float, count: int, *, out: Tensor) -> Tensor:
     return converted(values, out.dtype)
 
 
-@guards("logspace")
-def logspace(*arguments: Any, **keywords: Any) -> None:
-    """Even its integers come from the C library's `pow`."""
-    raise Unsupported("of its own")
+@replaces("logspace", integers=True)
+def logspace(start: float, end: float, count: int, base: float = 10.0, *, out: Tensor) -> Tensor:
+    """Even PyTorch's integers come from the C library's `pow`."""
+    exponents = linspace(start, end, count, out=out.new_empty(0, dtype=torch.float64))
+    return converted(pkc.pow(base, exponents), out.dtype)
+
+
+@replaces("rrelu_with_noise")
+def rrelu(
+    x: Tensor, noise: Tensor, low: float = 1 / 8, high: float = 1 / 3, training: bool = False, generator: Any = None
+) -> Tensor:
+    if not training:
+        return torch.nn.functional.leaky_relu(x, (low + high) / 2)
+    noise.copy_(uniform(torch.empty_like(x), low, high, generator=generator).masked_fill_(x > 0, 1))
+    return x * noise

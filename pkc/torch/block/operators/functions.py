@@ -10,9 +10,12 @@ import pkc
 from pkc._kernels import _fused_arithmetic
 from pkc.records import RECORDS
 from pkc.records.record import Function
+from pkc.torch.block.operators.wide import in_float64, through_float64
 from pkc.torch.block.replacements import FLOATS, Unsupported, converted, if_it_fits, replaces, widened
 from pkc.torch.core.conversions import as_floats
 from pkc.torch.ops import power as powers
+
+LOG_2 = 0.6931471805599453
 
 
 def _replace_with_kernel(name: str, kernel: Function) -> None:
@@ -80,19 +83,7 @@ def power(base: Any, exponent: Any) -> Any:
         return powers.pow(base, exponent)
 
 
-def _in_float64(name: str) -> Function:
-    def record(function: Function) -> Function:
-        def rounded(x: Tensor) -> Any:
-            x = as_floats(x, "input")
-            return converted(function(x.double()), x.dtype)
-
-        replaces(name, integers=True)(rounded)
-        return function
-
-    return record
-
-
-@_in_float64("exp2")
+@in_float64("exp2")
 def exp2(x: Tensor) -> Any:
     return pkc.pow(2.0, x)
 
@@ -103,31 +94,85 @@ def _logarithm(x: Tensor, base: float, log_of_base: float) -> Tensor:
     return torch.where(pkc.pow(base, y.round()) == x, y.round(), y)
 
 
-_in_float64("log2")(lambda x: _logarithm(x, 2.0, 0.6931471805599453))
-_in_float64("log10")(lambda x: _logarithm(x, 10.0, 2.302585092994046))
+in_float64("log2")(lambda x: _logarithm(x, 2.0, LOG_2))
+in_float64("log10")(lambda x: _logarithm(x, 10.0, 2.302585092994046))
 
 
-@_in_float64("expm1")
+@in_float64("expm1")
 def expm1(x: Tensor) -> Tensor:
     u = x.exp()
     near_zero = torch.where(u == 1, x, (u - 1.0) * (x / u.log()))
     return torch.where(x.abs() < 1, near_zero, u - 1.0)
 
 
-@_in_float64("cosh")
+@in_float64("cosh")
 def cosh(x: Tensor) -> Tensor:
     """PyTorch's second derivative of GELU's tanh form has it. Two halves keep the largest results from overflowing."""
     half = (x.abs() / 2.0).exp()
     return torch.where(x.abs() < 20, (x.exp() + (-x).exp()) / 2.0, half / 2.0 * half)
 
 
-@_in_float64("sinh")
+@in_float64("sinh")
 def sinh(x: Tensor) -> Tensor:
     return torch.where(x.abs() < 20, (expm1(x) - expm1(-x)) / 2.0, cosh(x)).copysign(x)
 
 
-@_in_float64("erfc")
+@in_float64("erfc")
 def erfc(x: Tensor) -> Any:
     """From gelu(z) = z erfc(-z / sqrt(2)) / 2, which is accurate in the tail."""
     z = x.clamp(-40, 40) * -math.sqrt(2)
     return torch.where(x.abs() < 1e-100, 1.0, pkc.gelu(z) / z * 2.0)
+
+
+@in_float64("hypot")
+def hypot(a: Tensor, b: Tensor) -> Any:
+    """Scaling by a power of two is exact, and keeps the squares in range."""
+    largest = torch.maximum(a.abs(), b.abs())
+    scale = torch.ones_like(a).masked_fill_(largest > 1e150, 2.0**-600).masked_fill_(largest < 1e-150, 2.0**600)
+    a, b = a * scale, b * scale
+    return (torch.addcmul(a * a, b, b).sqrt() / scale).masked_fill_(a.isinf() | b.isinf(), math.inf)
+
+
+@in_float64("ldexp")
+def ldexp(x: Tensor, exponent: Tensor) -> Any:
+    """In three steps, since the power alone could be out of range."""
+    third = (exponent.clamp(-2400, 2400) / 3.0).trunc()
+    return x * exp2(exponent - third * 2.0) * exp2(third) * exp2(third)
+
+
+def log_of_sum(a: Tensor, b: Tensor) -> Tensor:
+    """log(exp(a) + exp(b))."""
+    return torch.maximum(a, b) + (-(a - b).abs()).masked_fill_(a == b, 0).exp_().log1p_()
+
+
+@in_float64("logaddexp2")
+def logaddexp2(a: Tensor, b: Tensor) -> Any:
+    return torch.maximum(a, b) + exp2((-(a - b).abs()).masked_fill_(a == b, 0)).log1p_() / LOG_2
+
+
+@in_float64("special_xlog1py")
+def xlog1py(x: Tensor, y: Tensor) -> Tensor:
+    return (x * y.log1p()).masked_fill_((x == 0) & ~y.isnan(), 0)
+
+
+@replaces("linalg_cross")
+def cross(a: Tensor, b: Tensor, *, dim: int = -1) -> Tensor:
+    """Products of float32 values are exact in float64, so their difference is rounded only once."""
+    factors = a.roll(-1, dim), b.roll(1, dim), a.roll(1, dim), b.roll(-1, dim)
+    return through_float64(lambda p, q, r, s: p * q - r * s, *factors)
+
+
+@replaces("hardshrink")
+def hardshrink(x: Tensor, limit: float = 0.5) -> Tensor:
+    return x.masked_fill(widened(x).abs() <= limit, 0)
+
+
+@replaces("softshrink")
+def softshrink(x: Tensor, limit: float = 0.5) -> Tensor:
+    wide = widened(x)
+    return (wide - wide.clamp(-limit, limit)).to(x.dtype)
+
+
+@replaces("hardshrink_backward", "softshrink_backward")
+def shrink_backward(dy: Tensor, x: Tensor, limit: float) -> Tensor:
+    return torch.where(widened(x).abs() <= limit, 0, dy)

@@ -13,7 +13,7 @@ def _is_recorded(x: Tensor) -> bool:
     return x.requires_grad and torch.is_grad_enabled() and x.layout == torch.strided and x.numel() > 0
 
 
-@precedes("max", "min")
+@precedes("max", "min", "median", "nanmedian")
 def extreme(original: Function, x: Tensor) -> Any:
     """A GPU multiplies the gradient by a mask, which gives the other elements -0, or NaN for an infinite one."""
     if not _is_recorded(x):
@@ -32,3 +32,9 @@ def product(original: Function, x: Tensor, dim: int, *options: Any, **keywords: 
     with_zeros = original(torch.where(has_zero, x, 1), dim, *options, **keywords)
     without = original(torch.where(has_zero, 1, x), dim, *options, **keywords)
     return torch.where(has_zero if without.ndim == x.ndim else has_zero.squeeze(dim), with_zeros, without)
+
+
+@precedes("_linalg_det", "_linalg_slogdet")
+def determinant(original: Function, a: Tensor) -> Any:
+    """Their derivatives take the saved factors for the transpose's if the matrix is contiguous, as pkc's always are."""
+    return original(a.contiguous())

@@ -1,4 +1,4 @@
-"""Sums into indexed places, which are added in order of position, and sorts, whose ties stay in order."""
+"""Sums into indexed places, which are added in order of position, and the other reductions into them."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,25 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.torch.block.operators.complex_numbers import on_parts
 from pkc.torch.block.original_kernel import OriginalKernel
-from pkc.torch.block.replacements import FLOATS, OutOfRange, Unsupported, guards, replaces, require, widened
+from pkc.torch.block.replacements import (
+    COMPLEX,
+    FLOATS,
+    NARROW,
+    OutOfRange,
+    Unsupported,
+    guards,
+    holds_floats,
+    on_host,
+    rehearsed,
+    replaces,
+    require,
+    widened,
+)
+from pkc.torch.core.results import statistic_type
+
+_SPARSE = 32  # elements for each index, from which an update in place touches only those that it names
 
 
 def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps: bool) -> None:
@@ -70,15 +87,81 @@ def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: floa
     return result
 
 
-@replaces("scatter_add")
-def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, out: Tensor | None = None) -> Tensor:
-    result = x if out is x else x.clone()
-    if not index.numel():
-        return result
-    target, index, source = torch.atleast_1d(result, index, source)
-    indices = list(torch.meshgrid([torch.arange(length, device=x.device) for length in index.shape], indexing="ij"))
-    indices[dim] = index
-    _accumulate(target, indices, source[tuple(map(slice, index.shape))], wraps=False)
+@guards("scatter_add")
+@rehearsed
+def scatter_add(original: OriginalKernel, x: Tensor, dim: int, index: Tensor, source: Tensor, **out: Tensor) -> Any:
+    if x.dtype in COMPLEX:
+        return original.deliver(on_parts(torch.scatter_add, x, dim, index, source), original.destinations((x,), out))
+    if not holds_floats(x):
+        return original.on_tensors(x, dim, index, source, **out)
+    destinations = original.destinations((x,), out)
+    if x.is_cpu and index.numel() * _SPARSE > x.numel() * original.is_in_place:
+        # The CPU's kernel adds in order of position. A sum that starts at -0 is still that only where nothing was added.
+        sums = torch.full_like(x, -0.0, dtype=statistic_type(x))
+        terms = widened(source) + 0.0
+        sums = original.on_tensors(sums, dim, index, terms, **dict.fromkeys(original.outs, sums))
+        return original.deliver(sums.add_(x).to(x.dtype), destinations)
+    result = x if original.is_in_place else x.clone()
+    if index.numel():
+        target, index, source = torch.atleast_1d(result, index, source)
+        axes = [torch.arange(length, device=x.device) for length in index.shape]
+        indices = list(torch.meshgrid(axes, indexing="ij"))
+        indices[dim] = index
+        _accumulate(target, indices, source[tuple(map(slice, index.shape))], wraps=False)
+    return original.deliver(result, destinations)
+
+
+def _reduced(x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, includes_self: bool) -> Tensor:
+    """A sum or a mean."""
+    start = widened(x) if includes_self else widened(x).scatter(dim, index, 0)
+    y = start.scatter_add(dim, index, widened(source))
+    if how == "mean":
+        ones = index.new_ones(()).long().expand(index.shape)
+        y /= torch.full_like(x, includes_self, dtype=torch.int64).scatter_add_(dim, index, ones).clamp_min_(1)
+    return y.to(x.dtype)
+
+
+@guards("scatter_reduce")
+@rehearsed
+def scatter_reduce(
+    original: OriginalKernel,
+    x: Tensor,
+    dim: int,
+    index: Tensor,
+    source: Tensor,
+    how: str,
+    *,
+    include_self: bool = True,
+    **out: Tensor,
+) -> Any:
+    if not holds_floats(x):
+        return original.on_tensors(x, dim, index, source, how, include_self=include_self, **out)
+    if how in ("sum", "add", "mean"):
+        return original.deliver(_reduced(x, dim, index, source, how, include_self), original.destinations((x,), out))
+    if how not in ("prod", "multiply"):
+        # Which of two zeros is the larger depends on the instruction.
+        return original.on_tensors(x, dim, index, source, how, include_self=include_self, **out).add_(0.0)
+    if x.dtype in NARROW:
+        y = x.float().scatter_reduce(dim, index, source.float(), how, include_self=include_self)
+        return original.deliver(y.to(x.dtype), original.destinations((x,), out))
+    return on_host(original, x, dim, index, source, how, include_self=include_self, **out)  # in order of position
+
+
+@replaces("index_reduce")
+def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, *, include_self: bool = True) -> Tensor:
+    target, values = torch.atleast_1d(x, source)
+    spread = index.long().reshape(-1, *[1] * (target.ndim - 1)).movedim(0, dim).expand(values.shape)
+    return target.scatter_reduce(dim, spread, values, how, include_self=include_self).view(x.shape)
+
+
+@replaces("put")
+def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *, in_place: bool = False) -> Tensor:
+    result = x if in_place else x.clone()
+    if ((index < -x.numel()) | (index >= x.numel())).any():
+        raise OutOfRange(f"put: an index is out of range for {x.numel()} elements")
+    if index.numel():
+        target = torch.atleast_1d(result)
+        target.index_put_(torch.unravel_index(index.flatten() % x.numel(), target.shape), source.flatten(), accumulate)
     return result
 
 
@@ -88,24 +171,3 @@ def embedding_backward(dy: Tensor, index: Tensor, rows: int, padding_index: int,
     if scales_by_frequency:
         table.div_(index.flatten().bincount(minlength=rows).clamp_min(1)[:, None])
     return table
-
-
-@guards("sort")
-def sort(original: OriginalKernel, x: Tensor, *, stable: bool | None, **keywords: Any) -> Any:
-    return original.on_tensors(x, stable=True, **keywords)
-
-
-@guards("topk")
-def topk(
-    original: OriginalKernel, x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True, **out: Any
-) -> Any:
-    """The first k of a stable sort. PyTorch's own selection serves where it meets no tie."""
-    if out:
-        return original.deliver(tuple(x.topk(k, dim, largest)), original.destinations((x,), out))
-    if not x.ndim or not 0 < k <= x.size(dim):
-        return original.on_tensors(x, k, dim, largest)
-    values, indices = original.on_tensors(x, min(k + 1, x.size(dim)), dim, largest)
-    others = values.size(dim) - 1
-    if ((values.narrow(dim, 0, others) == values.narrow(dim, 1, others)).any() | values.isnan().any()).item():
-        values, indices = x.sort(dim=dim, descending=largest, stable=True)
-    return tuple(each.narrow(dim, 0, k).clone(memory_format=torch.contiguous_format) for each in (values, indices))

@@ -1,5 +1,6 @@
 """The operators that become one of pkc.torch's differentiable functions."""
 
+import math
 from typing import Any
 
 import torch
@@ -7,7 +8,6 @@ from torch import Tensor
 
 import pkc
 from pkc.records.record import Function
-from pkc.torch.block.operators.norms import deviation, inverse_deviation
 from pkc.torch.block.replacements import (
     FLOATS,
     converted,
@@ -85,6 +85,12 @@ def layer_norm(
     return norms.layer_norm(x, shape, weight, bias, eps).contiguous()
 
 
+def _inverse_deviation(rows: Tensor, mean: Tensor, eps: float) -> Any:
+    """1 / sqrt(variance + eps), with no square that could overflow."""
+    deviation = pkc.norm((rows - mean).mul_(1 / math.sqrt(max(rows.shape[-1], 1))), -1)
+    return pkc.norm(torch.stack([deviation, torch.full_like(deviation, math.sqrt(eps))], -1), -1).reciprocal()
+
+
 @replaces("native_layer_norm")
 def native_layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> tuple[Tensor, Tensor, Tensor]:
     """For the calls that PyTorch splits. Their backward pass reads the two statistics."""
@@ -93,7 +99,7 @@ def native_layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: 
     axes = list(range(-len(shape), 0))
     variance, mean = torch.var_mean(widened(x), axes, correction=0, keepdim=True)
     rows = widened(x).flatten(axes[0])
-    of_huge_values = inverse_deviation(deviation(rows, mean.flatten(axes[0])), eps).view_as(mean)
+    of_huge_values = _inverse_deviation(rows, mean.flatten(axes[0]), eps).view_as(mean)
     return y, mean, torch.where(variance.isinf(), of_huge_values, (variance + eps).rsqrt())
 
 

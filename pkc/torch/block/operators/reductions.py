@@ -8,7 +8,7 @@ from torch import Tensor
 
 import pkc
 from pkc.records.record import Function
-from pkc.torch.block.names import stem
+from pkc.torch.block.operators.functions import log_of_sum
 from pkc.torch.block.original_kernel import OriginalKernel
 from pkc.torch.block.replacements import (
     COMPLEX,
@@ -17,6 +17,7 @@ from pkc.torch.block.replacements import (
     converted,
     guards,
     holds_floats,
+    on_host,
     replaces,
     require,
     widened,
@@ -34,11 +35,10 @@ def _reduced(kernel: Function, x: Tensor, dim: Dims, keepdim: bool, dtype: torch
     return converted(kernel(x, dim if dim and x.ndim else None, keepdims=keepdim), dtype)
 
 
-@replaces("sum", complex_too=True)
+@replaces("sum")
 def total(x: Tensor, dim: Dims, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Any:
-    if (dtype or x.dtype) in COMPLEX:
-        z = x.to(dtype or x.dtype)
-        return torch.complex(total(z.real, dim, keepdim), total(z.imag, dim, keepdim))
+    if dtype in COMPLEX:
+        return x.to(dtype).sum(dim, keepdim)
     return _reduced(pkc.sum, x, dim, keepdim, dtype)
 
 
@@ -105,12 +105,18 @@ def prod(x: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: tor
 @guards("cumsum", "cumprod", "bincount")
 def in_order(original: OriginalKernel, *arguments: Any, **keywords: Any) -> Any:
     """The CPU's kernel goes through the elements in order, where a GPU's makes a tree or uses atomics."""
-    if not holds_floats(*arguments, *keywords.values()) or arguments[0].is_cpu:
+    if not holds_floats(*arguments, *keywords.values()):
         return original.on_tensors(*arguments, **keywords)
-    destinations = original.destinations(arguments, keywords)
-    copies = [each.cpu() if isinstance(each, Tensor) else each for each in arguments]
-    result = getattr(torch, stem(original.name))(*copies, **keywords)
-    return original.deliver(result.to(arguments[0].device), destinations)
+    return on_host(original, *arguments, **keywords)
+
+
+@replaces("_logcumsumexp")
+def logcumsumexp(x: Tensor, dim: int) -> Tensor:
+    """In float64. Each round doubles how far back a result reaches, so padding with -inf on either side changes no bit."""
+    y = torch.atleast_1d(x).movedim(dim, -1).to(torch.float64, copy=True)
+    for reach in (1 << step for step in range(max(y.shape[-1] - 1, 0).bit_length())):
+        y[..., reach:] = log_of_sum(y[..., reach:], y[..., :-reach])
+    return converted(y.add_(0.0), x.dtype).movedim(-1, dim).reshape(x.shape)
 
 
 @replaces("histc")

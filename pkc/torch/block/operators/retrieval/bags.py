@@ -1,0 +1,96 @@
+"""Bags of a table's rows. A bag's rows are added in order of position, as are the terms of a row's gradient."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import pkc
+from pkc.torch.block.replacements import OutOfRange, Unsupported, replaces, require, widened
+
+SUM, MEAN, MAX = range(3)
+
+
+def _largest(rows: Tensor, indices: Tensor, bags: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """With the table's row that each value came from, which is the first of equals, or -1 for an empty bag."""
+    spread = bags[:, None].expand_as(rows)
+    largest = rows.new_zeros(count, rows.shape[1]).scatter_reduce_(0, spread, rows, "amax", include_self=False)
+    places = torch.arange(len(rows), device=rows.device)[:, None].expand_as(rows)
+    places = places.masked_fill((rows != largest[bags]) & ~rows.isnan(), len(rows))
+    first = places.new_full(largest.shape, len(rows)).scatter_reduce_(0, spread, places, "amin")
+    return largest, torch.cat([indices, indices.new_full((1,), -1)])[first]
+
+
+@replaces("_embedding_bag", "_embedding_bag_forward_only")
+def bag(
+    weight: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    scales_by_frequency: bool = False,
+    mode: int = SUM,
+    sparse: bool = False,
+    factors: Tensor | None = None,
+    has_last_offset: bool = False,
+    padding_index: int = -1,
+) -> tuple[Tensor, ...]:
+    """Its other results are for the backward pass: each index's bag, or -1 if it has none; their sizes; and for MAX the rows."""
+    indices, offsets = indices.flatten().long(), offsets.long()
+    count = len(offsets) - has_last_offset
+    ends = torch.cat([offsets, offsets.new_full((1,), len(indices))])
+    is_ordered = not len(offsets) or (bool(ends[0] == 0) and bool((ends.diff() >= 0).all()))
+    require(is_ordered, f"offsets must start at 0, never decrease, and be at most the {len(indices)} indices")
+    if ((indices < 0) | (indices >= len(weight))).any():
+        raise OutOfRange(f"embedding_bag: an index is out of range for a table of {len(weight)} rows")
+    bags = torch.searchsorted(ends[1 : count + 1], torch.arange(len(indices), device=weight.device), right=True)
+    is_used = (bags < count) & (indices != padding_index)
+    used, own_bags = indices[is_used], bags[is_used]
+    sizes = own_bags.bincount(minlength=count)
+    rows, sources = widened(weight.index_select(0, used)), sizes.new_empty(0)
+    if mode == MAX:
+        y, sources = _largest(rows, used, own_bags, count)
+    else:
+        y = pkc.embedding_backward(
+            rows if factors is None else rows.mul_(factors.flatten()[is_used, None]), own_bags, count
+        )
+    if mode == MEAN:
+        y /= sizes.clamp_min(1)[:, None]
+    return y.to(weight.dtype), bags.masked_fill_(~is_used, -1), sizes, sources
+
+
+@replaces("_embedding_bag_backward")
+def bag_backward(
+    dy: Tensor, indices: Tensor, offsets: Tensor, bags: Tensor, sizes: Tensor, sources: Tensor, *options: Any
+) -> Any:
+    rows, scales_by_frequency, mode, sparse, factors, *_ = options
+    if sparse:
+        raise Unsupported("for a sparse gradient")
+    if mode == MAX:
+        table = dy.new_zeros(rows + 1, dy.shape[1])
+        return table.scatter_add_(0, sources.masked_fill(sources < 0, rows), dy)[:rows]
+    is_used = bags >= 0
+    used = indices.flatten()[is_used]
+    terms = (widened(dy) / sizes.clamp_min(1)[:, None] if mode == MEAN else widened(dy)).index_select(0, bags[is_used])
+    table = pkc.embedding_backward(
+        terms if factors is None else terms.mul_(factors.flatten()[is_used, None]), used, rows
+    )
+    if scales_by_frequency:
+        table /= used.bincount(minlength=rows).clamp_min(1)[:, None]
+    return table.to(dy.dtype)
+
+
+@replaces("_embedding_bag_per_sample_weights_backward")
+def factors_backward(dy: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, bags: Tensor, *_: Any) -> Any:
+    of_bags = torch.cat([widened(dy), dy.new_zeros(1, dy.shape[1])])[bags]
+    sums = pkc.sum(of_bags.mul_(weight.index_select(0, indices.flatten())), -1)
+    return sums.masked_fill_(bags < 0, 0).to(dy.dtype)
+
+
+@replaces("embedding_renorm")
+def renorm(weight: Tensor, indices: Tensor, most: float, p: float, *, in_place: bool = False) -> Tensor:
+    """Scales down the rows that are looked up, if their norm is above the limit."""
+    result = weight if in_place else weight.clone()
+    used = indices.unique()
+    rows = widened(result[used])
+    norms = torch.linalg.vector_norm(rows, p, 1, keepdim=True)
+    result[used] = torch.where(norms > most, rows * (most / (norms + 1e-7)), rows).to(weight.dtype)
+    return result

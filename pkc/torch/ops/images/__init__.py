@@ -1,0 +1,1 @@
+"""The ops on tensors of (batch, channels, *space)."""
