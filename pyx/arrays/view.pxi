@@ -62,6 +62,12 @@ cdef View with_axes(View base, list axes):
     return view
 
 
+cdef View with_only(View view, tuple axes):
+    """Those axes, in that order. A view that PyTorch made would be one more operator for the recorder."""
+    every = view.axes()
+    return with_axes(view, [every[axis] for axis in axes])
+
+
 cdef View sliced(View base, int64_t first, int64_t count):
     """Along the last axis."""
     cdef int last = base.array.ndim - 1

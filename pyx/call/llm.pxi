@@ -55,12 +55,6 @@ cdef object run_on_rows(Job job, int op, const void* params, tuple operands, int
     return job.result(job.out)
 
 
-cdef View with_only(View view, tuple axes):
-    """Those axes, in that order. A view that PyTorch made would be one more operator for the recorder."""
-    every = view.axes()
-    return with_axes(view, [every[axis] for axis in axes])
-
-
 def _paged_attention(q, k, v, cache, plan, double scale, int64_t window, bint is_written_out, double softcap):
     """From (1, heads, tokens, width) to (1, tokens, heads, width). The cache is float32 of (pages, heads, values)."""
     cdef Job job = begin(q, "q", "auto")

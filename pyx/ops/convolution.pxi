@@ -80,6 +80,12 @@ cdef class ConvolutionJob(Job):
                 return False
         return True
 
+    cdef int multiply_channels(self, ConvolutionForm form, View data, View weight, View result, View bias) except -1:
+        """Windows of one element make a plain product, with the same bits."""
+        cdef int outputs = form == ConvolutionForm.Transposed
+        multiply(self, with_only(data, (0, 2, 1)), with_only(weight, (1 - outputs, outputs)), bias, with_only(result, (0, 2, 1)))
+        return 0
+
     cdef int convolve(self, ConvolutionForm form, View data, View other, View result, View bias) except -1:
         if not result.array.size():
             return 0
@@ -91,6 +97,8 @@ cdef class ConvolutionJob(Job):
         if self.is_pointwise() and self.data.shape()[2:] == tuple([self.shape[i] for i in range(2, data.array.ndim)]):
             merged = tuple([with_space_merged(each) for each in operands])
             operands = operands if None in merged else merged
+            if None not in merged and self.params.groups == 1 and not is_gradient:
+                return self.multiply_channels(form, merged[0], merged[1], merged[2], bias)
         self.params.form = form
         return run_on_volumes(self, Op.Convolution, (*operands, bias), &self.params, work + result.array.size())
 

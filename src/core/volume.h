@@ -81,6 +81,17 @@ struct Range {
   int64_t first, count, step = 1;
 };
 
+struct Ranges {
+  Range of[kSpace];
+
+  // Calls use(Place) in C order.
+  PKC_INLINE void each(auto use) const {
+    for (int64_t i = 0, d = of[0].first; i < of[0].count; ++i, d += of[0].step)
+      for (int64_t j = 0, h = of[1].first; j < of[1].count; ++j, h += of[1].step)
+        for (int64_t k = 0, w = of[2].first; k < of[2].count; ++k, w += of[2].step) use(Place{d, h, w});
+  }
+};
+
 // The numbers i below `count` for which start + i step is in [low, high).
 PKC_INLINE Range steps_within(int64_t start, int64_t step, int64_t count, int64_t low, int64_t high) {
   const int64_t first = start >= low ? 0 : ceil_div(low - start, step);

@@ -92,14 +92,15 @@ struct Adamw : MapOp {
   }
 };
 
-enum class ArithmeticForm { AddProduct, AddQuotient, Lerp, Multiply, Divide };
+enum class ArithmeticForm { AddProduct, AddQuotient, Lerp, Multiply, Divide, Clamp };
 
 struct ArithmeticParams {
   double number;
   ArithmeticForm form;
 };
 
-// x + number a b, x + number a / b, the point at number b of the way from x to a, x a, or x / a. An absent b is 1.
+// x + number a b, x + number a / b, the point at number b of the way from x to a, x a, x / a, or x held from a to b.
+// An absent b is 1.
 template <class C>
 struct FusedArithmetic : MapOp {
   struct Operands {
@@ -120,6 +121,7 @@ struct FusedArithmetic : MapOp {
   PKC_INLINE V operator()(V x, V a, V b) const {
     if (form == ArithmeticForm::Multiply) return x * a;
     if (form == ArithmeticForm::Divide) return x / a;
+    if (form == ArithmeticForm::Clamp) return min(max(x, a), b) + 0;  // the instructions differ in the zero they pick
     if (form == ArithmeticForm::AddQuotient) return x + a * number / b;
     if (form == ArithmeticForm::AddProduct) return has_b ? fma(a * number, b, x) : fma(a, V(number), x);
     // It starts from the nearer end, so that a weight of 0 or 1 gives that end exactly.

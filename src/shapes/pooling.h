@@ -18,17 +18,6 @@ struct PoolingParams {
   int64_t divisor;         // or 0, for the size of the window
 };
 
-struct Ranges {
-  Range of[kSpace];
-
-  // Calls use(Place) in C order.
-  PKC_INLINE void each(auto use) const {
-    for (int64_t i = 0, d = of[0].first; i < of[0].count; ++i, d += of[0].step)
-      for (int64_t j = 0, h = of[1].first; j < of[1].count; ++j, h += of[1].step)
-        for (int64_t k = 0, w = of[2].first; k < of[2].count; ++k, w += of[2].step) use(Place{d, h, w});
-  }
-};
-
 template <bool IsBackward>
 struct PoolingOp : PoolingParams {
   static constexpr Shape kShape = Shape::Pooling;

@@ -70,7 +70,7 @@ COMPOSED = _COPYING | frozenset(
     _native_batch_norm_legit_no_training _batch_norm_no_update _native_batch_norm_legit_functional
     _batch_norm_with_update_functional hann_window hamming_window bartlett_window blackman_window fft_fftfreq fft_rfftfreq
     affine_grid_generator conv_tbc avg_pool1d adaptive_avg_pool1d rrelu_with_noise_backward rrelu_with_noise_functional
-    cummax cummin logcumsumexp mvlgamma cholesky_solve linalg_pinv _linalg_check_errors
+    cummax cummin logcumsumexp cholesky_solve linalg_pinv _linalg_check_errors
     """.split()  # noqa: SIM905
 )
 

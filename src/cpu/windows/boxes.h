@@ -1,6 +1,7 @@
 // Cuts the places of a volume, with its batch, into boxes that follow each other in C order.
 #pragma once
 #include "core/volume.h"
+#include "cpu/simd/vector.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -55,19 +56,18 @@ class Boxes {
   int64_t whole_[kBoxAxes], along_[kBoxAxes];
 };
 
-// Lists start + the sum of index * step, for each index of these counts in C order. It returns how many there are.
-PKC_OUTLINE int64_t list_offsets(int64_t* to, int64_t start, const int64_t (&count)[kBoxAxes],
+// Lists start + the sum of index * step, for each index of these counts in C order. The
+// arguments count Reals, and the list has bytes.
+PKC_OUTLINE void list_offsets(int64_t* to, int64_t start, const int64_t (&count)[kBoxAxes],
                                  const int64_t (&step)[kBoxAxes]) {
-  const int64_t length = count[3], last_step = step[3];
-  int64_t* const first = to;
+  const int64_t length = count[3], last_step = step[3] * sizeof(Real);
   for (int64_t i = 0; i < count[0]; ++i)
     for (int64_t j = 0; j < count[1]; ++j)
       for (int64_t k = 0; k < count[2]; ++k, to += length) {
-        const int64_t offset = start + i * step[0] + j * step[1] + k * step[2];
+        const int64_t offset = (start + i * step[0] + j * step[1] + k * step[2]) * sizeof(Real);
 #pragma omp simd
         for (int64_t l = 0; l < length; ++l) to[l] = offset + l * last_step;
       }
-  return to - first;
 }
 
 }  // namespace pkc::PKC_TARGET

@@ -12,12 +12,12 @@ void multiply(const GatheredProduct& product, const int64_t* rows, const int64_t
   constexpr int kPanel = HasLanes ? kLanes : kTileColumns;
   Chains<Rows, Vectors> chains;
   if (const Real* resumed = product.resumed)
-    chains.each([&](Vector& sum, int i, int j) PKC_LAMBDA { sum = load_reals(resumed + y_rows[i] + j * kLanes); });
+    chains.each([&](Vector& sum, int i, int j) PKC_LAMBDA { sum = load_reals(after(resumed, y_rows[i]) + j * kLanes); });
   else
     chains.each([&](Vector& sum, int, int) PKC_LAMBDA { sum = 0; });
 
   const Real* starts[Rows];
-  each_index<Rows>([&](int i) PKC_LAMBDA { starts[i] = product.a + rows[i]; });
+  each_index<Rows>([&](int i) PKC_LAMBDA { starts[i] = after(product.a, rows[i]); });
   const Real* b = product.b;
   const int64_t* term = product.terms;
   const int64_t* const end = term + product.depth;
@@ -26,26 +26,26 @@ void multiply(const GatheredProduct& product, const int64_t* rows, const int64_t
     const Real* panel_row = b + number * kPanel;
     if constexpr (HasLanes) {
       const Vector factor = load_reals(panel_row);
-      chains.each([&](Vector& sum, int i, int) PKC_LAMBDA { sum = fma(load_reals(starts[i] + offset), factor, sum); });
+      chains.each([&](Vector& sum, int i, int) PKC_LAMBDA { sum = fma(load_reals(after(starts[i], offset)), factor, sum); });
     } else {
-      chains.extend([&](int i) PKC_LAMBDA { return starts[i] + offset; },
+      chains.extend([&](int i) PKC_LAMBDA { return after(starts[i], offset); },
                     [&](int j) PKC_LAMBDA { return load_reals(panel_row + j * kLanes); });
     }
   };
   if constexpr (!HasLanes && Vectors == kTileVectors) {
     constexpr int kUnroll = 4;
-    each_index<Rows>([&](int i) PKC_LAMBDA { __builtin_prefetch(product.y + y_rows[i]); });
+    each_index<Rows>([&](int i) PKC_LAMBDA { __builtin_prefetch(after(product.y, y_rows[i])); });
     for (; end - term >= kUnroll; term += kUnroll, b += kUnroll * kPanel) each_index<kUnroll>(link);
   }
   for (; term < end; ++term, b += kPanel) link(0);
 
   Real* const y = product.y;
   if (product.ending == Ending::Add)
-    chains.each([&](Vector& sum, int i, int j) PKC_LAMBDA { sum = load_reals(y + y_rows[i] + j * kLanes) + sum; });
+    chains.each([&](Vector& sum, int i, int j) PKC_LAMBDA { sum = load_reals(after(y, y_rows[i]) + j * kLanes) + sum; });
   else if (product.ending == Ending::First)
     chains.each([&](Vector& sum, int, int) PKC_LAMBDA { sum = sum + 0; });
   each_index<Rows>([&](int i) PKC_LAMBDA {
-    Real* const row = y + y_rows[i];
+    Real* const row = after(y, y_rows[i]);
     each_index<Vectors>([&](int j) PKC_LAMBDA { store_reals(row + j * kLanes, chains.sum[i][j]); });
   });
 }

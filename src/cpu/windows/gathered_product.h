@@ -4,11 +4,16 @@
 
 namespace pkc::PKC_TARGET {
 
+template <class T>
+PKC_INLINE T* after(T* start, int64_t bytes) {
+  return reinterpret_cast<T*>(uintptr_t(start) + bytes);
+}
+
 // What becomes of a chain: it is stored to be resumed, or is the first run's sum, or is added to the earlier runs'.
 enum class Ending { Suspend, First, Add };
 
 struct GatheredProduct {
-  const Real* a;  // row i has a[rows[i] + terms[k]] as its term k
+  const Real* a;  // term k of row i lies rows[i] + terms[k] bytes after it
   const int64_t *rows, *terms;
   int64_t count, depth;
   // If so, each lane has its own a, and the panel is one vector wide. Otherwise a is one Real, and the panel is
@@ -16,7 +21,7 @@ struct GatheredProduct {
   bool a_has_lanes;
   const Real* b;  // a panel
   int64_t columns;
-  Real* y;  // row i has whole vectors at y + y_rows[i]
+  Real* y;  // row i has whole vectors y_rows[i] bytes after it
   const int64_t* y_rows;
   Ending ending;
   const Real* resumed = nullptr;  // suspended chains, which lie as y does

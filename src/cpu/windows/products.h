@@ -132,10 +132,14 @@ PKC_INLINE void with_buffers(int64_t items, int64_t threads, auto lay_out, auto 
   });
 }
 
-inline void multiply_and_count(const GatheredProduct& product) {
+inline void count_work(int64_t vectors) {
   static thread_local cpu::Progress progress;
+  progress.add(vectors);
+}
+
+inline void multiply_and_count(const GatheredProduct& product) {
   multiply_gathered(product);
-  progress.add(product.count * (product.depth + 4));
+  count_work(product.count * (product.depth + 4));
 }
 
 }  // namespace pkc::PKC_TARGET

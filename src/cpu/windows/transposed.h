@@ -40,7 +40,8 @@ class BoxOfImage {
         box_(box),
         windows_(windows_reaching(all, box, {}, all.weight.place(all.sliding.taps() - 1))),
         depth_(all.map_channels()),
-        buffers_(buffers) {
+        buffers_(buffers),
+        sum_steps_(interleaved(box.of(all.image), all.panel)) {
     const Volume maps = windows_.of(all.maps);
     steps_ = interleaved(maps, pitch_for(all.across_groups ? block.count : depth_));
     const int64_t channel_step = all.across_groups ? windows_.places() * pitch_for(block.count) : 1;
@@ -57,7 +58,9 @@ class BoxOfImage {
   void write(Columns panel, int64_t column) const {
     pack(panel);
     memset(buffers_.sums, 0, box_.places() * all_.panel * sizeof(Real));
-    for (int64_t tap = 0; depth_ && tap < all_.sliding.taps(); ++tap) add_tap(tap, panel, column);
+    const int64_t* size = all_.sliding.size;
+    int64_t tap = 0;
+    if (depth_) Ranges{{{0, size[0]}, {0, size[1]}, {0, size[2]}}}.each([&](Place place) { add_tap(tap++, place, panel, column); });
     all_.finish(all_.image, panel, box_, buffers_.sums, all_.panel);
   }
 
@@ -77,26 +80,50 @@ class BoxOfImage {
     read_volume(weights, buffers_.panels, steps);
   }
 
-  // Lists the windows that have this tap in the box, and the sums that it lies on.
-  int64_t list_rows(Place tap) const {
-    const Box own = windows_reaching(all_, box_, tap, tap);
-    if (!own.places()) return 0;
-    const Steps of_sums = interleaved(box_.of(all_.image), all_.panel);
-    int64_t window = 0, sum = 0, window_steps[kBoxAxes] = {steps_.of[0]}, sum_steps[kBoxAxes] = {of_sums.of[0]};
+  // The windows that have one tap in the box: where they lie in the maps' copy, and the sums that the tap lies on.
+  struct Rows {
+    Box windows;
+    int64_t first_window = 0, first_sum = 0, window_steps[kBoxAxes], sum_steps[kBoxAxes];
+  };
+
+  Rows rows_of(Place tap) const {
+    Rows rows{windows_reaching(all_, box_, tap, tap), 0, 0, {steps_.of[0]}, {sum_steps_.of[0]}};
     for (int axis = 0; axis < kSpace; ++axis) {
-      const int64_t first = own.first[1 + axis];
-      window += (first - windows_.first[1 + axis]) * steps_.of[2 + axis];
-      sum += (all_.sliding.position(axis, first, tap.of[axis]) - box_.first[1 + axis]) * of_sums.of[2 + axis];
-      window_steps[1 + axis] = steps_.of[2 + axis];
-      sum_steps[1 + axis] = of_sums.of[2 + axis] * all_.sliding.stride[axis];
+      const int64_t first = rows.windows.first[1 + axis];
+      const int64_t place = all_.sliding.position(axis, first, tap.of[axis]) - box_.first[1 + axis];
+      rows.first_window += (first - windows_.first[1 + axis]) * steps_.of[2 + axis];
+      rows.first_sum += place * sum_steps_.of[2 + axis];
+      rows.window_steps[1 + axis] = steps_.of[2 + axis];
+      rows.sum_steps[1 + axis] = sum_steps_.of[2 + axis] * all_.sliding.stride[axis];
     }
-    list_offsets(buffers_.sum_rows, sum, own.count, sum_steps);
-    return list_offsets(buffers_.windows, window, own.count, window_steps);
+    return rows;
   }
 
-  void add_tap(int64_t tap, Columns panel, int64_t column) const {
-    const int64_t rows = list_rows(all_.weight.place(tap));
+  // In a depthwise convolution each product has one term, which would not repay the lists.
+  void add_single_terms(const Rows& rows, const Real* maps, Vector weights) const {
+    const int64_t* count = rows.windows.count;
+    const int64_t length = count[3], window_step = rows.window_steps[3], sum_step = rows.sum_steps[3];
+    for (int64_t i = 0; i < count[0]; ++i)
+      for (int64_t j = 0; j < count[1]; ++j)
+        for (int64_t k = 0; k < count[2]; ++k) {
+          const auto offset = [&](const int64_t* steps) PKC_LAMBDA { return i * steps[0] + j * steps[1] + k * steps[2]; };
+          const Real* term = maps + rows.first_window + offset(rows.window_steps);
+          Real* sum = buffers_.sums + rows.first_sum + offset(rows.sum_steps);
+#pragma GCC unroll 4
+          for (int64_t left = length; left > 0; --left, term += window_step, sum += sum_step)
+            store_reals(sum, load_reals(sum) + load_reals(term) * weights);
+        }
+    count_work(rows.windows.places());
+  }
+
+  void add_tap(int64_t tap, Place place, Columns panel, int64_t column) const {
+    const Rows own = rows_of(place);
+    const int64_t rows = own.windows.places();
     if (!rows) return;
+    if (all_.across_groups && depth_ == 1)
+      return add_single_terms(own, buffers_.maps + column, load_reals(buffers_.panels + tap * 2 * all_.panel));
+    list_offsets(buffers_.sum_rows, own.first_sum, own.windows.count, own.sum_steps);
+    list_offsets(buffers_.windows, own.first_window, own.windows.count, own.window_steps);
     // Several runs are added to each other first.
     const bool is_one_run = depth_ <= kRun;
     for (int64_t k = 0; k < depth_; k += kRun)
@@ -113,7 +140,7 @@ class BoxOfImage {
                           .ending = is_one_run || k ? Ending::Add : Ending::First});
     for (int64_t row = 0; !is_one_run && row < rows; ++row)
       for (int64_t lane = 0; lane < panel.count; lane += kLanes) {
-        Real* sum = buffers_.sums + buffers_.sum_rows[row] + lane;
+        Real* sum = after(buffers_.sums, buffers_.sum_rows[row]) + lane;
         store_reals(sum, load_reals(sum) + load_reals(buffers_.of_tap + row * all_.panel + lane));
       }
   }
@@ -122,6 +149,7 @@ class BoxOfImage {
   const Box box_, windows_;
   const int64_t depth_;
   const Buffers& buffers_;
+  const Steps sum_steps_;
   Steps steps_;  // of the maps' copy
 };
 

@@ -25,6 +25,7 @@ from pkc.torch.block.replacements import (
     require,
     widened,
 )
+from pkc.torch.core.results import statistic_type
 
 
 def _result_type(a: Any, b: Any) -> torch.dtype:
@@ -244,6 +245,14 @@ def copysign(original: OriginalKernel, size: Tensor, sign: Any, **out: Tensor) -
 @replaces("relu")
 def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
     return torch.threshold_(x, 0, 0) if out is x else torch.threshold(x, 0, 0)
+
+
+@replaces("hardtanh")
+def hardtanh(x: Tensor, low: float = -1, high: float = 1, *, out: Tensor | None = None) -> Any:
+    if low != low or high != high:
+        return x.clamp(low, high)
+    limits = [_on_device_of(x, each, statistic_type(x)) for each in (low, high)]
+    return _fused_arithmetic("clamp", x, *limits, 1, out=if_it_fits(out, x))
 
 
 @replaces("threshold", only_on_gpu=True)

@@ -47,6 +47,14 @@ def lgamma(x: Tensor) -> Any:
     return y.masked_fill_(_is_pole(x), math.inf)
 
 
+@replaces("mvlgamma", integers=True)
+def multivariate_lgamma(x: Tensor, p: int) -> Tensor:
+    def total(wide: Tensor) -> Any:
+        return sum(lgamma(wide - j / 2) for j in range(p)) + p * (p - 1) / 4 * _LOG_PI
+
+    return through_float64(total, x, terms=_STEPS)
+
+
 @in_float64("digamma", terms=_STEPS)
 def digamma(x: Tensor) -> Any:
     size = torch.where(x < 0, 1.0 - x, x)

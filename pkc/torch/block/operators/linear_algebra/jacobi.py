@@ -78,7 +78,7 @@ def _in_order(values: Tensor, vectors: Tensor, descending: bool) -> tuple[Tensor
 def _signs(vectors: Tensor) -> Tensor:
     """Of each column's first largest element."""
     if not vectors.numel():
-        return vectors
+        return vectors.new_ones(*vectors.shape[:-2], 1, vectors.shape[-1])
     leading = vectors.take_along_dim(vectors.abs().argmax(-2, keepdim=True), -2)
     return torch.ones_like(leading).copysign(leading)
 
