@@ -49,7 +49,7 @@ def test_every_16_bit_input(run, type):
         "softcap": {"x": x, "cap": 30.0},
         **{
             op: {"x": x}
-            for op in ("gelu", "exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "log1p", "erf", "erfinv")
+            for op in ("gelu", "exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "log1p", "expm1", "erf", "erfinv")
         },
         "bias_add": {"x": x, "bias": other},
         "dropout_train": {"x": x, "mask": np.ones(x.size, bool), "p": 0.1},

@@ -118,7 +118,7 @@ GRADIENTS = {
     **{op: ("x", lambda p, x, op=op: getattr(p, op)(x)) for op in ("sigmoid", "silu", "gelu", "exp", "tanh", "sin")},
     **{
         op: ("x", lambda p, x, op=op: getattr(p, op)(abs(x)))
-        for op in ("log", "sqrt", "rsqrt", "cos", "log1p", "dropout_eval")
+        for op in ("log", "sqrt", "rsqrt", "cos", "log1p", "expm1", "dropout_eval")
     },
     **{
         op: ("x", lambda p, x, op=op: getattr(p, op)(x, 0)) for op in ("softmax", "log_softmax", "logsumexp", "entropy")
@@ -137,6 +137,14 @@ GRADIENTS = {
     "bias_dropout_add": ("xvx", lambda p, *arrays: p.bias_dropout_add(*arrays, 0.3, 5)),
     "layer_norm": ("xvv", lambda p, x, *others: p.layer_norm(x, *[[6]] * (p is pt), *others)),
     "rms_norm": ("xv", lambda p, x, weight: p.rms_norm(x, *[[6]] * (p is pt), weight, eps=0.1)),
+    "convolution": (
+        "xmv",
+        lambda p, x, m, v: p.convolution(x.reshape(1, 4, 6), m.reshape(6, 2, 3), v, stride=2, groups=2),
+    ),
+    "pooling": ("x", lambda p, x: p.avg_pool(p.max_pool(x.reshape(1, 1, 4, 6), 2, stride=1), 2, padding=1)),
+    "batch_norm": ("xvv", lambda p, *arrays: p.batch_norm(*arrays)),
+    "given statistics": ("xvvvv", lambda p, *arrays: p.batch_norm(*arrays[:4], abs(arrays[4]))),
+    "group_norm": ("xvv", lambda p, *arrays: p.group_norm(*arrays, groups=2)),
     "linear": ("xmv", lambda p, *arrays: p.linear(*arrays)),
     "matmul": ("xm", lambda p, x, m: p.matmul(x.reshape(2, 1, 4, 3), m.reshape(3, 3, 4))),
     "matmul of a vector": ("vm", lambda p, v, m: p.matmul(p.matmul(v, m), v)),

@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from calls import (
+    CHANNEL_NORMS,
     RECURRENCES,
     arguments_for,
     as_list,
@@ -26,6 +27,7 @@ import pkc
 from pkc.contracts import CONTRACTS, FORMATS, QUANTIZED, function_of
 from pkc.contracts.dropout import mask_of
 
+MAKE_ARRAYS = [*CHANNEL_NORMS, "max_pool_backward"]  # as the recurrences and the quantised ops do
 PAGE = mmap.PAGESIZE
 LIBC = ctypes.CDLL(None)
 
@@ -138,7 +140,7 @@ def peak_bytes(call):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in (*RECURRENCES, *QUANTIZED)])  # which make arrays
+@pytest.mark.parametrize("op", [op for op in CONTRACTS if op not in (*RECURRENCES, *QUANTIZED, *MAKE_ARRAYS)])
 def test_nothing_of_the_inputs_size_is_allocated(op):
     arguments = arguments_for(op, (256, 2048), FORMATS["float16"], np.random.default_rng(0), options=False)
     data = arguments[data_name(arguments)]

@@ -26,16 +26,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import pkc
 import pkc.torch
 
-TYPES = (torch.float32, torch.bfloat16, torch.int64)
-COMPLEX_TOO = ("mul", "add", "sub", "rsub", "neg", "sum", "sgn")  # the operators whose complex forms pkc computes
+TYPES = (torch.float32, torch.bfloat16, torch.int64, torch.complex64)
 # ATEN_CPU_CAPABILITY, the backend, the threads and the device. The first is also compared with stock PyTorch.
 WIDEST = torch.backends.cpu.get_cpu_capability().lower()  # PyTorch crashes if it is told of one that is not there
 ON_CPU = [(WIDEST, "auto", "2", "cpu"), ("default", "scalar", "1", "cpu"), ("avx2", "auto", "3", "cpu")]
 ON_GPU = [(WIDEST, "auto", "1", "cpu"), (WIDEST, "auto", "1", "cuda")]
-# Only hashed. PyTorch has other random draws, orders ties in its own way, and loses more digits in the last two.
+# Only hashed. PyTorch has other random draws, orders ties and picks signs in its own way,
+# and loses more digits in the last two.
 NOT_COMPARED = (
     *("rand", "normal", "uniform", "bernoulli", "multinomial", "exponential", "dropout", "multi_head"),
-    *("sort", "topk", "logit", "layer_norm"),
+    *("cauchy", "geometric", "rrelu", "fractional", "_lowrank"),
+    *("sort", "topk", "mode", "kthvalue", "svd", "eigh", "logit", "layer_norm"),
 )
 UNCHECKED = ("native_batch_norm", "_batch_norm_with", "unsafe")  # an odd call would crash PyTorch's kernel
 STRICTER = ("eps must", "dropout_p must", "out of bounds for array")  # errors for nonsense that PyTorch overlooks
@@ -205,7 +206,6 @@ def outcomes(options: argparse.Namespace, backend: str, device: str, compares: b
     ops = [op for op in ops if not any(word in op.name for word in UNWRITTEN)][part :: options.jobs]
     draws = random.Random(options.seed)
     pairs = [(op, dtype) for op in ops for dtype in TYPES if dtype in op.dtypes and draws.random() < options.share]
-    pairs += [(op, torch.complex64) for op in ops if op.name in COMPLEX_TOO]
     with pkc.torch.reproducible(backend):  # so that the samples are the same everywhere
         drawn = [(op, dtype, list(accepted(op, samples_of(op, dtype)))) for op, dtype in pairs]
     cases = [(op, dtype, list(expected_of(op, dtype, samples, options.seed))) for op, dtype, samples in drawn]
@@ -253,6 +253,10 @@ def main() -> int:
             print(name, wrong[0] if wrong else f"has more than one hash: {', '.join(found)}")
     refused = sum(each == "refused" for each in runs[0].values())
     print(f"{len(runs[0])} operators and types: {refused} refused, {faults} wrong")
+    in_float32 = [each for name, each in runs[0].items() if name.endswith("float32")]
+    print(
+        f"In float32, {sum(each.isalnum() and each != 'refused' for each in in_float32)} of {len(in_float32)} run with their gradients"
+    )
     return bool(faults)
 
 

@@ -71,7 +71,9 @@ def main() -> None:
     with threads(1):
         calls = [call for call in CALLS if any(word in call for word in options.words or [""])]
         cells = sorted(cells_of(calls, options.rounds), key=lambda cell: -cell["times"])
-    rows = [[cell["call"], cell["pass"], f"{cell['stock_seconds'] * 1e3:.2f}", f"{cell['times']:.1f}"] for cell in cells]
+    rows = [
+        [cell["call"], cell["pass"], f"{cell['stock_seconds'] * 1e3:.2f}", f"{cell['times']:.1f}"] for cell in cells
+    ]
     print(table([["call", "pass", "stock ms", "times as long"], *rows]))
     if options.json:
         options.json.write_text(json.dumps({"format_version": 1, "machine": info.machine(), "cells": cells}))

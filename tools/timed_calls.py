@@ -39,14 +39,20 @@ def _each(form: str, names: str) -> list[str]:
 
 
 CALLS = [
-    *_each("x.{}()", "exp exp2 expm1 sin cos tan sinh cosh tanh atan asinh erf erfc sigmoid relu sinc i0 abs neg square"),
+    *_each(
+        "x.{}()", "exp exp2 expm1 sin cos tan sinh cosh tanh atan asinh erf erfc sigmoid relu sinc i0 abs neg square"
+    ),
     *_each("p.{}()", "log log2 log10 log1p sqrt rsqrt asin acos atanh erfinv logit lgamma digamma reciprocal"),
     *_each("F.{}(x)", "gelu silu mish elu selu celu softplus leaky_relu hardtanh hardsigmoid hardswish glu logsigmoid"),
     *_each("F.{}(x)", "hardshrink softshrink dropout normalize"),
     *_each("special.{}(p)", "entr erfcx log_ndtr ndtri i0e i1"),
-    *_each("torch.{}(x, p)", "add mul div maximum atan2 hypot logaddexp logaddexp2 xlogy ldexp fmod remainder copysign"),
+    *_each(
+        "torch.{}(x, p)", "add mul div maximum atan2 hypot logaddexp logaddexp2 xlogy ldexp fmod remainder copysign"
+    ),
     *_each("F.{}(x, y)", "mse_loss smooth_l1_loss huber_loss cosine_similarity linear"),
-    *_each("x.{}(1)", "sum mean var std norm prod amax cumsum cumprod cummax logcumsumexp logsumexp softmax log_softmax"),
+    *_each(
+        "x.{}(1)", "sum mean var std norm prod amax cumsum cumprod cummax logcumsumexp logsumexp softmax log_softmax"
+    ),
     *_each("x.{}(1)", "sort median mode"),
     *_each("torch.empty_like(x).{}_()", "uniform normal exponential bernoulli cauchy log_normal"),
     *_each("F.{}(image, 2)", "max_pool2d avg_pool2d"),
@@ -79,5 +85,8 @@ CALLS = [
     torch._standard_gamma(p[:64] * 4); torch._sample_dirichlet(p[:64] * 4); torch.poisson(p[:64] * 30)
     torch.binomial(torch.full((64, 512), 100.0), p[:64]); torch.multinomial(p, 1); torch.arange(262144.0)
     linalg.solve(a, a); linalg.solve_triangular(a, a, upper=True); linalg.lstsq(a, a); linalg.matrix_exp(a / 64)
-    """.strip().replace("\n", ";").replace(";    ", "; ").split("; "),
+    """.strip()
+    .replace("\n", ";")
+    .replace(";    ", "; ")
+    .split("; "),
 ]

@@ -70,6 +70,8 @@ def _checks_for(subject: Subject) -> dict[str, Check]:
         checks |= {"padding": _padding, "left_padding": functools.partial(_padding, on_left=True)}
     if subject.decodes:
         checks["decoding"] = Subject.decoded_and_in_one_pass
+    if subject.transcribes:
+        checks["decoding"] = Subject.transcribed_and_in_one_pass
     return checks | {"threads": _threads}
 
 

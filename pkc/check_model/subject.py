@@ -1,5 +1,6 @@
 """A transformers model, with inputs for it and one way to call it."""
 
+import inspect
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 from transformers.models.auto import modeling_auto
 
 import pkc.torch
+from pkc.check_model.inputs import SHAPES
 
 ROWS, LENGTH, NEW_TOKENS = 4, 48, 8
 PADDED_LENGTH = 281  # so that a padded row lies across two of a product's runs
@@ -28,16 +30,21 @@ def _loader(config: Any) -> Any:
         return transformers.AutoModelForCausalLM
     if modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.model_type) in names:
         return transformers.AutoModelForImageTextToText
+    if modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES.get(config.model_type) in names:
+        return transformers.AutoModelForSpeechSeq2Seq
+    if modeling_auto.MODEL_FOR_CTC_MAPPING_NAMES.get(config.model_type) in names:
+        return transformers.AutoModelForCTC
     return transformers.AutoModel
 
 
 def _misfits(model: Any, loading: dict[str, Any]) -> list[str]:
     """The weights that the checkpoint lacks, and those that it has for parts that the model lacks.
 
-    Checkpoints often differ from their models in a pooler, in a head for another task, or in stored causal masks.
+    Checkpoints often differ from their models in a pooler, in a head for another task, in stored causal masks, or in
+    the vector that hides frames of sound in training.
     """
     body = {name for name, _ in model.base_model.named_children()} - {"pooler"}
-    missing = [key for key in loading["missing_keys"] if "pooler" not in key.split(".")]
+    missing = [key for key in loading["missing_keys"] if not {"pooler", "masked_spec_embed"} & set(key.split("."))]
     extra = [key.removeprefix(f"{model.base_model_prefix}.") for key in loading["unexpected_keys"]]
     extra = [key for key in extra if key.partition(".")[0] in body and not key.endswith(STORED_MASKS)]
     return [f"{key} is missing" for key in sorted(missing)] + [f"{key} is left over" for key in sorted(extra)]
@@ -86,31 +93,39 @@ class Subject:
     def __init__(self, name: str, dtype: str) -> None:
         self.model = _load(name, dtype)
         self.takes_text = self.model.main_input_name == "input_ids"
-        if not self.takes_text and self.model.main_input_name != "pixel_values":
-            raise ModelError(f"cannot check {name}: it takes {self.model.main_input_name}, not tokens or images")
+        if not self.takes_text and self.model.main_input_name not in SHAPES:
+            raise ModelError(f"cannot check {name}: it takes {self.model.main_input_name}, not tokens, images or sound")
         self.decodes = self.takes_text and self.model.can_generate()
+        self.transcribes = not self.takes_text and self.model.can_generate() and self.model.config.is_encoder_decoder
         if self.decodes:
             start = self.model.generation_config.decoder_start_token_id
             self.model.generation_config = transformers.GenerationConfig(decoder_start_token_id=start, pad_token_id=0)
         self.longest = min(PADDED_LENGTH, getattr(self.model.config.get_text_config(), "max_position_embeddings", 512))
         self.rows = self._drawn_rows()
 
+    def _tokens(self, length: int) -> Tensor:
+        """Special tokens are at the two ends of a vocabulary."""
+        count, generator = self.model.config.get_text_config().vocab_size, torch.Generator().manual_seed(0)
+        return torch.randint(count // 8, count * 3 // 4, (ROWS, length), generator=generator)
+
     def _drawn_rows(self) -> Tensor:
-        config, generator = self.model.config, torch.Generator().manual_seed(0)
         if self.takes_text:
-            config, length = config.get_text_config(), min(LENGTH, self.longest // 2)
-            # Special tokens are at the two ends of a vocabulary.
-            return torch.randint(
-                config.vocab_size // 8, config.vocab_size * 3 // 4, (ROWS, length), generator=generator
-            )
-        size = getattr(config, "image_size", 224)
-        shape = (ROWS, getattr(config, "num_channels", 3), *((size, size) if isinstance(size, int) else size))
-        return torch.randn(shape, generator=generator).to(self.model.dtype)
+            return self._tokens(min(LENGTH, self.longest // 2))
+        shape = SHAPES[self.model.main_input_name](self.model.config)
+        return torch.randn(ROWS, *shape, generator=torch.Generator().manual_seed(0)).to(self.model.dtype)
+
+    def _without_text(self, rows: Tensor) -> Any:
+        """A codec's first output is its codes, which would hide a change."""
+        inputs = {self.model.main_input_name: rows}
+        if "decoder_input_ids" in inspect.signature(self.model.forward).parameters:
+            inputs["decoder_input_ids"] = self._tokens(NEW_TOKENS)[:1].expand(len(rows), -1)
+        output = self.model(**inputs)
+        return getattr(output, "audio_values", output[0])
 
     def outputs(self, rows: Tensor, mask: Tensor | None = None) -> Any:
         """Logits or hidden states. An encoder-decoder model is always given the same answer."""
         if not self.takes_text:
-            return self.model(pixel_values=rows)[0]
+            return self._without_text(rows)
         mask = torch.ones_like(rows) if mask is None else mask
         inputs = {"attention_mask": mask}
         if self.model.config.is_encoder_decoder:
@@ -132,3 +147,14 @@ class Subject:
             yield self.model(input_ids=prompt, decoder_input_ids=tokens).logits.float()
         else:
             yield self.model(input_ids=tokens).logits[:, -len(output.logits) :].float()
+
+    def transcribed_and_in_one_pass(self) -> Iterator[Tensor]:
+        """Without `generate`, which for speech also picks a language and cuts the sound."""
+        tokens, logits = self._tokens(NEW_TOKENS)[:1], []
+        inputs: dict[str, Any] = {self.model.main_input_name: self.rows[:1]}
+        for token in tokens.split(1, 1):
+            output = self.model(**inputs, decoder_input_ids=token, use_cache=True)
+            logits.append(output.logits)
+            inputs = {"encoder_outputs": (output.encoder_last_hidden_state,), "past_key_values": output.past_key_values}
+        yield torch.cat(logits, 1)
+        yield self.outputs(self.rows[:1])

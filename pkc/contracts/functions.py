@@ -14,7 +14,7 @@ from pkc.contracts.workload import Workload
 
 BOUNDS = {"exp": 1, "log": 1, "tanh": 2, "sin": 1, "cos": 1, "sqrt": 0.5, "rsqrt": 0.51, "pow": 1}
 # These compute in float64, where they have this bound. Every narrower result is then rounded once.
-FLOAT64_BOUNDS = {"log1p": 3, "erf": 6, "erfinv": 8}
+FLOAT64_BOUNDS = {"log1p": 3, "expm1": 4, "erf": 6, "erfinv": 8}
 BOUNDS |= dict.fromkeys(FLOAT64_BOUNDS, 0.51)
 
 
@@ -205,6 +205,7 @@ WORKLOADS = {
     "sqrt": _workload("sqrt", values="positive", numpy="np.sqrt(x, out)", onnx="y = Sqrt(x)", jax="jnp.sqrt(x)"),
     "rsqrt": _workload("rsqrt", values="positive"),
     "log1p": _workload("log1p", values="positive"),
+    "expm1": _workload("expm1"),
     "erf": _workload("erf"),
     "erfinv": _workload("erfinv", values="fractions"),
     "pow": _workload("pow", "x other", "positive", numpy="np.power(x, other, out)"),

@@ -174,6 +174,13 @@ def _clamps(run: Runner, draws: Draws) -> bool:
     return same_bits(run("_fused_arithmetic", "clamp", x, np.zeros(1), np.full(1, 6.0), 1.0), x.clip(0, 6) + 0)
 
 
+def _chooses(run: Runner, draws: Draws) -> bool:
+    x = draws.special()
+    return same_bits(
+        run("_fused_arithmetic", "choose", x, np.ones(1), np.full(1, 3.0), -2.0), np.where(x > 0, 1.0, -6.0)
+    )
+
+
 def _product_is_not_rounded(run: Runner, draws: Draws) -> list[Any]:
     """(1 + e) (1 - e) - 1 is -e^2, where a rounded product would leave 0."""
     e = 2.0 ** -(draws.format.precision // 2 + 2)
@@ -202,6 +209,7 @@ CONTRACTS = [
             "a lerp's weights of 0 and 1 give its ends": _lerp_reaches_its_ends,
             "a product is not rounded before it is added": _product_is_not_rounded,
             "a clamp keeps a NaN, and its zeros are +0": _clamps,
+            "a choice takes no zero and no NaN for positive": _chooses,
         },
     ),
 ]

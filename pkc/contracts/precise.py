@@ -16,7 +16,7 @@ _context = mpmath.mp.clone()
 _context.prec = 120
 
 
-_FUNCTIONS = ["cos", "erf", "erfinv", "exp", "log", "log1p", "power", "sin", "sqrt", "tanh"]
+_FUNCTIONS = ["cos", "erf", "erfinv", "exp", "expm1", "log", "log1p", "power", "sin", "sqrt", "tanh"]
 
 
 def _elementwise(function: Any) -> Any:

@@ -44,6 +44,7 @@ def _erfinv_slope(ops: Ops, dy: Array, x: Array) -> Array:
 
 
 _function("log1p", "x", lambda ops, dy, x: ops.over(dy, x + 1))
+_function("expm1", "x", lambda ops, dy, x: ops.times(ops.exp(ops.cast(x, WIDE)), dy))
 _function("erf", "x", _erf_slope)
 _function("erfinv", "x", _erfinv_slope)
 

@@ -89,6 +89,15 @@ def log1p(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") 
     return unary_in_double(Op.Log1p, x, out, backend)
 
 
+def expm1(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
+    """exp(x) - 1, even for a tiny x. It is computed in float64, and so is within 0.51 ULP in float32.
+
+    >>> pkc.expm1(np.float32([1e-30, -np.inf]))
+    array([ 1.e-30, -1.e+00], dtype=float32)
+    """
+    return unary(Op.Expm1, x, out, backend)
+
+
 def erf(x: ArrayLike, *, out: ArrayLike | None = None, backend: str = "auto") -> ArrayLike:
     """The error function. It is computed in float64, and so is within 0.51 ULP in float32.
 

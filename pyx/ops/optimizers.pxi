@@ -100,14 +100,15 @@ cdef ArithmeticParams arithmetic_params(form, double number) except *:
     cdef ArithmeticParams params
     memset(&params, 0, sizeof(params))  # with its padding, which a recorded program holds
     params.number = number
-    params.form = <ArithmeticForm>choice(form, "form", ("product", "quotient", "lerp", "multiply", "divide", "clamp"))
+    params.form = <ArithmeticForm>choice(form, "form", ("product", "quotient", "lerp", "multiply", "divide", "clamp", "choose"))
     return params
 
 
 def _fused_arithmetic(form, x, a, b, double number, *, out=None, backend="auto"):
     """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x).
 
-    "multiply" is x a, "divide" x / a, and "clamp" x held from a to b, which must not be NaN.
+    "multiply" is x a, "divide" x / a, and "clamp" x held from a to b, which must not be NaN. "choose" is a where x is
+    positive, and else number b.
     """
     cdef Job job = begin(x, "x", backend)
     cdef ArithmeticParams params = arithmetic_params(form, number)

@@ -1,9 +1,9 @@
-// log(1 + x), the error function and its inverse, for double lanes. No product is fused with a sum. The error function
-// also has a shorter way to its rounded results, for float lanes.
+// log(1 + x), exp(x) - 1, the error function and its inverse, for double lanes. No product is fused with a sum. Two of
+// them also have a shorter way to their rounded results, for float lanes.
 #pragma once
 #include "math/gelu.h"
 #include "math/log.h"
-#include "math/pair.h"
+#include "math/rounding.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -20,6 +20,25 @@ PKC_INLINE V log1p(V x) {
   const V u = x + 1;
   const V corrected = log(u) * (x / (u - 1));
   return select(u == V(1), x, select(u == V(Format<V>::kInfinity), x, corrected));
+}
+
+// Likewise.
+template <class V>
+PKC_INLINE V expm1(V x) {
+  const V u = exp(x);
+  return select(abs(x) < 1, select(u == V(1), x, (u - 1) * (x / log(u))), u - 1);
+}
+
+// `expm1`, rounded to float.
+template <class V>
+PKC_INLINE V rounded_expm1(V x) {
+  const auto held = to_doubles(min(max(x, V(-20)), V(90)));
+  using W = std::remove_const_t<decltype(held)>;
+  const W rounded = fma(held, W(Ln2<W>::kInverse), W(kExponentRounder<W>));
+  const W r = fma(W(kExponentRounder<W>) - rounded, W(Ln2<W>::kHigh), held);
+  const W power = power_from(rounded);
+  const W estimate = fma(fma(exp_fine(r), r * r, r), power, power - 1.);
+  return with_sign_of(x, rounded_like(x, estimate, [](double one) PKC_LAMBDA { return expm1(one); }));
 }
 
 // 1 - erf(a), for a of 0 or more. It comes from gelu(z) = z erfc(-z / sqrt(2)) / 2, which is accurate in the tail.
@@ -51,25 +70,11 @@ PKC_INLINE V erf(V x) {
   return erf_from_tail(x, erf_tail(abs(x)));
 }
 
-// For the lanes whose two estimates differ.
-template <class V>
-PKC_OUTLINE V settled_erf(V x, V low, V high) {
-  char* const result = reinterpret_cast<char*>(&low);
-  for (size_t at = 0; at < sizeof(V); at += sizeof(float))
-    if (fetch<float>(result + at) != fetch<float>(reinterpret_cast<const char*>(&high) + at))
-      put(result + at, float(erf(double(fetch<float>(reinterpret_cast<const char*>(&x) + at)))));
-  return low;
-}
-
-// `erf`, rounded to float. A quotient of polynomials decides the rounding of all but one value in 2^15 or so.
+// `erf`, rounded to float.
 template <class V>
 PKC_INLINE V rounded_erf(V x) {
-  constexpr double kMargin = 0x1p-40;
   const auto held = to_doubles(min(max(x, V(-4)), V(4)));
-  const auto estimate = held * erf_quotient(held * held);
-  const V low = to_floats(estimate * (1 - kMargin));
-  const V high = to_floats(estimate * (1 + kMargin));
-  return PKC_LIKELY(!any(Mask<V>((low < high) | (high < low)))) ? low : settled_erf(x, low, high);
+  return rounded_like(x, held * erf_quotient(held * held), [](double one) PKC_LAMBDA { return erf(one); });
 }
 
 // Winitzki's approximation, and then three steps of Halley's method.

@@ -53,7 +53,7 @@ struct Rsqrt : Unary {
   PKC_INLINE auto operator()(auto x) const { return rsqrt(x); }
 };
 
-// The next three keep the bits that they were released with, which are those of float64's steps, rounded once.
+// The next four keep the bits that they were released with, which are those of float64's steps, rounded once.
 struct UnaryInDouble : Unary {
   static constexpr bool kIsHeavy = true, kIsAlwaysDouble = true;
 };
@@ -61,6 +61,18 @@ struct UnaryInDouble : Unary {
 template <class C>
 struct Log1p : UnaryInDouble {
   PKC_INLINE auto operator()(auto x) const { return log1p(x); }
+};
+
+template <class C>
+struct Expm1 : Unary {
+  static constexpr bool kIsHeavy = true;
+
+  PKC_INLINE auto operator()(auto x) const {
+    if constexpr (kIsFloat<C>)
+      return rounded_expm1(x);
+    else
+      return expm1(x);
+  }
 };
 
 template <class C>

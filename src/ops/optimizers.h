@@ -92,7 +92,7 @@ struct Adamw : MapOp {
   }
 };
 
-enum class ArithmeticForm { AddProduct, AddQuotient, Lerp, Multiply, Divide, Clamp };
+enum class ArithmeticForm { AddProduct, AddQuotient, Lerp, Multiply, Divide, Clamp, Choose };
 
 struct ArithmeticParams {
   double number;
@@ -100,7 +100,7 @@ struct ArithmeticParams {
 };
 
 // x + number a b, x + number a / b, the point at number b of the way from x to a, x a, x / a, or x held from a to b.
-// An absent b is 1.
+// An absent b is 1. The last form is a where x is positive, and else number b.
 template <class C>
 struct FusedArithmetic : MapOp {
   struct Operands {
@@ -122,6 +122,7 @@ struct FusedArithmetic : MapOp {
     if (form == ArithmeticForm::Multiply) return x * a;
     if (form == ArithmeticForm::Divide) return x / a;
     if (form == ArithmeticForm::Clamp) return min(max(x, a), b) + 0;  // the instructions differ in the zero they pick
+    if (form == ArithmeticForm::Choose) return select(V(0) < x, a, b * number);
     if (form == ArithmeticForm::AddQuotient) return x + a * number / b;
     if (form == ArithmeticForm::AddProduct) return has_b ? fma(a * number, b, x) : fma(a, V(number), x);
     // It starts from the nearer end, so that a weight of 0 or 1 gives that end exactly.

@@ -27,7 +27,9 @@ def assert_agree(ours, theirs, inputs):
     assert_close(torch.autograd.grad(ours, inputs, dy), torch.autograd.grad(theirs, inputs, dy))
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "log1p", "erf", "erfinv"])
+@pytest.mark.parametrize(
+    "name", ["exp", "log", "tanh", "sin", "cos", "sqrt", "rsqrt", "log1p", "expm1", "erf", "erfinv"]
+)
 def test_a_function(name, device):
     ours, theirs, x = getattr(pt, name), getattr(torch, name), leaf(3, 5, device=device)
     assert_agree(ours(x / 2), theirs(x / 2), [x])

@@ -69,7 +69,7 @@ def test_bad_options_are_named(options, error, message):
 def test_an_allowed_operator_is_pytorchs_in_every_form(name):
     expected = X.lgamma()
     with pt.reproducible(allow=name):
-        for result in (X.lgamma(), X.clone().lgamma_(), torch._foreach_lgamma([X])[0]):
+        for result in (X.lgamma(), torch.special.bessel_j0(X, out=torch.empty(0))):
             assert torch.equal(result, expected)
 
 

@@ -140,6 +140,8 @@ def _run(name: str, names: tuple[str, ...], call: Any, device: torch.device) -> 
         values = _stand_in(call, device, [])
         if "linalg" in base or "cholesky" in base:
             _make_invertible(values)
+        if "upsample" in base:  # a scale would not fit the shrunk lengths, and the kernels trust it
+            values = [None if isinstance(each, float) else each for each in values]
         count = len(values) - len(names)
         for place, parameter in enumerate(private_api.schema_of(f"aten::{base}", overload).arguments[:count]):
             # The 2 of `x * 2` comes as a number, of which only the kind matters.

@@ -62,6 +62,9 @@ void Port::move(char* at, Window window) const {
       for (int64_t i = 0; i < count; ++i) move_one(run + i * step, held[i]);
     });
   };
+  if (!kIsFloat<Real> && type_ == Type::Float32)
+    return each_element(
+        [](char* stored, Real& value) { Gathers ? void(value = fetch<float>(stored)) : put(stored, float(value)); });
   if (!is_direct(type_)) {
     if (!Gathers) return each_element([type = type_](char* to, Real& value) { write(to, type, value); });
     if (type_ == Type::Float64) return each_element([](char* from, Real& value) { value = Real(fetch<double>(from)); });

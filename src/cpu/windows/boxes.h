@@ -59,7 +59,7 @@ class Boxes {
 // Lists start + the sum of index * step, for each index of these counts in C order. The
 // arguments count Reals, and the list has bytes.
 PKC_OUTLINE void list_offsets(int64_t* to, int64_t start, const int64_t (&count)[kBoxAxes],
-                                 const int64_t (&step)[kBoxAxes]) {
+                              const int64_t (&step)[kBoxAxes]) {
   const int64_t length = count[3], last_step = step[3] * sizeof(Real);
   for (int64_t i = 0; i < count[0]; ++i)
     for (int64_t j = 0; j < count[1]; ++j)

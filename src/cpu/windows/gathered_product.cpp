@@ -12,7 +12,8 @@ void multiply(const GatheredProduct& product, const int64_t* rows, const int64_t
   constexpr int kPanel = HasLanes ? kLanes : kTileColumns;
   Chains<Rows, Vectors> chains;
   if (const Real* resumed = product.resumed)
-    chains.each([&](Vector& sum, int i, int j) PKC_LAMBDA { sum = load_reals(after(resumed, y_rows[i]) + j * kLanes); });
+    chains.each([&](Vector& sum, int i, int j)
+                    PKC_LAMBDA { sum = load_reals(after(resumed, y_rows[i]) + j * kLanes); });
   else
     chains.each([&](Vector& sum, int, int) PKC_LAMBDA { sum = 0; });
 
@@ -26,7 +27,8 @@ void multiply(const GatheredProduct& product, const int64_t* rows, const int64_t
     const Real* panel_row = b + number * kPanel;
     if constexpr (HasLanes) {
       const Vector factor = load_reals(panel_row);
-      chains.each([&](Vector& sum, int i, int) PKC_LAMBDA { sum = fma(load_reals(after(starts[i], offset)), factor, sum); });
+      chains.each([&](Vector& sum, int i, int)
+                      PKC_LAMBDA { sum = fma(load_reals(after(starts[i], offset)), factor, sum); });
     } else {
       chains.extend([&](int i) PKC_LAMBDA { return after(starts[i], offset); },
                     [&](int j) PKC_LAMBDA { return load_reals(panel_row + j * kLanes); });
@@ -41,7 +43,8 @@ void multiply(const GatheredProduct& product, const int64_t* rows, const int64_t
 
   Real* const y = product.y;
   if (product.ending == Ending::Add)
-    chains.each([&](Vector& sum, int i, int j) PKC_LAMBDA { sum = load_reals(after(y, y_rows[i]) + j * kLanes) + sum; });
+    chains.each([&](Vector& sum, int i, int j)
+                    PKC_LAMBDA { sum = load_reals(after(y, y_rows[i]) + j * kLanes) + sum; });
   else if (product.ending == Ending::First)
     chains.each([&](Vector& sum, int, int) PKC_LAMBDA { sum = sum + 0; });
   each_index<Rows>([&](int i) PKC_LAMBDA {

@@ -60,7 +60,9 @@ class BoxOfImage {
     memset(buffers_.sums, 0, box_.places() * all_.panel * sizeof(Real));
     const int64_t* size = all_.sliding.size;
     int64_t tap = 0;
-    if (depth_) Ranges{{{0, size[0]}, {0, size[1]}, {0, size[2]}}}.each([&](Place place) { add_tap(tap++, place, panel, column); });
+    if (depth_)
+      Ranges{{{0, size[0]}, {0, size[1]}, {0, size[2]}}}.each(
+          [&](Place place) { add_tap(tap++, place, panel, column); });
     all_.finish(all_.image, panel, box_, buffers_.sums, all_.panel);
   }
 
@@ -106,7 +108,8 @@ class BoxOfImage {
     for (int64_t i = 0; i < count[0]; ++i)
       for (int64_t j = 0; j < count[1]; ++j)
         for (int64_t k = 0; k < count[2]; ++k) {
-          const auto offset = [&](const int64_t* steps) PKC_LAMBDA { return i * steps[0] + j * steps[1] + k * steps[2]; };
+          const auto offset = [&](const int64_t* steps)
+                                  PKC_LAMBDA { return i * steps[0] + j * steps[1] + k * steps[2]; };
           const Real* term = maps + rows.first_window + offset(rows.window_steps);
           Real* sum = buffers_.sums + rows.first_sum + offset(rows.sum_steps);
 #pragma GCC unroll 4

@@ -1,6 +1,7 @@
 """What `reproducible` puts in the place of PyTorch's own kernels. Importing a module here records its replacements."""
 
 from pkc.torch.block.operators import (  # noqa: F401
+    activations,
     arithmetic,
     complex_numbers,
     conversions,

@@ -25,7 +25,6 @@ from pkc.torch.block.replacements import (
     require,
     widened,
 )
-from pkc.torch.core.results import statistic_type
 
 
 def _result_type(a: Any, b: Any) -> torch.dtype:
@@ -35,7 +34,7 @@ def _result_type(a: Any, b: Any) -> torch.dtype:
     return dtype
 
 
-def _on_device_of(data: Tensor, value: Any, dtype: torch.dtype) -> Tensor:
+def on_device_of(data: Tensor, value: Any, dtype: torch.dtype) -> Tensor:
     """A number, or a 0-d tensor on the host, is filled in, since a copy to a GPU would wait for it."""
     if isinstance(value, Tensor) and (value.device == data.device or value.ndim or not value.is_cpu):
         return converted(value, dtype)
@@ -60,8 +59,8 @@ def _one_operation(
     dtype = dtype if dtype in FLOATS else torch.get_default_dtype()
     data = _data_among(a, b)
     keeps_digits = is_scaling and dtype in NARROW and not getattr(b, "ndim", 0)
-    left = _on_device_of(data, a, dtype)
-    right = _on_device_of(data, b, torch.float32 if keeps_digits else dtype)
+    left = on_device_of(data, a, dtype)
+    right = on_device_of(data, b, torch.float32 if keeps_digits else dtype)
     if keeps_digits and not (data.is_cpu and left.ndim):
         result = op(left.float(), right).to(dtype)  # what a CPU does by itself, for an array
     elif original.is_in_place and left is not a:
@@ -75,7 +74,7 @@ def _updated(form: str, x: Any, a: Any, b: Any, number: Any, out: Tensor | None,
     if dtype.is_complex or isinstance(number, complex):
         raise Unsupported("for complex numbers")
     data = _data_among(x, a, b)
-    operands = torch.broadcast_tensors(*[_on_device_of(data, each, dtype) for each in (x, a, b) if each is not None])
+    operands = torch.broadcast_tensors(*[on_device_of(data, each, dtype) for each in (x, a, b) if each is not None])
     x, a, *factor = operands
     return _fused_arithmetic(form, x, a, factor[0] if factor else None, number, out=if_it_fits(out, x))
 
@@ -95,7 +94,7 @@ def _complex_operands(a: Any, b: Any) -> tuple[Tensor, Tensor] | None:
     if dtype not in COMPLEX:
         return None
     data = _data_among(a, b)
-    return _on_device_of(data, a, dtype), _on_device_of(data, b, dtype)
+    return on_device_of(data, a, dtype), on_device_of(data, b, dtype)
 
 
 def _sum(original: OriginalKernel, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:
@@ -161,8 +160,8 @@ def whole_quotient(original: OriginalKernel, a: Any, b: Any, **keywords: Any) ->
     destinations = original.destinations((a,), keywords)
     name = keywords.get("rounding_mode") or stem(original.name)
     keeps_digits = name not in ("remainder", "fmod") and dtype in NARROW and not getattr(b, "ndim", 0)
-    x = _on_device_of(data, a, dtype)
-    y = _on_device_of(data, b, torch.float32 if keeps_digits else dtype)
+    x = on_device_of(data, a, dtype)
+    y = on_device_of(data, b, torch.float32 if keeps_digits else dtype)
     if name == "trunc":
         # The quotient is rounded first, so that 1 / 0.1 is 10.
         return original.deliver((widened(x) / y if keeps_digits else x / y).trunc().to(dtype), destinations)
@@ -240,30 +239,6 @@ def signbit(original: OriginalKernel, x: Tensor, **out: Tensor) -> Any:
 @rehearsed
 def copysign(original: OriginalKernel, size: Tensor, sign: Any, **out: Tensor) -> Any:
     return original(size, _with_positive_nans(sign), **out)
-
-
-@replaces("relu")
-def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
-    return torch.threshold_(x, 0, 0) if out is x else torch.threshold(x, 0, 0)
-
-
-@replaces("hardtanh")
-def hardtanh(x: Tensor, low: float = -1, high: float = 1, *, out: Tensor | None = None) -> Any:
-    if low != low or high != high:
-        return x.clamp(low, high)
-    limits = [_on_device_of(x, each, statistic_type(x)) for each in (low, high)]
-    return _fused_arithmetic("clamp", x, *limits, 1, out=if_it_fits(out, x))
-
-
-@replaces("threshold", only_on_gpu=True)
-def threshold(x: Tensor, least: float, value: float) -> Any:
-    """A GPU would round the threshold to 16 bits."""
-    return torch.threshold(x.float(), least, value).to(x.dtype) if least and x.dtype in NARROW else NotImplemented
-
-
-@replaces("threshold_backward", only_on_gpu=True)
-def threshold_backward(dy: Tensor, x: Tensor, least: float) -> Any:
-    return torch.where(x.float() <= least, 0, dy) if least and x.dtype in NARROW else NotImplemented
 
 
 @replaces("round", only_on_gpu=True)

@@ -157,3 +157,9 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
 
 
 for_complex("vdot")(lambda a, b: matrix_product(a.conj(), b))
+
+
+@for_complex("addmm", "baddbmm", "addmv")
+def added_product(start: Tensor, a: Tensor, b: Tensor, *, beta: complex = 1, alpha: complex = 1) -> Tensor:
+    scaled = matrix_product(a, b) if alpha == 1 else matrix_product(a, b) * alpha
+    return scaled if beta == 0 else scaled.add_(start, alpha=beta)

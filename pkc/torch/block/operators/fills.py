@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import pkc
 from pkc.torch.block.replacements import converted, replaces, require
 from pkc.torch.core.results import statistic_type
-from pkc.torch.ops.dropout import random_words, top_bits
+from pkc.torch.ops.dropout import random_words, top_bits, words_on_host
 
 _CHUNK = {"cpu": 1 << 15, "cuda": 1 << 24}  # elements at a time: on a CPU, the steps' arrays stay in the cache
 
@@ -21,6 +22,15 @@ def seed_from(generator: torch.Generator | None) -> int:
     return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
 
 
+def _top_bits(seed: int, start: int, end: int, bits: int, device: torch.device) -> Tensor:
+    """Of these words of the stream."""
+    if device.type != "cpu":
+        return top_bits(random_words(seed, torch.arange(start, end, device=device)), bits)
+    z = words_on_host(seed, start, end)
+    z >>= np.uint64(64 - bits)
+    return torch.from_numpy(z.astype(np.int32 if bits < 32 else np.int64))
+
+
 def _filled(x: Tensor, generator: Any, shape: Callable[[Tensor], Tensor], dtype: torch.dtype | None = None) -> Tensor:
     """`shape` takes an even count of draws that are uniform in [0, 1), in the computing type."""
     seed, wide = seed_from(generator), statistic_type(x)
@@ -28,8 +38,8 @@ def _filled(x: Tensor, generator: Any, shape: Callable[[Tensor], Tensor], dtype:
     result = x if dtype is None and x.is_contiguous() else x.new_empty(x.shape, dtype=dtype)
     for index, part in enumerate(result.view(-1).split(_CHUNK[x.device.type])):
         start = index * _CHUNK[x.device.type]
-        z = random_words(seed, torch.arange(start, start + len(part) + len(part) % 2, device=x.device))
-        part.copy_(shape(top_bits(z, bits).to(wide).mul_(2.0**-bits))[: len(part)])
+        draws = _top_bits(seed, start, start + len(part) + len(part) % 2, bits, x.device)
+        part.copy_(shape(draws.to(wide).mul_(2.0**-bits))[: len(part)])
     return result
 
 
@@ -37,7 +47,12 @@ def _filled(x: Tensor, generator: Any, shape: Callable[[Tensor], Tensor], dtype:
 def uniform(x: Tensor, low: float = 0.0, high: float = 1.0, *, generator: Any = None) -> Tensor:
     def shape(u: Tensor) -> Tensor:
         values = u.mul_(high - low).add_(low).to(x.dtype)
-        return values.masked_fill_(values >= high, low)  # rounding can reach the end, which is left out
+        # Rounding can reach the end, which is left out.
+        return (
+            values.masked_fill_(values >= high, low)
+            if not x.is_cpu or (len(values) and values.max() >= high)
+            else values
+        )
 
     return _filled(x, generator, shape)
 

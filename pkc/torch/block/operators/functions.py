@@ -88,21 +88,22 @@ def exp2(x: Tensor) -> Any:
     return pkc.pow(2.0, x)
 
 
-def _logarithm(x: Tensor, base: float, log_of_base: float) -> Tensor:
-    """A whole power of the base gives a whole number."""
-    y = x.log() / log_of_base
-    return torch.where(pkc.pow(base, y.round()) == x, y.round(), y)
+def _replace_logarithm(name: str, base: float, log_of_base: float) -> None:
+    def rounded(x: Tensor) -> Tensor:
+        return x.log() / log_of_base
+
+    def whole_at_powers(x: Tensor) -> Tensor:
+        y = rounded(x)
+        return torch.where(pkc.pow(base, y.round()) == x, y.round(), y)
+
+    @replaces(name, integers=True)
+    def logarithm(x: Tensor) -> Tensor:
+        """A whole power of the base gives a whole number. Rounding to a narrower type does that by itself."""
+        return through_float64(whole_at_powers if torch.result_type(x, 1.0) == torch.float64 else rounded, x)
 
 
-in_float64("log2")(lambda x: _logarithm(x, 2.0, LOG_2))
-in_float64("log10")(lambda x: _logarithm(x, 10.0, 2.302585092994046))
-
-
-@in_float64("expm1")
-def expm1(x: Tensor) -> Tensor:
-    u = x.exp()
-    near_zero = torch.where(u == 1, x, (u - 1.0) * (x / u.log()))
-    return torch.where(x.abs() < 1, near_zero, u - 1.0)
+_replace_logarithm("log2", 2.0, LOG_2)
+_replace_logarithm("log10", 10.0, 2.302585092994046)
 
 
 @in_float64("cosh")
@@ -114,7 +115,7 @@ def cosh(x: Tensor) -> Tensor:
 
 @in_float64("sinh")
 def sinh(x: Tensor) -> Tensor:
-    return torch.where(x.abs() < 20, (expm1(x) - expm1(-x)) / 2.0, cosh(x)).copysign(x)
+    return torch.where(x.abs() < 20, (x.expm1() - (-x).expm1()) / 2.0, cosh(x)).copysign(x)
 
 
 @in_float64("erfc")
@@ -160,19 +161,3 @@ def cross(a: Tensor, b: Tensor, *, dim: int = -1) -> Tensor:
     """Products of float32 values are exact in float64, so their difference is rounded only once."""
     factors = a.roll(-1, dim), b.roll(1, dim), a.roll(1, dim), b.roll(-1, dim)
     return through_float64(lambda p, q, r, s: p * q - r * s, *factors)
-
-
-@replaces("hardshrink")
-def hardshrink(x: Tensor, limit: float = 0.5) -> Tensor:
-    return x.masked_fill(widened(x).abs() <= limit, 0)
-
-
-@replaces("softshrink")
-def softshrink(x: Tensor, limit: float = 0.5) -> Tensor:
-    wide = widened(x)
-    return (wide - wide.clamp(-limit, limit)).to(x.dtype)
-
-
-@replaces("hardshrink_backward", "softshrink_backward")
-def shrink_backward(dy: Tensor, x: Tensor, limit: float) -> Tensor:
-    return torch.where(widened(x).abs() <= limit, 0, dy)

@@ -29,6 +29,11 @@ from pkc.torch.core.results import statistic_type
 _SPARSE = 32  # elements for each index, from which an update in place touches only those that it names
 
 
+def _adds_densely(target: Tensor, count: int) -> bool:
+    """Whether so many terms repay a pass over the whole target."""
+    return target.is_cpu and count * _SPARSE > target.numel()
+
+
 def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps: bool) -> None:
     """target[indices] += values, where the indices are for the first axes. Only the places named are touched."""
     require(values.dtype == target.dtype, f"the values must have self's dtype, {target.dtype}, got {values.dtype}")
@@ -36,14 +41,22 @@ def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps
     places = torch.zeros((), dtype=torch.int64, device=target.device)
     for index, length in zip(indices, indexed, strict=True):
         require(index.dtype in (torch.int64, torch.int32), f"an index must be int64 or int32, got {index.dtype}")
-        if ((index < -length * wraps) | (index >= length)).any():
+        least, most = map(int, index.aminmax()) if index.numel() else (0, -1)
+        if least < -length * wraps or most >= length:
             raise OutOfRange(f"an index is out of range for an axis of length {length}")
-        places = places * length + index.to(target.device, torch.int64) % max(length, 1)
-    rows = widened(values).expand(*places.shape, *rest).reshape(places.numel(), math.prod(rest))
+        own = index.to(target.device, torch.int64)
+        places = places * length + (own % length if least < 0 else own)
+    rows = values.expand(*places.shape, *rest).reshape(places.numel(), math.prod(rest))
     if not rows.numel():
         return
+    if rows.shape[1] == 1 and target.is_contiguous() and _adds_densely(target, len(rows)):
+        target.view(-1).scatter_add_(0, places.flatten(), rows.flatten())
+        return
     touched, inverse = places.flatten().unique(return_inverse=True)
-    sums = pkc.embedding_backward(rows, inverse, len(touched)).view(-1, *rest)
+    sums = pkc.embedding_backward(widened(rows), inverse, len(touched)).view(-1, *rest)
+    if len(indices) == 1:  # these two move whole rows, and so are faster
+        target.index_copy_(0, touched, sums.add_(target.index_select(0, touched)).to(target.dtype))
+        return
     where = torch.unravel_index(touched, indexed)
     target[where] = sums.add_(target[where]).to(target.dtype)
 
@@ -95,7 +108,7 @@ def scatter_add(original: OriginalKernel, x: Tensor, dim: int, index: Tensor, so
     if not holds_floats(x):
         return original.on_tensors(x, dim, index, source, **out)
     destinations = original.destinations((x,), out)
-    if x.is_cpu and index.numel() * _SPARSE > x.numel() * original.is_in_place:
+    if _adds_densely(x, index.numel()) or (x.is_cpu and not original.is_in_place):
         # The CPU's kernel adds in order of position. A sum that starts at -0 is still that only where nothing was added.
         sums = torch.full_like(x, -0.0, dtype=statistic_type(x))
         terms = widened(source) + 0.0

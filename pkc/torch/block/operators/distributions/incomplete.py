@@ -12,7 +12,6 @@ from torch import Tensor
 
 import pkc
 from pkc.torch.block.operators.distributions.gamma import digamma, lgamma
-from pkc.torch.block.operators.functions import expm1
 from pkc.torch.block.operators.wide import in_float64
 
 _NODES, _SPACING, _FIRST = 100, 1 / 12, -3.6
@@ -32,7 +31,7 @@ def _gamma_terms(a: Tensor, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     rate = torch.where(goes_down, (a - x).clamp_min(0) + torch.minimum(a, a.sqrt()), x - a + x.sqrt())
     nodes, weights = _rule(rate)
     s = torch.where(goes_down, -nodes, nodes)
-    return goes_down, s, (a * s - x * expm1(s)).exp_().mul_(weights)
+    return goes_down, s, (a * s - x * s.expm1()).exp_().mul_(weights)
 
 
 def _regularised(a: Tensor, x: Tensor, is_lower: bool) -> Any:
@@ -64,7 +63,7 @@ def beta_slope(x: Tensor, a: Tensor, total: Tensor) -> Any:
     own, other = torch.where(goes_down, a, total - a), torch.where(goes_down, total - a, a)
     spread = (own * (other + 1.0) / (total + 1.0)).sqrt()
     nodes, weights = _rule((own - total * start).clamp_min(0) + torch.minimum(own, spread))
-    of_rest = -(start * expm1(-nodes)).log1p()  # log((1 - t) / (1 - start))
+    of_rest = -(start * (-nodes).expm1()).log1p()  # log((1 - t) / (1 - start))
     terms = (total * of_rest - own * nodes).exp_().mul_(weights)
     logs = torch.where(goes_down, of_rest - nodes, of_rest) + (x.log() - digamma(a) + digamma(total))
     slope = pkc.sum(terms.mul_(logs), 0) * x

@@ -42,17 +42,35 @@ def _norms(differences: Tensor, p: float) -> Any:
     return torch.linalg.vector_norm(differences if p in (0, 1, 2, math.inf) else differences.double(), p, -1)
 
 
-def _euclidean(a: Tensor, b: Tensor) -> Tensor:
+def _squared_norms(left: Tensor, right: Tensor) -> Any:
+    """The sum of the two rows', for each pair."""
+    return pkc.sum(left * left, -1)[..., None] + pkc.sum(right * right, -1)[..., None, :]
+
+
+def _euclidean(a: Tensor, b: Tensor) -> Any:
     """For float32, from products in float64. A pair that is too close for that has its differences taken."""
     left, right = a.double(), b.double()
-    sizes = pkc.sum(left * left, -1)[..., None] + pkc.sum(right * right, -1)[..., None, :]
+    sizes = _squared_norms(left, right)
     squares = pkc.matmul(left, right.mT).mul_(-2.0).add_(sizes)
-    close = (~(squares > sizes.mul_(_LEAST_SHARE))).nonzero()
+    is_close = ~(squares > sizes.mul_(_LEAST_SHARE))
     distances = squares.sqrt_().float()
-    for part in close.split(max(_CHUNK[a.device.type] // a.shape[-1], 1)) if len(close) else ():
-        *batch, row, column = part.unbind(1)
+    for pairs in is_close.nonzero().split(max(_CHUNK[a.device.type] // a.shape[-1], 1)) if is_close.any() else ():
+        *batch, row, column = pairs.unbind(1)
         distances[*batch, row, column] = pkc.norm(a[*batch, row] - b[*batch, column], -1)
     return distances
+
+
+def _euclidean_backward(dy: Tensor, a: Tensor, b: Tensor, distances: Tensor) -> Any:
+    """Likewise."""
+    left, right, found = a.double(), b.double(), distances.double()
+    is_close = ~(found * found > _squared_norms(left, right).mul_(_LEAST_SHARE))
+    weights = (dy / found).masked_fill_(is_close, 0)
+    da = left * pkc.sum(weights, -1, keepdims=True) - pkc.matmul(weights, right)
+    is_close &= distances != 0
+    for row in is_close.any(-1).nonzero().tolist():
+        near = is_close[*row]
+        da[*row] += pkc.matmul(dy[*row][near] / found[*row][near], left[*row] - right[*row[:-1]][near])
+    return da
 
 
 @replaces("_cdist_forward")
@@ -85,7 +103,11 @@ def distances_backward(dy: Tensor, x1: Tensor, x2: Tensor, p: float, found: Tens
     a, b = _with_one_batch(x1, x2)
     dy, found = widened(dy), widened(found)
     da = a.new_zeros(a.shape)
-    for rows, _ in _blocks(a, b, a.shape[-1], whole_rows=True) if p and a.numel() else ():
+    by_products = p == 2 and a.dtype == torch.float32
+    for rows, _ in _blocks(a, b, 1 if by_products else a.shape[-1], whole_rows=True) if p and a.numel() else ():
+        if by_products:
+            da[..., rows, :] = _euclidean_backward(dy[..., rows, :], a[..., rows, :], b, found[..., rows, :])
+            continue
         slopes = _slopes(a[..., rows, None, :] - b[..., None, :, :], found[..., rows, :, None], p)
         da[..., rows, None, :] = pkc.matmul(dy[..., rows, None, :], slopes)
     return da.to(x1.dtype)

@@ -117,8 +117,8 @@ def _along(x: Tensor, axis: int, length: int, kept: int, scale: float, forward: 
             z[:, given:] = z[:, 1 : length - given + 1].flip(1)
             z[imaginary, given:].neg_()
         z = transform(z)[:, :kept]
-        if not part.is_complex() and kept > length / 2 and length % 2 == 0:
-            z[imaginary, length // 2] = 0  # so that its angle is exactly 0 or pi
+        if not part.is_complex():  # these are real, and their angles must not turn on a rounding
+            z[imaginary, :: length if length % 2 else length // 2] = 0
         if scale != 1:
             z.mul_(scale)
         out.real.copy_(converted(z[real], out.real.dtype).T)
