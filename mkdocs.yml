@@ -12,6 +12,7 @@ nav:
       - guides/gguf.md
       - guides/compile.md
       - guides/train.md
+      - guides/perception.md
       - guides/kernels.md
   - Reference:
       - reference/pkc.md
@@ -20,6 +21,7 @@ nav:
       - reference/jax.md
       - reference/special.md
       - reference/block.md
+      - reference/operators.md
       - reference/models.md
       - reference/bounds.md
       - reference/commands.md

@@ -38,8 +38,15 @@ NOT_COMPARED = (
     *("cauchy", "geometric", "rrelu", "fractional", "_lowrank"),
     *("sort", "topk", "mode", "kthvalue", "svd", "eigh", "logit", "layer_norm"),
 )
-UNCHECKED = ("native_batch_norm", "_batch_norm_with", "unsafe")  # an odd call would crash PyTorch's kernel
-STRICTER = ("eps must", "dropout_p must", "out of bounds for array")  # errors for nonsense that PyTorch overlooks
+# An odd call would crash PyTorch's kernel.
+UNCHECKED = ("native_batch_norm", "_batch_norm_with", "unsafe", "lu_unpack", "embedding_bag")
+ROUGH_IN_16_BITS = ("grid_sample", "matrix_exp")  # in PyTorch
+SCALE_FREE = ("linalg.cond", "tensorsolve")  # their tangent along their own input is 0, and so is all rounding
+# Errors for nonsense that PyTorch overlooks.
+STRICTER = (
+    *("eps must", "dropout_p must", "out of bounds for array", "targets must", "Pivots given"),
+    *("and bias type", "linalg.pinv(BFloat16", "not support dtype: Long"),
+)
 UNWRITTEN = ("empty", "resize", "as_strided")
 
 
@@ -127,6 +134,8 @@ def difference(op: Any, call: Call, ours: list[Tensor], theirs: list[Tensor]) ->
     if any(word in op.name for word in NOT_COMPARED) or call.keywords.get("dropout_p"):
         return None
     for index, (a, b) in enumerate(zip(ours, theirs, strict=True)):
+        if b.dtype == torch.bfloat16 and any(word in op.name for word in ROUGH_IN_16_BITS):
+            continue
         share = 0.06 if b.dtype == torch.bfloat16 else 2e-4
         largest = b.nan_to_num(0, 0, 0).abs().max().item() if b.numel() and b.is_floating_point() else 0
         try:
@@ -151,8 +160,9 @@ def expected_of(op: Any, dtype: torch.dtype, samples: list[Call], seed: int) -> 
     for sample in samples:
         calls, odd, tangents = (sample, in_another_layout(sample, draws)), made_odd(sample, draws), None
         odd = sample if any(word in op.name for word in UNCHECKED) else odd
-        with contextlib.suppress(Exception):  # PyTorch itself lacks some forms
-            tangents = tangents_of(op, sample) if op.supports_forward_ad and dtype == torch.float32 else None
+        if op.supports_forward_ad and dtype == torch.float32 and not any(word in op.name for word in SCALE_FREE):
+            with contextlib.suppress(Exception):  # PyTorch itself lacks some forms
+                tangents = tangents_of(op, sample)
         with contextlib.suppress(Exception):
             yield Expected(calls, [results_of(op, each, dtype) for each in calls], tangents, odd, raised_by(op, odd))
 
@@ -254,9 +264,8 @@ def main() -> int:
     refused = sum(each == "refused" for each in runs[0].values())
     print(f"{len(runs[0])} operators and types: {refused} refused, {faults} wrong")
     in_float32 = [each for name, each in runs[0].items() if name.endswith("float32")]
-    print(
-        f"In float32, {sum(each.isalnum() and each != 'refused' for each in in_float32)} of {len(in_float32)} run with their gradients"
-    )
+    running = sum(each.isalnum() and each != "refused" for each in in_float32)
+    print(f"In float32, {running} of {len(in_float32)} run with their gradients")
     return bool(faults)
 
 

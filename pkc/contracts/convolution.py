@@ -36,7 +36,8 @@ _CALLS: list[tuple[tuple[int, ...], tuple[int, ...], dict[str, Any]]] = [
 def _calls(draws: Draws) -> Iterator[tuple[dict[str, Any], tuple[int, ...]]]:
     for shape, weight_shape, options in _CALLS:
         x, weight = draws.bell(shape), draws.bell(weight_shape, 0.3)
-        yield {"x": x, "weight": weight} | options, tuple(convolved_shape(x, weight, **_DEFAULTS | options))
+        geometry: dict[str, Any] = _DEFAULTS | options
+        yield {"x": x, "weight": weight} | options, tuple(convolved_shape(x, weight, **geometry))
 
 
 def cases(draws: Draws) -> Iterator[Case]:
@@ -86,7 +87,7 @@ class _Windows:
         return np.reshape(sum(terms), self.shapes[1])
 
     def image(self, maps: Any, weight: Any) -> Any:
-        padded = np.pad(np.zeros(self.shapes[0], maps.dtype), self.padding)
+        padded: Any = np.pad(np.zeros(self.shapes[0], maps.dtype), self.padding)
         for tap, under in self.taps():
             padded[under] += (self.by_group(weight[tap]).swapaxes(1, 2) @ self.grouped(maps)).reshape(
                 padded[under].shape

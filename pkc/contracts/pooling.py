@@ -116,7 +116,7 @@ def _ignores_other_planes(op: str, run: Runner, draws: Draws) -> bool:
     return same_bits(run(op, *arrays, 3, stride=2, padding=1)[1:2, 17:18], alone)
 
 
-def _contract(op: str, bound: str, extras: list[dict[str, Any]], reference: Any) -> Contract:
+def _contract(op: str, bound: str, extras: list[Any], reference: Any) -> Contract:
     invariants = {"other samples and channels change no bit": functools.partial(_ignores_other_planes, op)}
     return Contract(op, bound, functools.partial(_cases, extras, op.endswith("_backward")), reference, invariants)
 

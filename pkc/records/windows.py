@@ -8,7 +8,10 @@ from pkc.records.rows import by_sample
 
 CONVOLVING = "int[] stride, int[] padding, int[] dilation, int groups, bool transposed, int[] output_padding"
 LARGEST = "int[] size, int[]? stride, int[] padding, int[] dilation, bool ceil_mode, bool adaptive"
-MEANS = "int[] size, int[]? stride, int[] padding, bool ceil_mode, bool count_include_pad, int? divisor_override, bool adaptive"
+MEANS = (
+    "int[] size, int[]? stride, int[] padding, bool ceil_mode, "
+    "bool count_include_pad, int? divisor_override, bool adaptive"
+)
 
 
 def for_each_axis(x: Array, *options: Any) -> list[tuple[Any, ...]]:

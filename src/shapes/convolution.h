@@ -8,8 +8,7 @@
 //                   padding's zeros are terms too.
 //   WeightGradient  the weight from the image and the maps. k is the batch and then the maps' places.
 //   Transposed      the image from the maps and the weight. Each tap that reaches an element gives it one product,
-//   whose
-//                   k is the group's channels of the maps. Those are added from +0, in the order of the taps.
+//                   whose k is the group's channels of the maps. Those are added from +0, tap by tap.
 //
 // A bias is added last.
 #pragma once

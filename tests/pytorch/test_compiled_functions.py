@@ -298,10 +298,11 @@ def test_edge_cases(name):
 
 
 def test_what_was_allowed_is_refused_again():
-    compiled, x = torch.compile(lambda x: x + torch.ones(3).lgamma() + x.lgamma()), torch.rand(3)
-    with pt.reproducible(allow="lgamma"):
-        assert_alike([compiled(x), compiled(x)], [x + x.lgamma()] * 2)
-    with pytest.raises(pt.NotReproducibleError, match="lgamma"):
+    j0 = torch.special.bessel_j0
+    compiled, x = torch.compile(lambda x: x + j0(torch.zeros(3)) + j0(x)), torch.rand(3)
+    with pt.reproducible(allow="special_bessel_j0"):
+        assert_alike([compiled(x), compiled(x)], [x + 1 + j0(x)] * 2)
+    with pytest.raises(pt.NotReproducibleError, match="bessel_j0"):
         compiled(x)
 
 

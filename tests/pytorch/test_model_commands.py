@@ -47,9 +47,13 @@ def test_check_model_counts_changes(family, count, tmp_path, capsys):
 
 
 def test_check_model_lists_what_was_refused(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(transformers.activations.SiLUActivation, "forward", lambda self, x: x.atan().tan())
+    monkeypatch.setattr(
+        transformers.activations.SiLUActivation,
+        "forward",
+        lambda self, x: torch.special.bessel_j1(torch.special.bessel_j0(x)),
+    )
     assert cli.main(["check-model", saved("llama", tmp_path)]) == 1
-    assert "no promise: atan, tan" in capsys.readouterr().out
+    assert "no promise: special_bessel_j0, special_bessel_j1" in capsys.readouterr().out
 
 
 def report_on(folder, capsys, status):

@@ -75,7 +75,7 @@ def test_children_of_spawn_and_forkserver_inherit_the_block(tmp_path):
     AT_IMPORT = is_inside()
 
     def report(results):
-        results.put((AT_IMPORT, is_inside(), torch.ones(1).lgamma().item()))
+        results.put((AT_IMPORT, is_inside(), torch.special.bessel_j1(torch.zeros(1)).item()))
 
     def started(method):
         context = multiprocessing.get_context(method)
@@ -86,7 +86,7 @@ def test_children_of_spawn_and_forkserver_inherit_the_block(tmp_path):
 
     if __name__ == "__main__":
         import pkc.torch
-        with pkc.torch.reproducible(allow="lgamma"):
+        with pkc.torch.reproducible(allow="special_bessel_j1"):
             children = [started("spawn"), started("forkserver")]
             import joblib
             print(*joblib.Parallel(2)([joblib.delayed(is_inside)()]))
@@ -101,13 +101,13 @@ def test_children_of_spawn_and_forkserver_inherit_the_block(tmp_path):
 @pytest.mark.needs_all_draws
 def test_pkc_run_gives_a_script_its_arguments_and_its_exit_status(tmp_path):
     text = """
-    print(__name__, sys.argv[1:], is_inside(), torch.ones(1).lgamma().item(), sys.hidden)
+    print(__name__, sys.argv[1:], is_inside(), torch.special.bessel_j1(torch.zeros(1)).item(), sys.hidden)
     sys.exit(7)
     """
     (tmp_path / "sitecustomize.py").write_text("import sys; sys.hidden = 'ran'")
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     program = script(tmp_path, text), "--backend", "a b", "--", "-m", "--at-exit"
-    done = run("-m", "pkc", "run", "--allow", "lgamma", *program, env=os.environ | {"PYTHONPATH": path})
+    done = run("-m", "pkc", "run", "--allow", "special_bessel_j1", *program, env=os.environ | {"PYTHONPATH": path})
     assert (done.returncode, done.stdout) == (
         7,
         "__main__ ['--backend', 'a b', '--', '-m', '--at-exit'] True 0.0 ran\nTrue\n",

@@ -19,15 +19,20 @@ from pkc.torch.block.table import Kind
 
 C = torch._C
 X = torch.linspace(0.1, 9, 1003)
+J0 = "special_bessel_j0"  # an operator that the block refuses
+
+
+def j0(x=X):
+    return torch.special.bessel_j0(x)
 
 
 def test_pytorch_is_as_it_was_after_blocks_that_nest_and_raise():
     before = state()
     with pytest.raises(KeyError), pt.reproducible():
-        with pt.reproducible("Scalar", allow=["lgamma"]):
-            X.lgamma()
+        with pt.reproducible("Scalar", allow=[J0]):
+            j0()
         with pytest.raises(pt.NotReproducibleError):
-            X.lgamma()
+            j0()
         assert_same_bits(X.sqrt(), pkc.sqrt(X))
         assert pt.is_reproducible()
         raise KeyError
@@ -65,20 +70,20 @@ def test_bad_options_are_named(options, error, message):
         pt.reproducible(**options)
 
 
-@pytest.mark.parametrize("name", ["lgamma", "aten::lgamma_", "Aten.Lgamma.default", torch.ops.aten.lgamma], ids=str)
+@pytest.mark.parametrize("name", ["tan", "aten::tan_", "Aten.Tan.default", torch.ops.aten.tan], ids=str)
 def test_an_allowed_operator_is_pytorchs_in_every_form(name):
-    expected = X.lgamma()
+    expected = COMPLEX.tan()
     with pt.reproducible(allow=name):
-        for result in (X.lgamma(), torch.special.bessel_j0(X, out=torch.empty(0))):
+        for result in (COMPLEX.tan(), COMPLEX.clone().tan_(), torch.tan(COMPLEX, out=COMPLEX.new_empty(0))):
             assert torch.equal(result, expected)
 
 
 def test_an_operator_that_is_made_of_others_can_be_allowed():
-    before, expected = state(), torch.svd(SQUARE).S
+    before, expected = state(), torch.svd(SQUARE * 1j).S
     with pt.reproducible(allow=["svd"]):
-        assert torch.equal(torch.svd(SQUARE).S, expected)
+        assert torch.equal(torch.svd(SQUARE * 1j).S, expected)
         with pt.reproducible(), pytest.raises(pt.NotReproducibleError):
-            torch.svd(SQUARE)
+            torch.svd(SQUARE * 1j)
     assert state() == before
 
 
@@ -90,7 +95,7 @@ def test_allow_lifts_refusals_and_nothing_else():
         return F.conv2d(images, filters), rows @ rows.T, X.sqrt(), X.logsumexp(0), torch.randn(9), F.linear(rows, rows)
 
     def refused():
-        return F.conv_transpose2d(images, filters), COMPLEX / COMPLEX, sparse @ SQUARE
+        return COMPLEX[:9].logsumexp(0), sparse @ SQUARE
 
     sparse = SQUARE.to_sparse()
     stock = refused()
@@ -107,15 +112,15 @@ def test_one_threads_allow_does_not_reach_anothers_block():
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(function).result()
 
-    lenient = pt.reproducible(allow="lgamma")
+    lenient = pt.reproducible(allow=J0)
     with lenient:
-        assert torch.equal(in_thread(X.lgamma), X.lgamma())
+        assert torch.equal(in_thread(j0), j0())
         with pytest.raises(pt.NotReproducibleError):
-            in_thread(pt.reproducible()(X.lgamma))
+            in_thread(pt.reproducible()(j0))
     with pt.reproducible(), ThreadPoolExecutor(1) as pool:
         pool.submit(lenient.__enter__).result()
-        pool.submit(X.lgamma).result()
-        for call in (X.lgamma, lambda: in_thread(X.lgamma)):
+        pool.submit(j0).result()
+        for call in (j0, lambda: in_thread(j0)):
             with pytest.raises(pt.NotReproducibleError):
                 call()
         pool.submit(lenient.__exit__).result()
@@ -125,14 +130,14 @@ def test_one_tasks_allow_does_not_reach_anothers_block():
     async def task(allow):
         with pt.reproducible(allow=allow):
             await asyncio.sleep(0)
-            return X.lgamma()
+            return j0()
 
     async def both():
-        return await asyncio.gather(task([]), task("lgamma"), return_exceptions=True)
+        return await asyncio.gather(task([]), task(J0), return_exceptions=True)
 
     strict, lenient = asyncio.run(both())
     assert isinstance(strict, pt.NotReproducibleError)
-    assert torch.equal(lenient, X.lgamma())
+    assert torch.equal(lenient, j0())
 
 
 def test_every_operator_has_a_class_and_every_name_an_operator():
@@ -161,31 +166,28 @@ def test_an_operator_that_pytorch_adds_is_refused():
 
 COMPLEX, SPARSE, SQUARE = torch.complex(X, X), X.to_sparse(), X[:9].view(3, 3) + torch.eye(3)
 REFUSED = {
-    "functional": lambda x: x.lgamma(),
-    "in place": lambda x: x.lgamma_(),
-    "out": lambda x: torch.lgamma(X, out=x),
-    "foreach": lambda x: torch._foreach_tan_([x]),
-    "alias": lambda x: torch.special.gammaln(x),
-    "from integers": lambda x: torch.arange(3).tan(),
-    "from nothing": lambda x: torch.logspace(0, 1, 5),
-    "backward": lambda x: F.max_pool2d(SQUARE[None].requires_grad_(), 2, 1).sum().backward(),
-    "linear algebra": lambda x: SQUARE.inverse(),
+    "functional": j0,
+    "in place": lambda x: torch.view_as_complex(x[:8].view(4, 2)).tan_(),
+    "out": lambda x: torch.special.bessel_j0(X, out=x),
+    "foreach": lambda x: torch._foreach_tan_([torch.view_as_complex(x[:8].view(4, 2))]),
+    "alias": lambda x: COMPLEX.arctan(),
+    "from integers": lambda x: j0(torch.arange(3)),
+    "backward": lambda x: (
+        F.embedding_bag(X[:2].long()[None], SQUARE + x[0].requires_grad_(), sparse=True).sum().backward()
+    ),
+    "linear algebra": lambda x: torch.linalg.eig(SQUARE),
     "a kernel in a generic operator": lambda x: torch.mkldnn_convolution(
         *[SQUARE[None, None]] * 2, None, *[[1, 1]] * 3, 1
     ),
     "fused attention": lambda x: torch._scaled_dot_product_flash_attention_for_cpu(*[SQUARE[None, None]] * 3),
-    "complex quotient": lambda x: COMPLEX / COMPLEX,
-    "complex divisor": lambda x: x / 1j,
-    "complex mean": lambda x: COMPLEX.mean(),
-    "complex matrix product": lambda x: COMPLEX @ COMPLEX,
+    "complex inverse": lambda x: (SQUARE * 1j).inverse(),
     "complex running product": lambda x: COMPLEX.cumprod(0),
     "complex exponent": lambda x: x ** (2 + 0j),
-    "complex size": lambda x: COMPLEX.abs(),
-    "complex function": lambda x: COMPLEX.exp(),
+    "complex function": lambda x: COMPLEX.sin(),
     "sparse": lambda x: SPARSE + SPARSE,
     "quantised": lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8),
-    "scatter that adds": lambda x: x.scatter_reduce_(0, torch.tensor([0, 0]), X[:2], "sum"),
-    "compiled": torch.compile(lambda x: x.lgamma() + 1),
+    "scatter that adds": lambda x: x.scatter_(0, torch.tensor([0, 0]), 2.0, reduce="add"),
+    "compiled": torch.compile(lambda x: j0(x) + 1),
 }
 
 

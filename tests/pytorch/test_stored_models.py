@@ -91,7 +91,7 @@ def test_a_sampler_and_an_optimizer_go_on_where_they_were():
     assert_same_bits(weight.detach(), saved["next_weight"])
     assert [name for name, each in saved["names"].items() if each is not getattr(pt, name)] == []
     with saved["block"]:
-        assert torch.ones(1).lgamma() == 0
+        assert pt.is_reproducible()
     # As cloudpickle stores it for a decorated function.
     assert pickle.loads(b"\x80\x04cpkc.torch.block\nreproducible.clone\n.")(saved["block"]) is saved["block"]
 

@@ -29,7 +29,7 @@ def families_of(allow: Any) -> frozenset[str]:
         family(name) for name in private_api.all_operators() if not name.startswith("pkc::")
     }
     if unknown:
-        raise ValueError(f"allow must hold names of PyTorch's operators, such as 'lgamma', got {min(unknown)!r}")
+        raise ValueError(f"allow must hold names of PyTorch's operators, such as 'linalg_eig', got {min(unknown)!r}")
     return frozenset(found)
 
 

@@ -34,10 +34,10 @@ class reproducible:
 
     `backend` is what runs on tensors on the host, and the latest block's applies. Tensors on a GPU use "cuda".
 
-    `allow` names refused operators to run as PyTorch has them, such as "lgamma" or "aten::lgamma". Their results
+    `allow` names refused operators to run as PyTorch has them, such as "linalg_eig" or "aten::linalg_eig". Those
     carry no promise. A name covers the in-place, `out=` and `_foreach` forms, the backward pass, and any refused
-    operator that these call. It only lifts refusals: with `allow=["convolution"]` a transposed convolution runs, and
-    an ordinary one is still pkc's. A thread or an asyncio task obeys its own innermost block. One with no block of
+    operator that these call. It only lifts refusals: with `allow=["mm"]` a sparse product runs, and
+    a dense one is still pkc's. A thread or an asyncio task obeys its own innermost block. One with no block of
     its own may run only what every open block allows. Two more names lift the refusals that concern transformers:
     "architecture" for a model's own code, and "generate" for the options of `generate`.
     """

@@ -68,9 +68,9 @@ COMPOSED = _COPYING | frozenset(
     linear softmax log_softmax _safe_softmax logsumexp mv _grouped_mm _trilinear dist _euclidean_dist deg2rad rad2deg
     binary_cross_entropy_with_logits soft_margin_loss soft_margin_loss_backward celu
     _native_batch_norm_legit_no_training _batch_norm_no_update _native_batch_norm_legit_functional
-    _batch_norm_with_update_functional hann_window hamming_window bartlett_window blackman_window fft_fftfreq fft_rfftfreq
+    _batch_norm_with_update_functional hann_window hamming_window bartlett_window blackman_window
     affine_grid_generator conv_tbc avg_pool1d adaptive_avg_pool1d rrelu_with_noise_backward rrelu_with_noise_functional
-    cummax cummin logcumsumexp cholesky_solve linalg_pinv _linalg_check_errors
+    cummax cummin logcumsumexp cholesky_solve linalg_pinv _linalg_check_errors fft_fftfreq fft_rfftfreq
     """.split()  # noqa: SIM905
 )
 

@@ -20,8 +20,8 @@ def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
 def hardtanh(x: Tensor, low: float = -1, high: float = 1, *, out: Tensor | None = None) -> Any:
     if low != low or high != high:
         return x.clamp(low, high)
-    limits = [on_device_of(x, each, statistic_type(x)) for each in (low, high)]
-    return _fused_arithmetic("clamp", x, *limits, 1, out=if_it_fits(out, x))
+    least, most = (on_device_of(x, each, statistic_type(x)) for each in (low, high))
+    return _fused_arithmetic("clamp", x, least, most, 1, out=if_it_fits(out, x))
 
 
 @replaces("threshold", only_on_gpu=True)

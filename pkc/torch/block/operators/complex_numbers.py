@@ -104,7 +104,7 @@ def _sqrt(z: Tensor) -> Tensor:
 
 
 @for_complex("pow")
-def power(base: Any, exponent: Any) -> Tensor:
+def power(base: Any, exponent: Any) -> Any:
     if not isinstance(base, Tensor) or not base.is_complex():
         raise Unsupported("for a real base and a complex exponent")
     dtype, z = torch.result_type(base, exponent), base.to(torch.complex128)
@@ -146,7 +146,8 @@ for _name in ("reflection", "replication"):
 
 @for_complex("linalg_vector_norm")
 def norm(z: Tensor, *options: Any, dtype: torch.dtype | None = None) -> Any:
-    return torch.linalg.vector_norm(size(z.to(dtype or z.dtype)), *options)
+    """The `out=` form passes its result's type, which is real."""
+    return torch.linalg.vector_norm(size(z.to(torch.promote_types(z.dtype, dtype or z.dtype))), *options)
 
 
 @for_complex("mm", "bmm", "dot")

@@ -109,7 +109,7 @@ def scatter_add(original: OriginalKernel, x: Tensor, dim: int, index: Tensor, so
         return original.on_tensors(x, dim, index, source, **out)
     destinations = original.destinations((x,), out)
     if _adds_densely(x, index.numel()) or (x.is_cpu and not original.is_in_place):
-        # The CPU's kernel adds in order of position. A sum that starts at -0 is still that only where nothing was added.
+        # The CPU's kernel adds in order of position. A -0 stays only where nothing was added.
         sums = torch.full_like(x, -0.0, dtype=statistic_type(x))
         terms = widened(source) + 0.0
         sums = original.on_tensors(sums, dim, index, terms, **dict.fromkeys(original.outs, sums))
@@ -161,7 +161,7 @@ def scatter_reduce(
 
 
 @replaces("index_reduce")
-def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, *, include_self: bool = True) -> Tensor:
+def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, *, include_self: bool = True) -> Any:
     target, values = torch.atleast_1d(x, source)
     spread = index.long().reshape(-1, *[1] * (target.ndim - 1)).movedim(0, dim).expand(values.shape)
     return target.scatter_reduce(dim, spread, values, how, include_self=include_self).view(x.shape)

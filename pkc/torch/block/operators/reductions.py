@@ -112,7 +112,7 @@ def in_order(original: OriginalKernel, *arguments: Any, **keywords: Any) -> Any:
 
 @replaces("_logcumsumexp")
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
-    """In float64. Each round doubles how far back a result reaches, so padding with -inf on either side changes no bit."""
+    """In float64. Each round doubles how far back a result reaches, so -inf on either side changes no bit."""
     y = torch.atleast_1d(x).movedim(dim, -1).to(torch.float64, copy=True)
     for reach in (1 << step for step in range(max(y.shape[-1] - 1, 0).bit_length())):
         y[..., reach:] = log_of_sum(y[..., reach:], y[..., :-reach])

@@ -101,7 +101,7 @@ def _poisson_attempt(uniform: Uniforms, rate: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _log_poisson(count: Tensor, rate: Tensor) -> Any:
-    """The logarithm of the count's probability. For a large one, Stirling's formula lets the large terms cancel exactly."""
+    """The logarithm of the count's probability. For a large one, Stirling's formula cancels the large terms."""
     excess = rate - count
     of_large = count * (excess / count).log1p() - excess - (count * math.tau).log() * 0.5 - (count * 12.0).reciprocal()
     return torch.where(count > 1000, of_large, count * rate.log() - rate - lgamma(count + 1.0))

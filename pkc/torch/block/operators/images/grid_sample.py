@@ -1,4 +1,4 @@
-"""Sampling an image at a grid's points. Their places and weights are found in float64, and their taps added in order."""
+"""Sampling an image at a grid's points. Places and weights are found in float64, and taps are added in order."""
 
 import functools
 import itertools
@@ -22,7 +22,7 @@ _CUBIC_A = -0.75
 class _Tap(NamedTuple):
     """Along one axis, for each point."""
 
-    index: Tensor  # as a float, which may lie outside
+    place: Tensor  # as a float, which may lie outside
     weight: Any
     slope: Any  # of the weight, by the grid's coordinate
 
@@ -73,8 +73,8 @@ def _each_tap(x: Tensor, grid: Tensor, *options: Any) -> Iterator[tuple[Tensor, 
     for taps in itertools.product(*[_taps_along(*each, *options) for each in zip(coordinates, space, strict=True)]):
         row, is_inside = starts, torch.ones_like(starts, dtype=torch.bool)
         for tap, length in zip(taps, space, strict=True):
-            row = row * length + tap.index
-            is_inside = is_inside & (tap.index >= 0) & (tap.index < length)
+            row = row * length + tap.place
+            is_inside = is_inside & (tap.place >= 0) & (tap.place < length)
         yield torch.where(is_inside, row, len(x) * math.prod(space)).long(), taps
 
 

@@ -49,7 +49,8 @@ def _means(space: int, x: Tensor, size: list[int], geometry: dict[str, Any], **d
 def _means_backward(space: int, dy: Tensor, x: Tensor, size: Any, **options: Any) -> Tensor:
     if not dy.numel():
         return torch.zeros_like(x)
-    return _as_given(pkc.avg_pool_backward(*_with_batch(space, dy, x), size, **options), x)
+    gradient, image = _with_batch(space, dy, x)
+    return _as_given(pkc.avg_pool_backward(gradient, image, size, **options), x)
 
 
 def _sliding(stride: Any = (), padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False) -> dict[str, Any]:

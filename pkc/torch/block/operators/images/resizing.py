@@ -47,7 +47,8 @@ def _spread(dy: Tensor, axis: int, table: Taps, length: int) -> Tensor:
 
 
 def _axes(old: Any, new: Any, aligns_corners: bool, factors: Any) -> list[Axis]:
-    return [Axis(*lengths, aligns_corners, factor) for *lengths, factor in zip(old[2:], new, factors + (None,) * 3)]  # noqa: B905
+    each_axis = zip(old[2:], new, factors + (None,) * 3, strict=False)
+    return [Axis(before, after, aligns_corners, factor) for before, after, factor in each_axis]
 
 
 def _replace(name: str, taps_of: Callable[[Axis], Taps | None]) -> None:

@@ -21,7 +21,7 @@ _NEGLIGIBLE = 2.0**-140  # a squared norm, in a matrix whose largest element is 
 
 
 def _scaled(a: Tensor) -> tuple[Tensor, Tensor]:
-    """With a largest magnitude near 1, so that no square leaves the range; and the power of two that it was divided by."""
+    """With a largest magnitude near 1, so that no square leaves the range; and the divisor, a power of two."""
     largest = F.pad(a.abs().flatten(-2), (0, 1)).amax(-1).clamp(2.0**-1000, 2.0**1000)
     power = (largest.view(torch.int64) >> 52 << 52).view(torch.float64)
     return a / power[..., None, None], power[..., None]
@@ -107,7 +107,9 @@ def _svd(a: Tensor, is_full: bool, with_vectors: bool = True) -> tuple[Any, Tens
             u, v = u * signs[..., :rows], v * signs
         return u, values, v
     if not a.isfinite().all():
-        raise torch.linalg.LinAlgError("linalg.svd: the input matrix contained non-finite values")
+        raise torch.linalg.LinAlgError(  # type: ignore[attr-defined]
+            "linalg.svd: the input matrix contained non-finite values"
+        )
     matrix, power = _scaled(wide(a))
     v = _orthogonalising(reflectors(matrix)[0][..., :columns, :].triu() if rows > columns else matrix)
     values, v = _in_order(pkc.norm(pkc.matmul(matrix, v), -2), v, True)
@@ -142,6 +144,7 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: s
     ranks = is_kept.sum(-1)
     has_residuals = rows > columns and driver != "gelsy" and (driver == "gels" or bool((ranks == columns).all()))
     residuals = (pkc.matmul(wide(a), x) - wanted).square().sum(-2) if has_residuals else a.new_empty(0)
+    x = x.mT.contiguous().mT  # as LAPACK leaves it
     return (
         (x[..., 0] if is_vector else x).to(a.dtype),
         residuals.to(a.dtype),

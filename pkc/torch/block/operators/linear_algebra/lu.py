@@ -75,7 +75,8 @@ def lu_factor(a: Tensor, *, pivot: bool = True, check_errors: bool = False) -> t
 
 @replaces("linalg_lu")
 def unpacked_lu(a: Tensor, *, pivot: bool = True) -> Any:
-    return tuple(torch.lu_unpack(*lu_factor(a, pivot=pivot)[:2]))
+    lu, pivots, _ = lu_factor(a, pivot=pivot)
+    return tuple(torch.lu_unpack(lu, pivots))
 
 
 @replaces("linalg_lu_solve")

@@ -33,7 +33,7 @@ def bag(
     has_last_offset: bool = False,
     padding_index: int = -1,
 ) -> tuple[Tensor, ...]:
-    """Its other results are for the backward pass: each index's bag, or -1 if it has none; their sizes; and for MAX the rows."""
+    """The other results are for the backward pass: each index's bag or -1, the bags' sizes, and for MAX the rows."""
     indices, offsets = indices.flatten().long(), offsets.long()
     count = len(offsets) - has_last_offset
     ends = torch.cat([offsets, offsets.new_full((1,), len(indices))])

@@ -41,7 +41,7 @@ def one_target(
 @replaces("multi_margin_loss_backward")
 def one_target_backward(
     dy: Tensor, x: Tensor, target: Tensor, p: int, margin: float, weight: Any = None, reduction: int = MEAN
-) -> Tensor:
+) -> Any:
     shortfalls, column, weights = _shortfalls(x, target, margin, weight)
     dx = (shortfalls.sign() if p == 1 else shortfalls * 2.0) * (_shares(dy, shortfalls, reduction) * weights)
     return dx.scatter_(1, column, -dx.sum(1, keepdim=True)).view(x.shape).to(x.dtype)

@@ -116,7 +116,7 @@ def backward(
     blank: int,
     zero_infinity: bool = False,
 ) -> Tensor:
-    """As in PyTorch, it is the gradient for the logits that a log_softmax made these from. The saved alphas were rounded."""
+    """As in PyTorch, it is the gradient for the logits before a log_softmax. The saved alphas were rounded."""
     lattice = _Lattice(log_probs, targets, frames, lengths, blank)
     losses = lattice.losses()[:, None]
     shares = lattice.betas().add_(lattice.alphas).add_(losses).exp_()
