@@ -85,8 +85,8 @@ def batch_norm_backward(dy: Tensor, x: Tensor, weight: Tensor | None, *others: A
 
 @replaces("_native_batch_norm_legit")
 def legit_batch_norm(x: Tensor, weight: Any, bias: Any, *others: Any) -> tuple[Tensor, ...]:
-    mean, variance, *options = others if len(others) == 5 else (None, None, *others)
-    return batch_norm(x, weight, bias, mean, variance, *options)
+    options: Any = others if len(others) == 5 else (None, None, *others)  # one form has no running statistics
+    return batch_norm(x, weight, bias, *options)
 
 
 @replaces("_batch_norm_with_update")
