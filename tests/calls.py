@@ -15,11 +15,9 @@ from pkc.contracts.gguf_formats import BLOCKS, with_scales
 from pkc.testing import BFloat16Bits
 
 RECURRENCES = [each.op for each in contracts.recurrences.CONTRACTS]
-CONVOLUTIONS, POOLINGS, CHANNEL_NORMS = (
-    [each.op for each in family.CONTRACTS]
-    for family in (contracts.convolution, contracts.pooling, contracts.channel_norms)
-)
-OF_IMAGES = [*CONVOLUTIONS, *POOLINGS, *CHANNEL_NORMS]
+OF_IMAGES = {each.op: convolution_arguments for each in contracts.convolution.CONTRACTS}
+OF_IMAGES |= {each.op: pooling_arguments for each in contracts.pooling.CONTRACTS}
+OF_IMAGES |= {each.op: channel_norm_arguments for each in contracts.channel_norms.CONTRACTS}
 BY_VALUES = ["_matmul_by_values", "_linear_by_values"]
 PRODUCTS = ["matmul", "linear", "linear_backward", "attention", "attention_backward", *BY_VALUES]
 FAMILIES_OF_MAPS = ("dropout", "activations", "gelu", "functions", "bias")
@@ -233,14 +231,7 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     if op in RECURRENCES:
         return _recurrence_arguments(op, shape, format, random, options)
     if op in OF_IMAGES:
-        draw = (
-            convolution_arguments
-            if op in CONVOLUTIONS
-            else pooling_arguments
-            if op in POOLINGS
-            else channel_norm_arguments
-        )
-        return draw(op, shape, floats, random, options)
+        return OF_IMAGES[op](op, shape, floats, random, options)
     if op == "_rotate":
         return _rotation_arguments(shape, floats, random, options)
     picks = (*rows, one_of(3, 1, 2, 9)) if sometimes() else rows
@@ -250,7 +241,7 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
         "x": lambda: floats(shape),
         "y": lambda: one_of(floats(shape), 2, -0.3, floats(())),
         "v": lambda: format.encode(random.random(shape)),
-        "form": lambda: one_of("product", "quotient", "lerp", "multiply", "divide", "choose"),
+        "form": lambda: one_of("product", "quotient", "lerp", "multiply", "divide", "choose", "clamp"),
         "a": lambda: floats(shape),
         "b": lambda: floats(shape),
         "rows": lambda: table_rows,
@@ -290,7 +281,7 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     # Without ml_dtypes, a bfloat16 result needs bfloat16 data.
     if given.get("dtype") == "bfloat16" and format.name != "bfloat16":
         del given["dtype"]
-    if op == "_fused_arithmetic" and given["form"] not in ("quotient", "choose") and sometimes():
+    if op == "_fused_arithmetic" and given["form"] not in ("quotient", "choose", "clamp") and sometimes():
         given["b"] = None
     for name in (
         sorted(given.keys() & {"dy", "up", "mask", "residual", "y", "bias", "a", "b"}) if op in ELEMENTWISE else ()

@@ -48,6 +48,7 @@ def _jax_has_a_gpu() -> bool:
 # By name: what the summary calls it, and whether it is here.
 NEEDS: dict[str, tuple[str, Callable[[], object]]] = {
     **{name: (name, functools.partial(BACKENDS.__contains__, name)) for name in ("scalar", "avx2", "avx512", "neon")},
+    "narrow_x86": ("an x86 without avx512", lambda: "avx2" in BACKENDS and "avx512" not in BACKENDS),
     "cuda": ("a GPU", lambda: "cuda" in BACKENDS),
     "device": ("a GPU", lambda: "cuda" in BACKENDS or HOST_CUDA or DEVICE),
     "torch_cuda": ("a GPU in PyTorch", _gpus),

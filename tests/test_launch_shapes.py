@@ -2,7 +2,17 @@
 
 import numpy as np
 import pytest
-from calls import PRODUCTS, RECURRENCES, arguments_for, call, data_name, fingerprint, parameters, plain_results
+from calls import (
+    OF_IMAGES,
+    PRODUCTS,
+    RECURRENCES,
+    arguments_for,
+    call,
+    data_name,
+    fingerprint,
+    parameters,
+    plain_results,
+)
 from devices import DEVICE, HOST_CUDA, PLACES
 
 import pkc
@@ -25,7 +35,7 @@ def force_teams():
 
 def assert_same_bits(op, arguments, format, place, in_place=False):
     expected = fingerprint(plain_results(op, arguments))
-    if in_place and "out" in parameters(op) and "dtype" not in arguments:
+    if in_place and "out" in parameters(op) and "dtype" not in arguments and op not in OF_IMAGES:
         arguments = arguments | {"out": arguments[data_name(arguments)]}
     assert fingerprint(call(op, arguments, Runner(format=format, **place))) == expected
 

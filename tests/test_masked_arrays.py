@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calls import arguments_for, as_list, data_name, fingerprint, plain_results
+from calls import OF_IMAGES, arguments_for, as_list, data_name, fingerprint, plain_results
 
 import pkc
 from pkc.contracts import CONTRACTS, FORMATS, function_of
@@ -16,7 +16,7 @@ def arguments_and_arrays(op):
 
 def is_elementwise(op):
     """Whether one element of the data reaches no other place in any result."""
-    if op in ("adamw", "embedding_backward"):  # whose results only happen to look so
+    if op in ("adamw", "embedding_backward", *OF_IMAGES):  # whose results only happen to look so
         return False
     if op == "_fused_arithmetic":  # pkc's layers never give it a masked array, so it refuses one
         return False

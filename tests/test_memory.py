@@ -7,7 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from calls import (
-    CHANNEL_NORMS,
+    OF_IMAGES,
     RECURRENCES,
     arguments_for,
     as_list,
@@ -27,7 +27,8 @@ import pkc
 from pkc.contracts import CONTRACTS, FORMATS, QUANTIZED, function_of
 from pkc.contracts.dropout import mask_of
 
-MAKE_ARRAYS = [*CHANNEL_NORMS, "max_pool_backward"]  # as the recurrences and the quantised ops do
+# These make arrays of their own, as the recurrences and the quantised ops do.
+MAKE_ARRAYS = [op for op in OF_IMAGES if "norm" in op or op == "max_pool_backward"]
 PAGE = mmap.PAGESIZE
 LIBC = ctypes.CDLL(None)
 

@@ -49,3 +49,8 @@ def test_the_cuda_kernels_on_the_host():
 def test_the_pool_under_thread_sanitizer():
     # Older ThreadSanitizers cannot start under newer kernels' address randomisation.
     assert checked("setarch", "--addr-no-randomize", built("pool_stress") / "pool_stress") == "0 wrong rounds"
+
+
+@pytest.mark.needs_narrow_x86
+def test_the_avx512_backend_compiles():
+    assert built("avx512_syntax").is_dir()

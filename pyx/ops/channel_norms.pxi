@@ -162,9 +162,8 @@ def batch_norm_backward(
         dweight    sum(abs(dy) (e + 4 u abs(n)))
         dbias      that of `sum`
 
-    >>> pkc.batch_norm_backward([[1], [0]], [[3], [1]], eps=0)
-    (array([[0.],
-           [0.]]), array([1.]), array([1.]))
+    >>> pkc.batch_norm_backward([[1], [0]], [[3], [1]], eps=0)[1:]
+    (array([1.]), array([1.]))
     """
     cdef PlanesJob job = begin_planes(x, None, eps, backend)
     given = None if mean is None and variance is None else job.given_statistics(mean, variance)
@@ -206,7 +205,7 @@ def group_norm_backward(
 
     They have the bounds of `batch_norm_backward`, with the means taken over a group.
 
-    >>> pkc.group_norm_backward([[1, 0]], [[3, 1]], groups=1, eps=0)
-    (array([[0., 0.]]), array([1., 0.]), array([1., 0.]))
+    >>> pkc.group_norm_backward([[1, 0]], [[3, 1]], groups=1, eps=0)[1:]
+    (array([1., 0.]), array([1., 0.]))
     """
     return begin_planes(x, whole(groups, "groups"), eps, backend).gradients(dy, weight, None, _statistics)

@@ -63,7 +63,7 @@ FUNCTIONS = {
         "xm",
         lambda x, m: pt.convolution(x.view(2, 4, 3), m.view(4, 3, 3), stride=2, transposed=True),
     ),
-    "pooling": ("x", lambda x: pt.avg_pool(pt.max_pool(x.view(1, 1, 4, 6), 2, stride=1), (2, 3), adaptive=True)),
+    "pooling": ("x", lambda x: pt.avg_pool(pt.max_pool(x.view(1, 1, 4, 6), 2, stride=1), (3, 1), adaptive=True)),
     "batch_norm": ("xvv", pt.batch_norm),
     "given statistics": ("xvvv", lambda x, weight, mean, v: pt.batch_norm(x, weight, None, mean, v * v + 1)),
     "group_norm": ("xvv", lambda x, weight, bias: pt.group_norm(x.view(2, 6, 2), weight, bias, groups=2)),

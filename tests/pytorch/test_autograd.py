@@ -5,6 +5,7 @@ import contextlib
 import pytest
 import torch
 import torch.nn.functional as F
+from draws import some_of
 from function_cases import FUNCTIONS, ROWS, WIDTH, inputs_of, labels
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -48,6 +49,7 @@ def test_it_compiles_to_one_graph(case):
     assert_close(*(torch.autograd.grad(result.square().sum(), inputs) for result in results))
 
 
+@pytest.mark.parametrize("case", some_of(FUNCTIONS), indirect=True)
 def test_opcheck(case):
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, arguments=(), keywords=None):

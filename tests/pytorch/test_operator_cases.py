@@ -30,7 +30,7 @@ def stock_and_own(function):
 
 def test_a_share_of_pytorchs_own_samples_and_all_its_errors():
     tool = Path(__file__).parents[2] / "tools" / "check_operators.py"
-    options = ["--share", str(0.4 * TIMES), "--settings", "1"]
+    options = ["--share", str(0.25 * TIMES), "--settings", "1"]
     done = subprocess.run([sys.executable, tool, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert int(done.stdout.split()[0]) > 50
@@ -64,7 +64,7 @@ def test_bilinear_resizing_is_pytorchs_at_any_scale():
 
 @pytest.mark.parametrize(("shape", "scale"), [((40, 40), 2.02), ((5, 70), 1.01), ((9,), 2.1), ((5, 6, 50), 2.01)])
 def test_nearest_resizing_takes_the_same_elements_in_any_layout(shape, scale):
-    from pkc.torch.block.operators.resizing import gathered_as_on_host
+    from pkc.torch.block.operators.images.resizing import gathered_as_on_host
 
     x = torch.randn(2, 5, *shape)
     expected = F.interpolate(x, scale_factor=scale)

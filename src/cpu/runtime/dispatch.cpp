@@ -43,10 +43,12 @@ PKC_FLOAT_KERNELS(fma_float)
 PKC_KERNELS(fma_double)
 PKC_FLOAT_KERNELS(avx2_float)
 PKC_KERNELS(avx2_double)
-PKC_FLOAT_KERNELS(avx512_float)
 #elif defined(__aarch64__)
 PKC_FLOAT_KERNELS(neon_float)
 PKC_KERNELS(neon_double)
+#endif
+#ifdef PKC_AVX512
+PKC_FLOAT_KERNELS(avx512_float)
 #endif
 
 namespace cpu {
@@ -54,9 +56,11 @@ namespace {
 using namespace PKC_TARGET;
 
 const Target& target_for([[maybe_unused]] Backend backend, bool in_double) {
-#if defined(__x86_64__)
+#ifdef PKC_AVX512
   // Every processor with AVX-512 has AVX2, whose doubles serve both.
   if (backend == Backend::Avx512) return in_double ? avx2_double::kTarget : avx512_float::kTarget;
+#endif
+#if defined(__x86_64__)
   if (backend == Backend::Avx2) return in_double ? avx2_double::kTarget : avx2_float::kTarget;
   if (__builtin_cpu_supports("fma")) return in_double ? fma_double::kTarget : fma_float::kTarget;
 #elif defined(__aarch64__)
@@ -115,6 +119,9 @@ const char* missing_feature(Backend backend) {
   PKC_REQUIRE("avx512dq");
   PKC_REQUIRE("avx512bw");
   PKC_REQUIRE("avx512vl");
+#ifndef PKC_AVX512
+  return "pkc was built with PKC_AVX512=OFF";
+#endif
   return nullptr;
 #else
   return "this processor is not x86-64";

@@ -97,7 +97,7 @@ def _replace(space: int) -> None:
             return decomposition("_adaptive_avg_pool2d")(x, size)
         return _means(space, x, size, {"adaptive": True})
 
-    @replaces(f"_adaptive_avg_pool{space}d_backward", f"adaptive_avg_pool{space}d_backward")
+    @replaces(f"_adaptive_avg_pool{space}d_backward", *["adaptive_avg_pool3d_backward"] * (space == 3))
     def adaptive_means_backward(dy: Tensor, x: Tensor) -> Tensor:
         return _means_backward(space, dy, x, dy.shape[-space:], adaptive=True)
 

@@ -9,6 +9,7 @@ from torch import Tensor
 
 import pkc
 from pkc.torch.block.replacements import converted, replaces, splits, widened
+from pkc.torch.core import private_api
 
 _CHUNK = {"cpu": 1 << 18, "cuda": 1 << 26}  # differences or products at a time
 _LEAST_SHARE = 2.0**-14  # of the two squared norms, below which a squared distance has lost too many digits
@@ -17,7 +18,7 @@ _LEAST_SHARE = 2.0**-14  # of the two squared norms, below which a squared dista
 @splits("cdist")
 def cdist(a: Tensor, b: Tensor, p: float = 2, compute_mode: int | None = None) -> Any:
     """From 26 rows on, PyTorch would take a formula that cancels."""
-    return torch.ops.aten._cdist_forward(a, b, p, 2)
+    return private_api.distances(a, b, p, 2)
 
 
 def _blocks(a: Tensor, b: Tensor, width: int, whole_rows: bool = False) -> Iterator[tuple[slice, slice]]:
