@@ -77,6 +77,7 @@ include "call/torch_block.pxi"
 include "call/replay.pxi"
 include "call/llm.pxi"
 include "call/top_indices.pxi"
+include "call/uniform_draws.pxi"
 
 _FAMILIES = list(dict.fromkeys([family for family, _ in STRUCTS.values()]))
 __version__ = PKC_VERSION.decode()

@@ -36,11 +36,11 @@ def works_of(call: str, names: dict[str, Any]) -> Iterator[tuple[str, Callable[[
 
 
 def seconds_of(call: str, names: dict[str, Any]) -> dict[str, float]:
-    """The shorter of two runs of each pass."""
+    """The shortest run of each pass. The first ones wait for the allocator to map its memory."""
     found = {}
     for name, work in works_of(call, names):
-        times = []
-        for _ in range(2):
+        times: list[float] = []
+        while len(times) < 2 or sum(times) < 0.02:
             start = time.perf_counter()
             work()
             times.append(time.perf_counter() - start)

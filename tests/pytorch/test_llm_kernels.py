@@ -82,4 +82,4 @@ def test_products_of_panels(rng):
 
 def test_the_top_indices_are_a_stable_sorts(rng):
     x = torch.tensor([[rng.choice([0.0, -0.0, 1, 2, -torch.inf, torch.nan]) for _ in range(9)] for _ in range(50)])
-    assert torch.equal(layers.top_indices(x, 4), x.topk(4).indices)
+    assert torch.equal(layers.top_indices(x, 4), x.sort(descending=True, stable=True).indices[:, :4])

@@ -76,6 +76,7 @@ NAMES = {
     "without_autograd": "torch._C._AutoDispatchBelowAutograd",
     # Others
     "decompositions": "torch._decomp.decomposition_table",
+    "check_linear_algebra": "torch.ops.aten._linalg_check_errors",
     "distances": "torch.ops.aten._cdist_forward",
     "attention_in_parts": "torch.ops.aten._scaled_dot_product_attention_math",
     "select_convolution": "torch._C._select_conv_backend",

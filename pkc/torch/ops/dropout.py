@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,20 +34,6 @@ def random_words(seed: Tensor | int, index: Tensor) -> Tensor:
     z.bitwise_xor_(top_bits(z, 64 - 30)).mul_(_FIRST_MIXER)
     z.bitwise_xor_(top_bits(z, 64 - 27)).mul_(_SECOND_MIXER)
     return z.bitwise_xor_(top_bits(z, 64 - 31))
-
-
-def words_on_host(seed: int, start: int, end: int) -> Any:
-    """The same for a range, in NumPy's unsigned integers, which are several times as fast as PyTorch's signed ones."""
-    golden, first, second = np.array([_GOLDEN, _FIRST_MIXER, _SECOND_MIXER]).view(np.uint64)
-    z = np.arange(start, end, dtype=np.uint64)
-    z *= golden
-    z ^= np.uint64(seed)
-    z += golden
-    for shift, mixer in ((30, first), (27, second)):
-        z ^= z >> np.uint64(shift)
-        z *= mixer
-    z ^= z >> np.uint64(31)
-    return z
 
 
 def _seeded(kernel: Function) -> Function:

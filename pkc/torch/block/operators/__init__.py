@@ -14,6 +14,7 @@ from pkc.torch.block.operators import (  # noqa: F401
     indexing,
     layers,
     linear_algebra,
+    losses,
     optimizers,
     products,
     reductions,

@@ -75,6 +75,21 @@ def elu(x: Tensor, alpha: float = 1, scale: float = 1, input_scale: float = 1) -
     )
 
 
+@replaces("softplus")
+def softplus(x: Tensor, beta: float = 1, threshold: float = 20) -> Any:
+    scaled = widened(x) if beta == 1 else widened(x) * beta
+    y = scaled.exp().log1p_()
+    return _fused_arithmetic("choose", scaled - threshold, x, y if beta == 1 else y.div_(beta), 1, out=y).to(x.dtype)
+
+
+@replaces("softplus_backward")
+def softplus_backward(dy: Tensor, x: Tensor, beta: float, threshold: float) -> Any:
+    dy, scaled = torch.broadcast_tensors(dy, widened(x) * beta)
+    z = scaled.exp()
+    dx = (z * dy).div_(z.add_(1.0))
+    return _fused_arithmetic("choose", torch.sub(scaled, threshold, out=z), dy, dx, 1, out=dx).to(x.dtype)
+
+
 @replaces("hardshrink")
 def hardshrink(x: Tensor, limit: float = 0.5) -> Tensor:
     return x.masked_fill(widened(x).abs() <= limit, 0)

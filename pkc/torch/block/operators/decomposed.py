@@ -10,10 +10,10 @@ from pkc.torch.block.replacements import OutOfRange, replaces, require
 from pkc.torch.core import private_api
 
 NAMES = """
-    sigmoid_backward elu_backward softplus softplus_backward mish mish_backward
+    elu_backward mish mish_backward
     hardsigmoid_backward hardswish_backward glu glu_backward
     log_sigmoid_forward log_sigmoid_backward _prelu_kernel _prelu_kernel_backward logit logit_backward
-    mse_loss mse_loss_backward smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
+    smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward
     binary_cross_entropy_backward xlogy special_entr logaddexp native_layer_norm_backward native_dropout_backward
     addr trace renorm unfold_backward col2im
 """.split()  # noqa: SIM905

@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 import pkc
-from pkc.torch.block.replacements import converted, replaces, require
+from pkc._kernels import _uniform_draws
+from pkc.torch.block.replacements import NARROW, converted, replaces, require
 from pkc.torch.core.results import statistic_type
-from pkc.torch.ops.dropout import random_words, top_bits, words_on_host
+from pkc.torch.ops.dropout import random_words, top_bits
 
-_CHUNK = {"cpu": 1 << 15, "cuda": 1 << 24}  # elements at a time: on a CPU, the steps' arrays stay in the cache
+_CHUNK = {"cpu": 1 << 16, "cuda": 1 << 24}  # elements at a time: on a CPU, the steps' arrays stay in the cache
 
 
 def seed_from(generator: torch.Generator | None) -> int:
@@ -22,24 +22,23 @@ def seed_from(generator: torch.Generator | None) -> int:
     return int(torch.empty((), dtype=torch.int64, device=device).random_(generator=generator))
 
 
-def _top_bits(seed: int, start: int, end: int, bits: int, device: torch.device) -> Tensor:
-    """Of these words of the stream."""
-    if device.type != "cpu":
-        return top_bits(random_words(seed, torch.arange(start, end, device=device)), bits)
-    z = words_on_host(seed, start, end)
-    z >>= np.uint64(64 - bits)
-    return torch.from_numpy(z.astype(np.int32 if bits < 32 else np.int64))
+def _draws(seed: int, start: int, count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The top bits of these words of the stream, as fractions."""
+    if device.type == "cpu":
+        return torch.from_numpy(_uniform_draws(seed, start, count, dtype == torch.float64))
+    bits = 53 if dtype == torch.float64 else 24
+    words = random_words(seed, torch.arange(start, start + count, device=device))
+    return top_bits(words, bits).to(dtype).mul_(2.0**-bits)
 
 
 def _filled(x: Tensor, generator: Any, shape: Callable[[Tensor], Tensor], dtype: torch.dtype | None = None) -> Tensor:
     """`shape` takes an even count of draws that are uniform in [0, 1), in the computing type."""
     seed, wide = seed_from(generator), statistic_type(x)
-    bits = 53 if wide == torch.float64 else 24
     result = x if dtype is None and x.is_contiguous() else x.new_empty(x.shape, dtype=dtype)
     for index, part in enumerate(result.view(-1).split(_CHUNK[x.device.type])):
         start = index * _CHUNK[x.device.type]
-        draws = _top_bits(seed, start, start + len(part) + len(part) % 2, bits, x.device)
-        part.copy_(shape(draws.to(wide).mul_(2.0**-bits))[: len(part)])
+        draws = _draws(seed, start, len(part) + len(part) % 2, wide, x.device)
+        part.copy_(shape(draws)[: len(part)])
     return result
 
 
@@ -121,7 +120,9 @@ def _steps(start: float, step: float, count: int, like: Tensor) -> Tensor:
 
 
 @replaces("arange")
-def arange(start: float, end: float, step: float = 1, *, out: Tensor) -> Tensor:
+def arange(start: float, end: float, step: float = 1, *, out: Tensor) -> Any:
+    if out.dtype not in NARROW and all(type(each) is int and abs(each) <= 2**22 for each in (start, end, step)):
+        return NotImplemented  # every step of PyTorch's kernel is exact
     return converted(_steps(start, step, math.ceil((end - start) / step), out), out.dtype)
 
 

@@ -46,6 +46,13 @@ def silu_backward(dy: Tensor, x: Tensor) -> Any:
     return pkc.silu_backward(*torch.broadcast_tensors(dy, x))
 
 
+@replaces("sigmoid_backward")
+def sigmoid_backward(dy: Tensor, y: Tensor) -> Tensor:
+    dtype = torch.result_type(dy, y)
+    dy, y = torch.broadcast_tensors(dy, y.to(torch.promote_types(dtype, torch.float32)))
+    return torch.rsub(y, 1).mul_(y).mul_(dy).to(dtype)
+
+
 @replaces("tanh_backward")
 def tanh_backward(dy: Tensor, y: Tensor) -> Any:
     dy, y = torch.broadcast_tensors(dy, widened(y))

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from pkc.torch.core import private_api
+
 
 def wide(a: Tensor) -> Tensor:
     """A copy in float64 and in C order, which the steps may overwrite."""
@@ -30,4 +32,4 @@ def first_failure(has_failed: Tensor) -> Tensor:
 
 def check(info: Tensor, name: str, a: Tensor) -> None:
     """Raises PyTorch's own error for a failure."""
-    torch.ops.aten._linalg_check_errors(info, name, is_matrix=a.ndim == 2)
+    private_api.check_linear_algebra(info, name, is_matrix=a.ndim == 2)

@@ -6,9 +6,8 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.torch.block.operators.losses import MEAN, NONE
 from pkc.torch.block.replacements import replaces, require, widened
-
-NONE, MEAN, SUM = range(3)
 
 
 def _reduced(losses: Tensor, reduction: int, x: Tensor, has_rows: bool) -> Tensor:
