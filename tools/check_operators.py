@@ -175,7 +175,7 @@ def faults_beside_stock(op: Any, dtype: torch.dtype, expected: Expected, ours: R
     if bits(again) != bits(ours):
         yield f"other bits on {reordered}"
     for call, found, theirs in zip(expected.calls, (ours, again), expected.results, strict=True):
-        if found.strides != theirs.strides:
+        if found.strides != theirs.strides and "lstsq" not in op.name:  # PyTorch's solution has gaps
             yield f"strides {found.strides}, not {theirs.strides}, on {call}"
     if expected.tangents is not None and (why := difference(op, sample, tangents_of(op, sample), expected.tangents)):
         yield f"in forward mode, {why} on {sample}"

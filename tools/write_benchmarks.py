@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 from pkc.bench.report import fastest_peer, speedup
@@ -16,7 +16,7 @@ PAGES = [ROOT / "README.md", ROOT / "docs/benchmarks.md"]
 KERNELS = {"core": "core kernels", "layers": "layers and functions", "products": "products and attention"}
 REPORTS = {
     name: ROOT / f"docs/benchmarks/{name}.json"
-    for name in (*KERNELS, "models", "tiny", "recurrent", "quantized", "generation")
+    for name in (*KERNELS, "models", "tiny", "recurrent", "perception", "operators", "quantized", "generation")
 }
 WAYS = {"unpatched": "In the block", "patched": "Patched, in the block", "compiled": "Compiled, in the block"}
 WAYS |= {"inductor": "Inductor", "onnxruntime": "ONNX Runtime"}
@@ -85,6 +85,9 @@ def _ratios() -> dict[str, list[float]]:
         "models in the block, against PyTorch": [cell["ratios"]["unpatched"] for cell in _cells("models")],
         "the same after `patch`": [cell["ratios"]["patched"] for cell in _cells("models")],
         "the same with `torch.compile` and no `patch`": [cell["ratios"]["compiled"] for cell in _cells("models")],
+        "models of images and sound in the block, against PyTorch": [
+            cell["ratios"]["unpatched"] for cell in _cells("perception")
+        ],
     }
     for name, title in KERNELS.items():
         cells = [cell for cell in _cells(name) if fastest_peer(cell) and not WORKLOADS[cell["op"]].random]
@@ -148,6 +151,7 @@ def _kernels(name: str) -> str:
 def _models(*names: str) -> str:
     cells = [cell for name in names for cell in _cells(name)]
     measured = [way for way in ("patched", "compiled") if all(way in cell["peak_bytes"] for cell in cells)]
+    measured = measured or ["unpatched"]
     ways = [way for way in WAYS if any(way in cell["ratios"] for cell in cells)]
     rows = []
     for cell in cells:
@@ -204,6 +208,23 @@ def _speculation() -> str:
     return table(["Task", "Threads", "Tokens a second without it", "Speed-up"], rows)
 
 
+def _operators(name: str) -> str:
+    cells = _cells(name)
+    groups: dict[str, list[str]] = {}
+    for cell in cells:
+        if cell["times"] > 3:
+            title = "over 30" if cell["times"] > 30 else "10 to 30" if cell["times"] > 10 else "3 to 10"
+            groups.setdefault(title, []).append(f"`{cell['call']}`" + " backward" * (cell["pass"] == "backward"))
+    slow = sum(map(len, groups.values()))
+    typical = median(cell["times"] for cell in cells)
+    summary = (
+        f"The median of {len(cells)} passes takes {typical:.1f} times PyTorch's time, and these {slow} over 3 times:"
+    )
+    return f"{summary}\n\n" + table(
+        ["Times as long", "Calls"], [[title, ", ".join(calls)] for title, calls in groups.items()]
+    )
+
+
 def _with_processor(write: Callable[[str], str], name: str) -> str:
     machine = _report(name)["machine"]
     return f"{write(name)}\n\nThis table is from {machine['cpu']}, with `{machine['backends'][-1]}`."
@@ -219,6 +240,8 @@ PARTS: dict[str, Callable[[], str]] = {
     "models": lambda: _models("models", "tiny"),
     "quantized": functools.partial(_with_processor, _quantized, "quantized"),
     "recurrent": functools.partial(_with_processor, _models, "recurrent"),
+    "perception": functools.partial(_with_processor, _models, "perception"),
+    "operators": functools.partial(_with_processor, _operators, "operators"),
     **{name: functools.partial(_kernels, name) for name in KERNELS},
 }
 

@@ -121,7 +121,7 @@ def _steps(start: float, step: float, count: int, like: Tensor) -> Tensor:
 
 @replaces("arange")
 def arange(start: float, end: float, step: float = 1, *, out: Tensor) -> Any:
-    if out.dtype not in NARROW and all(type(each) is int and abs(each) <= 2**22 for each in (start, end, step)):
+    if out.dtype not in NARROW and all(each % 1 == 0 and abs(each) <= 2**22 for each in (start, end, step)):
         return NotImplemented  # every step of PyTorch's kernel is exact
     return converted(_steps(start, step, math.ceil((end - start) / step), out), out.dtype)
 

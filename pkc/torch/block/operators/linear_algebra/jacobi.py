@@ -12,10 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
-from pkc.records.record import Function
 from pkc.torch.block.operators.linear_algebra.householder import orthogonal_factor, reflectors
 from pkc.torch.block.operators.linear_algebra.matrices import diagonal, identity, wide
-from pkc.torch.block.replacements import precedes, replaces
+from pkc.torch.block.replacements import replaces
 
 _MOST_SWEEPS = 60
 _NEGLIGIBLE = 2.0**-140  # a squared norm, in a matrix whose largest element is about 1
@@ -151,10 +150,3 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: s
         ranks.new_empty(0) if driver == "gels" else ranks,
         values.to(a.dtype) if driver in ("gelsd", "gelss") else a.new_empty(0),
     )
-
-
-@precedes("linalg_lstsq")
-def by_columns(original: Function, *arguments: Any, **keywords: Any) -> Any:
-    """LAPACK's solution lies so, but it is a part of a larger array, from which a rehearsal cannot learn that."""
-    x, *others = original(*arguments, **keywords)
-    return x.mT.contiguous().mT if x.ndim == arguments[0].ndim else x, *others
