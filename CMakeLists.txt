@@ -80,6 +80,7 @@ function(pkc_kernels name lanes header)
   target_compile_definitions(${name} PRIVATE PKC_TARGET=${name} PKC_LANES=${lanes} PKC_LANES_HEADER="cpu/simd/${header}")
   target_link_libraries(${name} PRIVATE pkc_arithmetic pkc_tuning)
   if(lanes STREQUAL "Floats")
+    target_sources(${name} PRIVATE src/cpu/loops/estimated_sum.cpp)
     # Clang 14 finds va_list ambiguous if a source first meets it after a precompiled header, as <atomic> would.
     target_precompile_headers(${name} PRIVATE <atomic> src/cpu/kernel.h)
   else()

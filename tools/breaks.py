@@ -275,8 +275,8 @@ BREAKS = [
         "attention_backward: dk unscaled",
         "attention",
         "cpu/loops/attention.cpp",
-        "shared.dk,\n               [&](Vector sum, int64_t) PKC_LAMBDA { return sum * op_.scale;",
-        "shared.dk, [&](Vector sum, int64_t) PKC_LAMBDA { return sum;",
+        "head.dk, op_.scale);",
+        "head.dk, 1);",
     ),
     Break(
         "attention_backward: a masked NaN reaches dp",

@@ -47,6 +47,7 @@ STRICTER = (
     *("eps must", "dropout_p must", "out of bounds for array", "targets must", "Pivots given"),
     *("and bias type", "linalg.pinv(BFloat16", "not support dtype: Long"),
 )
+LEAST_SHARE = 0.9  # of the operators, which must run in the block
 UNWRITTEN = ("empty", "resize", "as_strided")
 
 
@@ -266,7 +267,8 @@ def main() -> int:
     in_float32 = [each for name, each in runs[0].items() if name.endswith("float32")]
     running = sum(each.isalnum() and each != "refused" for each in in_float32)
     print(f"In float32, {running} of {len(in_float32)} run with their gradients")
-    return bool(faults)
+    is_whole = options.share >= 1 and not options.names
+    return bool(faults) or (is_whole and running < LEAST_SHARE * len(in_float32))
 
 
 if __name__ == "__main__":

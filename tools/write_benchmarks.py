@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 from typing import Any
 
-from pkc.bench.report import fastest_peer, speedup
+from pkc.bench.report import errors_of_loss, fastest_peer, speedup
 from pkc.bench.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
@@ -62,8 +62,7 @@ def _processor(*names: str) -> str:
 
 
 def _processors() -> str:
-    kernels, others = _processor(*KERNELS), _processor("models", "quantized", "generation")
-    return f"Text, models and quantised products ran on {others}, and the other kernels on {kernels}."
+    return f"All ran on {_processor(*REPORTS)}, with `{_report('core')['machine']['backends'][-1]}`."
 
 
 def _machine() -> str:
@@ -141,10 +140,10 @@ def _kernels(name: str) -> str:
         own, peer = cell["seconds"]["pkc"], fastest_peer(cell)
         time = f"{own * 1e6:,.{1 if own < 1e-4 else 0}f}"
         race = [peer, _ratio(speedup(cell))] if peer else ["none", ""]
-        rows.append([f"`{cell['op']}`", _shape(cell), time, f"{_limit(cell) / own:.0%}", *race])
+        rows.append([f"`{cell['op']}`", _shape(cell), time, f"{_limit(cell) / own:.0%}", *race, errors_of_loss(cell)])
         absent = [peer for peer, why in cell["absent"].items() if why != "not offered"]
         notes |= {f"{peer} failed or disagreed on `{cell['op']}` at {_shape(cell)}." for peer in absent}
-    head = ["Op", "Shape", "pkc, microseconds", "Of the limit", "Fastest peer", "Speed-up"]
+    head = ["Op", "Shape", "pkc, microseconds", "Of the limit", "Fastest peer", "Speed-up", "Error, pkc / peer"]
     return "\n\n".join([table(head, rows), *sorted(notes)])
 
 
@@ -225,23 +224,18 @@ def _operators(name: str) -> str:
     )
 
 
-def _with_processor(write: Callable[[str], str], name: str) -> str:
-    machine = _report(name)["machine"]
-    return f"{write(name)}\n\nThis table is from {machine['cpu']}, with `{machine['backends'][-1]}`."
-
-
 PARTS: dict[str, Callable[[], str]] = {
     "headline": _headline,
     "summary": _summary,
     "machine": _machine,
-    "generation": functools.partial(_with_processor, _generation, "generation"),
+    "generation": functools.partial(_generation, "generation"),
     "starts": _starts,
     "speculation": _speculation,
     "models": lambda: _models("models", "tiny"),
-    "quantized": functools.partial(_with_processor, _quantized, "quantized"),
-    "recurrent": functools.partial(_with_processor, _models, "recurrent"),
-    "perception": functools.partial(_with_processor, _models, "perception"),
-    "operators": functools.partial(_with_processor, _operators, "operators"),
+    "quantized": functools.partial(_quantized, "quantized"),
+    "recurrent": functools.partial(_models, "recurrent"),
+    "perception": functools.partial(_models, "perception"),
+    "operators": functools.partial(_operators, "operators"),
     **{name: functools.partial(_kernels, name) for name in KERNELS},
 }
 

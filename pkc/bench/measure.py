@@ -103,6 +103,23 @@ def _agrees(cell: Cell, arrays: dict[str, Any], ours: list[Any], theirs: list[An
     return all(abs(a - b).max() <= _tolerance(cell) * abs(a).max() + 1e-7 for a, b in zip(ours, theirs, strict=True))
 
 
+def _exact(cell: Cell, arrays: dict[str, Any]) -> Any:
+    """pkc's first result in float64, for the cells whose errors are shown. Else None."""
+    workload = cell.workload
+    is_plain = not (workload.random or workload.draws_classes or workload.updates)
+    if not is_plain or (cell.mode, cell.type) != ("out", "float32") or cell.uses_tensors or arrays["out"].size > SAMPLE:
+        return None
+    wide = {name: x.astype(np.float64) if getattr(x, "dtype", None) == np.float32 else x for name, x in arrays.items()}
+    own = own_contender(cell, wide)
+    result = eval(own.expression, own.names)
+    return result[0] if isinstance(result, tuple) else result
+
+
+def _error(found: Any, exact: Any) -> float:
+    """In ULP. The largest would only say how near 0 some sum happened to cancel."""
+    return float(np.quantile(abs(found - exact) / np.spacing(np.float32(abs(exact))), 0.99))
+
+
 def timer_of(contender: Contender, on_gpu: bool) -> Callable[[], float]:
     """A function that gives the seconds a call over one round."""
     timer = timeit.Timer(contender.expression, globals=contender.names)
@@ -167,6 +184,8 @@ def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
     before = {name: arrays[name] * 1 for name in cell.workload.updates.split()}
     with np.errstate(all="ignore"):
         ours = _results(cell, eval(own.expression, own.names))
+        exact = _exact(cell, arrays)
+        errors = {} if exact is None else {"pkc": _error(ours[0], exact)}
         if cell.workload.random and not _is_dropout(cell, arrays, ours[0]):
             raise AssertionError(f"pkc's own result is wrong for {cell}")
         for peer in [each for each in peers if each != "ggml"]:  # which races only quantised products
@@ -176,8 +195,10 @@ def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
                 arrays[name][...] = values
             try:
                 contender = getattr(_module(module), function)(cell, arrays)
-                if _agrees(cell, arrays, ours, _results(cell, eval(contender.expression, contender.names))):
+                theirs = _results(cell, eval(contender.expression, contender.names))
+                if _agrees(cell, arrays, ours, theirs):
                     contenders[peer] = contender
+                    errors |= {} if exact is None else {peer: _error(theirs[0], exact)}
                 else:
                     absent[peer] = "disagrees"
             except NotOffered:
@@ -194,6 +215,7 @@ def measure(cell: Cell, peers: list[str], rounds: int) -> dict[str, Any]:
         "peak_bytes": {name: _module("torch_peers").peak_bytes(contenders[name]) for name in watched},
         "seconds": {name: statistics.median(sample[name] for sample in samples) for name in timers},
         "absent": absent,
+        "errors": errors,
         "least_traffic": None if cell.differentiates or cell.workload.axes else cell.workload.moved / 2,
         "timed": {name: contender.describes or contender.expression for name, contender in contenders.items()},
     }

@@ -24,6 +24,12 @@ def speedup(cell: dict[str, Any]) -> float:
     return float(cell["seconds"].get(fastest_peer(cell), math.nan) / cell["seconds"]["pkc"])
 
 
+def errors_of_loss(cell: dict[str, Any]) -> str:
+    """pkc's and the fastest peer's, where that wins."""
+    errors, peer = cell.get("errors", {}), fastest_peer(cell)
+    return f"{errors['pkc']:.1f} / {errors[peer]:.1f}" if peer in errors and speedup(cell) < 1 else ""
+
+
 def _shape(cell: dict[str, Any]) -> str:
     return " x ".join(f"{length:,}" for length in cell["shape"])
 
@@ -114,7 +120,8 @@ def text(cells: Cells, earlier: Earlier | None = None) -> str:
     parts = [
         "Ratios are another's time over pkc's. 'of copy' is pkc's share of the fastest copy's speed, "
         "'read' of the fastest read's, and 'peak' of bare multiply-adds'.\n"
-        "A peer shows '-' where it lacks the op, the type or the mode."
+        "A peer shows '-' where it lacks the op, the type or the mode. "
+        "Where one wins, 'ULP' is the error that 99% of the results are within."
     ]
     for title, group in _groups(cells).items():
         others = [
@@ -127,6 +134,9 @@ def text(cells: Cells, earlier: Earlier | None = None) -> str:
             rows[0].append("peak MiB")
             for row, cell in zip(rows[1:], group, strict=True):
                 row.append(", ".join(f"{name} {size / 2**20:,.1f}" for name, size in cell["peak_bytes"].items()))
+        if any(map(errors_of_loss, group)):
+            for row, text in zip(rows, ["ULP, pkc / peer", *map(errors_of_loss, group)], strict=True):
+                row.append(text)
         parts.append(f"{title}\n{table(rows)}\n{_summary(group)}")
         if earlier:
             parts.append(_comparison(group, earlier))

@@ -26,6 +26,7 @@ T = TypeVar("T")
 Runs = Iterator[Tensor]  # two, whose outputs should be the same
 Check = Callable[[Subject], Runs]
 ROUNDS = 5
+DRAWS = "The model draws random numbers, which follow a row's place in the batch. So only the threads were checked."
 
 
 @contextlib.contextmanager
@@ -65,6 +66,10 @@ def _threads(subject: Subject) -> Runs:
 def _checks_for(subject: Subject) -> dict[str, Check]:
     if not subject.outputs(subject.rows[:1]).isfinite().all():
         raise ValueError("its outputs are not finite")
+    # A row's random numbers follow its place in the batch, as a masked autoencoder's do.
+    subject.draws = not torch.equal(torch.get_rng_state(), torch.Generator().manual_seed(0).get_state())
+    if subject.draws:
+        return {"threads": _threads}
     checks: dict[str, Check] = {"batch": _batch}
     if subject.takes_text:
         checks |= {"padding": _padding, "left_padding": functools.partial(_padding, on_left=True)}
@@ -144,7 +149,7 @@ def report_on(name: str, dtype: str, backend: str) -> dict[str, Any]:
         "versions": {"transformers": transformers.__version__, "torch": str(torch.__version__)},
         "stock": {"changes": stock, "seconds": seconds["stock"]},
         "reproducible": {"changes": ours, "seconds": seconds["ours"]},
-        "notes": [message for name, message in refused.items() if name in NOT_OPERATORS],
+        "notes": [message for name, message in refused.items() if name in NOT_OPERATORS] + [DRAWS] * subject.draws,
         "refused": list(refused),
         "fingerprint": fingerprint,
         "passed": not refused and not any(each["changed"] for each in ours.values()),

@@ -7,11 +7,12 @@ SAMPLES, FRAMES = 16000, 100  # of sound, and of a spectrogram
 
 def _image(config: Any) -> tuple[int, ...]:
     size = getattr(config, "image_size", 224)
-    return getattr(config, "num_channels", 3), *((size, size) if isinstance(size, int) else size)
+    frames = [config.num_frames] if hasattr(config, "num_frames") else []  # of a video
+    return *frames, getattr(config, "num_channels", 3), *((size, size) if isinstance(size, int) else size)
 
 
 def _sound(config: Any) -> tuple[int, ...]:
-    if hasattr(config, "num_mel_bins"):  # the audio spectrogram transformer has this name for its features
+    if config.model_type == "audio-spectrogram-transformer":  # whose features have this name
         return config.max_length, config.num_mel_bins
     is_codec = hasattr(config, "codebook_size") and hasattr(config, "sampling_rate")
     return (getattr(config, "audio_channels", 1), SAMPLES) if is_codec else (SAMPLES,)

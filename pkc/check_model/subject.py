@@ -30,11 +30,10 @@ def _loader(config: Any) -> Any:
         return transformers.AutoModelForCausalLM
     if modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.get(config.model_type) in names:
         return transformers.AutoModelForImageTextToText
-    if modeling_auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES.get(config.model_type) in names:
-        return transformers.AutoModelForSpeechSeq2Seq
-    if modeling_auto.MODEL_FOR_CTC_MAPPING_NAMES.get(config.model_type) in names:
-        return transformers.AutoModelForCTC
-    return transformers.AutoModel
+    # A model of images or sound is checked with its head. The name comes from a file, so it may be anything's.
+    own: Any = getattr(transformers, names[0], None) if names else None
+    is_model = isinstance(own, type) and issubclass(own, transformers.PreTrainedModel)
+    return own if is_model and getattr(own, "main_input_name", "") != "input_ids" else transformers.AutoModel
 
 
 def _misfits(model: Any, loading: dict[str, Any]) -> list[str]:
@@ -102,6 +101,7 @@ class Subject:
             self.model.generation_config = transformers.GenerationConfig(decoder_start_token_id=start, pad_token_id=0)
         self.longest = min(PADDED_LENGTH, getattr(self.model.config.get_text_config(), "max_position_embeddings", 512))
         self.rows = self._drawn_rows()
+        self.draws = False  # whether its forward pass takes random numbers
 
     def _tokens(self, length: int) -> Tensor:
         """Special tokens are at the two ends of a vocabulary."""
@@ -120,10 +120,11 @@ class Subject:
         if "decoder_input_ids" in inspect.signature(self.model.forward).parameters:
             inputs["decoder_input_ids"] = self._tokens(NEW_TOKENS)[:1].expand(len(rows), -1)
         output = self.model(**inputs)
-        return getattr(output, "audio_values", output[0])
+        return next((output[name] for name in ("audio_values", "logits") if name in output), output[0])
 
     def outputs(self, rows: Tensor, mask: Tensor | None = None) -> Any:
         """Logits or hidden states. An encoder-decoder model is always given the same answer."""
+        torch.manual_seed(0)
         if not self.takes_text:
             return self._without_text(rows)
         mask = torch.ones_like(rows) if mask is None else mask
@@ -151,10 +152,10 @@ class Subject:
     def transcribed_and_in_one_pass(self) -> Iterator[Tensor]:
         """Without `generate`, which for speech also picks a language and cuts the sound."""
         tokens, logits = self._tokens(NEW_TOKENS)[:1], []
-        inputs: dict[str, Any] = {self.model.main_input_name: self.rows[:1]}
+        inputs = {"encoder_outputs": self.model.get_encoder()(self.rows[:1])}
         for token in tokens.split(1, 1):
             output = self.model(**inputs, decoder_input_ids=token, use_cache=True)
             logits.append(output.logits)
-            inputs = {"encoder_outputs": (output.encoder_last_hidden_state,), "past_key_values": output.past_key_values}
+            inputs["past_key_values"] = output.past_key_values
         yield torch.cat(logits, 1)
         yield self.outputs(self.rows[:1])

@@ -62,3 +62,27 @@ cdef object short_call(Op op, data, other, out, backend, const void* params=NULL
     call.params = params
     run_on_cpu(<Backend><int>(chosen - SCALAR), call, NULL)
     return out
+
+
+cdef object short_torch_call(Op op, View x, backend):
+    """The same for an op on one tensor, which a fast path has checked."""
+    cdef int64_t count = 1
+    cdef int axis
+    for axis in range(x.array.ndim - 1, -1, -1):
+        if x.array.strides[axis] != count * sizeof(float):
+            return None
+        count *= x.array.shape[axis]
+    if x.array.type != Type.Float32 or not x.array.aligned() or not 0 < count < <int>ELEMENTS_THAT_KEEP_THE_GIL:
+        return None
+    cdef int chosen = choice(backend, "backend", BACKEND_NAMES) or auto_on_host
+    if x.kind != TORCH or x.device != HOST or chosen == CUDA or is_recording():
+        return None
+    require_backend(chosen)
+    cdef View out = new_torch(x, Type.Float32, x.array.ndim, x.array.shape, True)
+    cdef char* starts[2]
+    starts[0], starts[1] = x.array.data, out.array.data
+    cdef Call call
+    describe_dense(call, declaration_of(<int>op), starts, count, count)
+    call.op, call.params = <int>op, NULL
+    run_on_cpu(<Backend><int>(chosen - SCALAR), call, NULL)
+    return out.source

@@ -25,6 +25,8 @@ cdef class PoolingJob(Job):
         read_steps(size if stride is None else stride, "stride", space, 1, sliding.stride)
         read_steps(padding, "padding", space, 0, sliding.padding)
         read_steps(dilation, "dilation", space, 1, sliding.dilation)
+        if math.prod([sliding.size[axis] for axis in range(kSpace)]) >> 62:
+            raise ValueError(f"size must have fewer than 2**62 places, got {size}")
         self.shape[0], self.shape[1] = self.data.array.shape[0], self.data.array.shape[1]
         for axis in range(kSpace - space, kSpace):
             if self.params.is_adaptive:

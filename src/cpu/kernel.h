@@ -2,6 +2,7 @@
 #pragma once
 #include "cpu/loops/attention.h"
 #include "cpu/loops/blocks.h"
+#include "cpu/loops/estimated_sum.h"
 #include "cpu/loops/map.h"
 #include "cpu/loops/planes.h"
 #include "cpu/loops/product.h"
@@ -23,6 +24,10 @@ void run_op(const Call& call) {
   prepare(op, call);
   if constexpr (kIsUnused<Op, Real>) {
     __builtin_trap();
+  } else if constexpr (kEstimatesSums && requires { Op::kIsPlainSum; }) {
+    const auto binned = [&](const Call& part) { run_row_op(part, op); };
+    const auto finish = [&](const BinnedSum<Vector, false>& sum, Vector& y) { y = op.results(sum); };
+    op.is_bare(first_operands<Op>(call)) ? run_estimated_sums(call, op.count, {binned, finish}) : binned(call);
   } else if constexpr (Op::kShape == Shape::Row) {
     run_row_op(call, op);
   } else if constexpr (Op::kShape == Shape::Total) {

@@ -38,9 +38,9 @@ struct Exponential {
 template <int Shift = 0, class V>
 PKC_INLINE Exponential<V> exp_of_negative(V x) {
   const V rounded = fma(x, V(-Ln2<V>::kInverse), V(kExponentRounder<V, Shift>));
-  const V minus_n = kExponentRounder<V, Shift> - rounded;
-  const V r = fma(minus_n, V(Ln2<V>::kLow), fma(minus_n, V(Ln2<V>::kHigh), -x));
-  return {fma(exp_fine(r), r * r, r) + 1, rounded};
+  const V n = rounded - kExponentRounder<V, Shift>;
+  const V minus_r = fma(n, V(Ln2<V>::kLow), fma(n, V(Ln2<V>::kHigh), x));
+  return {1 - fma(exp_fine<-1>(minus_r), minus_r * minus_r, minus_r), rounded};
 }
 
 // 2^(a b + Shift) to about 2 ULP, where that is normal.

@@ -1,6 +1,7 @@
 // What happens to each logit before a row op sees it: a soft cap, and then a division by the temperature.
 #pragma once
 #include "math/exp.h"
+#include "math/pair.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -50,8 +51,25 @@ struct LogitTransform {
   // cap * tanh(x / cap) to 0.6 ULP. An error here is multiplied by the logit's size in the loss, hence the care.
   template <class V>
   PKC_INLINE V capped(V x) const {
-    constexpr C kLinear = kIsFloat<V> ? 0x1p-13 : 0x1p-27;  // below this, tanh(z / 2) rounds to z / 2
+    // Where no z reaches its limit, dividing by half the cap is exactly the same.
+    if constexpr (kTestsRange<V>)
+      if (PKC_LIKELY(all_below(abs(x), cap < C(0x1p-60) ? 0 : 9 * cap))) {
+        const V z = abs(x) / (cap / 2);
+        const V size = capped_size<V>({z, fma(z, V(-cap / 2), abs(x)) / (cap / 2)});
+        return select(z < kLinear, x, flipped(size, sign_bit(x)));
+      }
     const auto z = doubled_ratio(x, kIsFloat<V> ? 20 : 40);
+    const V size = capped_size(z);
+    const auto unchanged = (z.high < kLinear) | (x == -Format<V>::kInfinity);
+    return select(unchanged, x, select(x < 0, -size, size));
+  }
+
+ private:
+  static constexpr C kLinear = kIsFloat<C> ? 0x1p-13 : 0x1p-27;  // below this, tanh(z / 2) rounds to z / 2
+
+  // cap * tanh(z / 2)
+  template <class V>
+  PKC_INLINE V capped_size(Compensated<V> z) const {
     const auto e = exp_of_pair(z);
     // tanh = m / (m + 2), with m = expm1(z)
     const V power = power_from(e.rounded);
@@ -61,12 +79,9 @@ struct LogitTransform {
     const V inverse = 1 / below.high;
     const V tanh = m.high * inverse;
     const V tanh_low = (fma(-tanh, below.high, m.high) + fma(-tanh, below.low + m_low, m_low)) * inverse;
-    const V size = fma(tanh, V(cap), tanh_low * cap);
-    const auto unchanged = (z.high < kLinear) | (x == -Format<V>::kInfinity);
-    return select(unchanged, x, select(x < 0, -size, size));
+    return fma(tanh, V(cap), tanh_low * cap);
   }
 
- private:
   // 2 |x| / cap, held to `limit`.
   template <class V>
   PKC_INLINE Compensated<V> doubled_ratio(V x, C limit) const {

@@ -85,6 +85,16 @@ PKC_INLINE auto to_floats(Pair<H> x) {
   return pair_of(to_floats(x.a), to_floats(x.b));
 }
 
+// start + the sum of the vectors' squares, which is the quickest bound on their sizes.
+template <class V>
+PKC_INLINE V plus_squares(V start, V x) {
+  return fma(x, x, start);
+}
+template <class V, class H>
+PKC_INLINE V plus_squares(V start, Pair<H> x) {
+  return plus_squares(plus_squares(start, x.a), x.b);
+}
+
 template <class V, int N>
 struct Repeat {
   using Type = Pair<typename Repeat<V, N / 2>::Type>;
@@ -98,6 +108,10 @@ template <class W>
 constexpr int kVectors = 1;
 template <class H>
 constexpr int kVectors<Pair<H>> = 2 * kVectors<H>;
+
+// Whether a test of all the lanes, which may lead to a shorter way, is spread over enough of them to repay itself.
+template <class W>
+constexpr bool kTestsRange = kVectors<W> > 2 && kIsFloat<W>;
 
 // Builds W from make(0), make(1), ... in that order.
 template <class W>
@@ -127,6 +141,13 @@ PKC_INLINE auto fold(W value, auto join) {
     return value;
   else
     return join(fold(value.a, join), fold(value.b, join));
+}
+
+// If so, every value's size is below the limit. It may also say no from half of that on.
+template <class W>
+PKC_INLINE bool are_small(W x, Scalar<W> limit) {
+  using V = decltype(fold(x, [](auto a, auto) { return a; }));
+  return all_below(plus_squares(V(1), x), limit * limit);  // the 1 keeps the sum from being subnormal, which is slow
 }
 
 template <class H>

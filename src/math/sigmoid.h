@@ -1,6 +1,7 @@
 // Sigmoid and SiLU, with their subnormal tails.
 #pragma once
 #include "math/exp.h"
+#include "math/pair.h"
 
 namespace pkc::PKC_TARGET {
 
@@ -19,13 +20,26 @@ PKC_INLINE V lifted_sigmoid(V x) {
   return reciprocal_of_normal(fma(e.mantissa, power_from(e.rounded), V(kPowerOfTwo<V, -kSigmoidLift<V>>)));
 }
 
+// Below this size of x, nothing underflows, so the limits and the lift change no bit.
+constexpr float kOrdinaryLogit = 80;
+
+template <class V>
+PKC_INLINE V ordinary_sigmoid(V x) {
+  const auto e = exp_of_negative(x);
+  return reciprocal_of_normal(fma(e.mantissa, power_from(e.rounded), V(1)));
+}
+
 template <class V>
 PKC_INLINE V sigmoid(V x) {
+  if constexpr (kTestsRange<V>)
+    if (PKC_LIKELY(are_small(x, kOrdinaryLogit))) return ordinary_sigmoid(x);
   return lifted_sigmoid(max(x, V(kSigmoidFloor<V>))) * kPowerOfTwo<V, -kSigmoidLift<V>>;
 }
 
 template <class V>
 PKC_INLINE V silu(V x) {
+  if constexpr (kTestsRange<V>)
+    if (PKC_LIKELY(are_small(x, kOrdinaryLogit))) return x * ordinary_sigmoid(x);
   x = max(x, V(kSigmoidFloor<V>));
   // The lifted product overflows for a huge x, whose result is x itself.
   return min(x * lifted_sigmoid(x) * kPowerOfTwo<V, -kSigmoidLift<V>>, abs(x));

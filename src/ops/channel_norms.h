@@ -1,5 +1,4 @@
-// Batch norm and group norm. A set is standardised as layer norm standardises a row, and its other statistics are
-// `mean`'s and `norm`'s.
+// Batch norm and group norm. A set is standardised as layer norm standardises a row.
 #pragma once
 #include "ops/layer_norm.h"
 #include "ops/sums.h"
@@ -9,8 +8,6 @@ namespace pkc::PKC_TARGET {
 
 template <class V>
 using SumOf = BinnedSum<V, false>;
-template <class V>
-using SumOfSquares = BinnedSum<V, true>;
 
 template <class C>
 struct Affine {
@@ -32,51 +29,36 @@ struct Normalise : PlanesOp {
   };
 
   LayerOp<C> layer;
-  DividedSum<C> average;
-  C share, root_of_eps;  // the share is 1 / sqrt(set_size)
 
-  explicit Normalise(Params params)
-      : PlanesOp(params),
-        layer({eps, set_size}),
-        average(double(set_size)),
-        share(C(1 / sqrt(double(max<int64_t>(set_size, 1))))),
-        root_of_eps(C(sqrt(eps))) {}
+  explicit Normalise(Params params) : PlanesOp(params), layer({eps, set_size}) {}
 
   PKC_INLINE Affine<C> own(const Operands& all, int64_t, int64_t channel) const {
     return {all.weight, all.bias, channel};
   }
 
   PKC_IN_KERNEL void run(const Operands& all, auto& set) const {
-    const auto first = set.template reduce<Interval, SumOf>([]<class V>(Affine<C>, V x)
-                                                                PKC_LAMBDA { return tuple(Interval<V>{x, x}, x); });
-    const Interval<C> range = get<0>(first);
-    const C mean = average.results(get<1>(first));
+    const Interval<C> range = get<0>(
+        set.template reduce<Interval>([]<class V>(Affine<C>, V x) PKC_LAMBDA { return tuple(Interval<V>{x, x}); }));
     const Distances<C> distances(range, layer.root_of_eps);
-    const auto second = set.template reduce<IntegerSum, IntegerSum, SumOfSquares>(
-        [=, share = share]<class V>(Affine<C>, V x) PKC_LAMBDA {
-          const V d = distances(x);
-          return tuple(Term<V>{d, LayerOp<C>::kLift}, Term<V>{d, d}, (x - mean) * share);
-        });
-    if (set.leads && all.mean.present()) record(all, set.number, mean, get<2>(second));
-    if (!all.y.present()) return;
-    const auto moments = layer.moments(range, distances.scale, get<0>(second).result(), get<1>(second).result());
+    const auto sums = set.template reduce<IntegerSum, IntegerSum>([=]<class V>(Affine<C>, V x) PKC_LAMBDA {
+      const V d = distances(x);
+      return tuple(Term<V>{d, LayerOp<C>::kLift}, Term<V>{d, d});
+    });
+    const Limbs<C> squares = get<1>(sums).result();
+    const auto moments = layer.moments(range, distances.scale, get<0>(sums).result(), squares);
     const Standardiser<C> standardised = moments.standardiser(distances);
+    if (set.leads && all.mean.present()) {
+      const C variance = max(layer.covariance(squares, moments.mean, moments.mean).high, C(0));
+      const C scale = unscaled(distances.scale, moments.inverse_deviation).times(C(1));
+      // A set that is not finite has no statistics.
+      const auto checked = [&](C value) { return nan_unless_finite(moments.inverse_deviation, value); };
+      write(all.mean, set.number, checked(0 - standardised.minus_mean / standardised.power));
+      write(all.scale, set.number, scale);
+      write(all.deviation, set.number, checked(distances.scale.undo(sqrt(variance))));
+    }
+    if (!all.y.present()) return;
     set.map([=]<class V>(Affine<C> own, V x)
                 PKC_LAMBDA { return fma(standardised(x) + 0, V(own.weight), V(own.bias)); });
-  }
-
- private:
-  static PKC_OUTLINE C root_of(const SumOfSquares<C>& squares) { return Norm<C>().results(squares); }
-
-  PKC_OUTLINE void record(const Operands& all, int64_t number, C mean, const SumOfSquares<C>& squares) const {
-    const C deviation = root_of(squares);
-    SumOfSquares<C> sides;
-    PKC_NO_UNROLL
-    for (int side = 0; side < 2; ++side) sides.add(side ? root_of_eps : deviation);
-    sides.settle(2);
-    write(all.mean, number, mean);
-    write(all.scale, number, 1 / root_of(sides));
-    write(all.deviation, number, deviation);
   }
 };
 

@@ -59,10 +59,12 @@ struct BinnedOp : RowOp {
 template <class C>
 struct DividedSum : BinnedOp<C, false> {
   using Params = double;  // the divisor: 1, or the number of terms
+  static constexpr bool kIsPlainSum = true;
 
+  double count;
   Compensated<C> divisor;
 
-  explicit DividedSum(double count) : divisor{C(count), C(count - double(C(count)))} {}
+  explicit DividedSum(double count) : count(count), divisor{C(count), C(count - double(C(count)))} {}
 
   template <class V>
   PKC_INLINE V results(const BinnedSum<V, false>& sum) const {

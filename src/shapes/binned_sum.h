@@ -14,6 +14,18 @@ constexpr int kBinnedWords = 2 + 2 * kBins;
 // So many terms cannot overflow a bin.
 constexpr int64_t kMostBinnedTerms = (int64_t(1) << 34) - 1;
 
+// How far from the exact sum of floats a binned one may lie before its last rounding, or a mean times its count. No
+// term is above `size`, nor that above 2^64. Each loses at most half a unit of the lowest bin, and joining the bins a
+// few roundings of a pair.
+template <class V>
+PKC_INLINE V largest_binned_error(V sum, V size, float count) {
+  V top_unit = 0x1p-49f;
+  PKC_UNROLL
+  for (float border = 0x1p-30f; border < 0x1p64f; border *= 0x1p20f)
+    top_unit = select(size < border, top_unit, V(2 * border));
+  return abs(sum) * 0x1p-42f + top_unit * (count * 0x1p-40f);
+}
+
 // Of the terms, or of their squares.
 template <class V, bool Squares>
 struct BinnedSum {

@@ -20,7 +20,8 @@ struct PlanesParams {
   int64_t set_samples, set_channels;
   int64_t set_size;  // in elements
   double eps;
-  // Plane (sample, channel) takes the statistics at sample * groups + channel / group_channels.
+  // Plane (sample, channel) takes the statistics at sample * groups + channel / group_channels. In a batch norm, all
+  // the samples share them, so `groups` is 0.
   int64_t groups, group_channels;
   int64_t has_given_variance;  // whether the statistics are constants, and a variance stands in place of a scale
 

@@ -32,7 +32,8 @@ target_link_libraries(pool_stress PRIVATE pkc_arithmetic Threads::Threads)
 # A build with PKC_AVX512=OFF would not show that this code is broken.
 list(TRANSFORM loop_sources PREPEND ${PROJECT_SOURCE_DIR}/)
 list(TRANSFORM llm_sources PREPEND ${PROJECT_SOURCE_DIR}/)
-add_library(avx512_syntax OBJECT EXCLUDE_FROM_ALL ${family_sources} ${loop_sources} ${llm_sources})
+add_library(avx512_syntax OBJECT EXCLUDE_FROM_ALL ${family_sources} ${loop_sources} ${llm_sources}
+  ${PROJECT_SOURCE_DIR}/src/cpu/loops/estimated_sum.cpp)
 set_target_properties(avx512_syntax PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(avx512_syntax PRIVATE PKC_TARGET=avx512_float PKC_LANES=Floats PKC_LANES_HEADER="cpu/simd/avx512.h")
 target_compile_options(avx512_syntax PRIVATE -fsyntax-only ${avx512})

@@ -1,6 +1,7 @@
 """Convolution, norms, pooling, resizing, padding and sampling inside the block."""
 
 import json
+import math
 import random
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from families import assert_same_bits
 from released_images import hashes
 
 import pkc.torch as pt
+from pkc.torch.block.operators.images import layouts
 
 IMAGE = (2, 3, 9, 11)
 
@@ -122,3 +124,36 @@ def test_grid_sample(mode, axes, padding):
         assert_accurate(
             lambda x, grid, aligns=aligns: F.grid_sample(x, grid, mode, padding, aligns), x, grid, roundings=10
         )
+
+
+def test_bytes_are_resized_as_pytorch_does_where_its_kernels_agree():
+    draws = random.Random(SEED)
+    for _ in range(round(200 * TIMES)):
+        x = torch.randint(256, (2, *[draws.randint(1, most) for most in (6, 60, 60)]), dtype=torch.uint8)
+        options = {"size": [draws.randint(2, 50) for _ in range(2)], "mode": draws.choice(["bilinear", "bicubic"])}
+        options |= {name: draws.random() < 0.5 for name in ("antialias", "align_corners")}
+        assert torch.equal(pt.reproducible()(F.interpolate)(x, **options), F.interpolate(x, **options))
+
+
+def test_bytes_resized_to_a_width_of_one_are_near_the_floats():
+    x = torch.randint(256, (2, 1, 3, 14), dtype=torch.uint8)
+    found = pt.reproducible()(F.interpolate)(x, (22, 1), mode="bilinear")
+    assert (found - F.interpolate(x.double(), (22, 1), mode="bilinear")).abs().max() <= 1
+
+
+@pytest.mark.parametrize("name", ["bilinear", "bicubic", "adaptive_avg_pool2d"])
+@pt.reproducible()
+def test_planes_that_are_taken_a_few_at_a_time_keep_their_bits(name, monkeypatch):
+    x = torch.randn(IMAGE)
+    whole = CALLS[name][0](x)
+    monkeypatch.setitem(layouts._CHUNK, "cpu", 400)
+    assert all(map(torch.equal, CALLS[name][0](x), whole))
+
+
+def test_a_nan_in_a_grid_and_an_empty_transposed_convolution_end_as_in_pytorch():
+    x, grid = torch.randn(1, 1, 3, 4), torch.tensor([[[[math.nan, 0.3], [0.1, math.inf]]]])
+    for padding in ("border", "reflection"):
+        arguments = x, grid, "bilinear", padding, False
+        torch.testing.assert_close(pt.reproducible()(F.grid_sample)(*arguments), F.grid_sample(*arguments))
+    with pt.reproducible(), pytest.raises(RuntimeError, match="too small"):
+        F.conv_transpose1d(torch.ones(1, 1, 2), torch.ones(1, 1, 1), padding=1)

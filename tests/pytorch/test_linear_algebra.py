@@ -94,5 +94,7 @@ def test_failures_are_reported_as_in_pytorch():
     for call in (linalg.cholesky, linalg.inv, lambda a: linalg.solve(a, a), lambda a: linalg.svd(a * math.nan)):
         with pytest.raises(linalg.LinAlgError):
             call(ones)
+    with pytest.raises(linalg.LinAlgError, match="full rank"):
+        linalg.lstsq(ones, ones, driver="gels")
     assert linalg.cholesky_ex(ones).info == 2 and linalg.lu_factor_ex(ones).info == 2 and linalg.det(ones) == 0
     assert linalg.eigvalsh(ones * math.inf).isnan().all()

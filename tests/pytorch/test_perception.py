@@ -43,3 +43,22 @@ def test_check_model_takes_sound(kind, model_type, settings, checks, tmp_path, c
     perception.built(kind, model_type, settings).save_pretrained(tmp_path)
     assert cli.main(["check-model", str(tmp_path), "--json"]) == 0
     assert list(json.loads(capsys.readouterr().out)["reproducible"]["changes"]) == checks
+
+
+SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+SMALL |= {"image_size": 16, "patch_size": 8}
+OTHERS = {
+    "ViTMAEModel": ("vit_mae", SMALL),  # which draws random numbers
+    "VideoMAEForVideoClassification": ("videomae", SMALL | {"num_frames": 2}),
+    "MoonshineForConditionalGeneration": ("moonshine", {"hidden_size": 32, "intermediate_size": 16, "vocab_size": 50}),
+}
+
+
+@pytest.mark.parametrize("name", some_of(OTHERS))
+def test_check_model_keeps_the_head_and_says_if_the_model_draws(name, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("pkc.check_model.checks.ROUNDS", 1)
+    model_type, settings = OTHERS[name]
+    getattr(transformers, name)(transformers.AutoConfig.for_model(model_type, **settings)).save_pretrained(tmp_path)
+    assert cli.main(["check-model", str(tmp_path), "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["class"] == name and bool(report["notes"]) == (model_type == "vit_mae")

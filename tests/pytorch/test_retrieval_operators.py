@@ -5,10 +5,11 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from accuracy import assert_accurate
+from accuracy import assert_accurate, with_gradients
 from families import TYPES, assert_same_bits
 
 import pkc.torch as pt
+from pkc.torch.block.operators.retrieval import bags, margins
 
 INDEX = torch.arange(270).view(30, 9) * 7 % 11 % 6
 OFFSETS = torch.tensor([0, 0, 4, 20])
@@ -119,3 +120,13 @@ def test_a_fused_optimizer(kind, options):
         if "amsgrad" not in options:
             assert_same_bits(found, trained(torch.float32, False))
     torch.testing.assert_close(found.double(), exact, atol=2e-6, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["bag mean", "bag max", "weighted bag", "margins"])
+@pt.reproducible()
+def test_chunks_change_no_bit(name, monkeypatch):
+    inputs = torch.randn(8, 45 if "bag" in name else 9), torch.randn(30, 45 if name.startswith("bag") else 9)
+    whole = with_gradients(CALLS[name], inputs)
+    monkeypatch.setitem(bags._CHUNK, "cpu", 100)
+    monkeypatch.setattr(margins, "_CHUNK", 100)
+    assert all(map(torch.equal, with_gradients(CALLS[name], inputs), whole))

@@ -135,3 +135,18 @@ def test_an_lstm_has_one_result_alone_in_a_batch_and_step_by_step():
         assert_same_bits(state[0], y[time])
     with pytest.raises(RuntimeError, match="state must have shapes"):
         torch.lstm_cell(x[0], [each[:1] for each in state], *cell.parameters())
+
+
+@pytest.mark.parametrize("length", [4, 6, 131])
+def test_the_parts_that_a_real_signals_spectrum_cannot_have_are_ignored(length):
+    z = torch.randn(length // 2 + 1, dtype=torch.complex128)
+    spoilt = z.clone()
+    spoilt.imag[[0, 0 if length % 2 else -1]] = math.inf
+    torch.testing.assert_close(pt.reproducible()(torch.fft.irfft)(spoilt, length), torch.fft.irfft(z, length))
+
+
+@pt.reproducible()
+def test_complex_draws():
+    normal, uniform = (torch.view_as_real(draw(20000, dtype=torch.complex64)) for draw in (torch.randn, torch.rand))
+    torch.testing.assert_close(normal.T.cov(), torch.eye(2) / 2, atol=0.02, rtol=0)
+    torch.testing.assert_close(uniform.mean(0), torch.full((2,), 0.5), atol=0.01, rtol=0)

@@ -87,6 +87,20 @@ def test_ctc_is_the_sum_over_every_path():
     assert_within(found, float(-mpmath.log(chance)), 7 * 2.0**-50 * (1 + found))
 
 
+def test_functions_that_magnify_a_rounding_of_their_argument():
+    s, q, x = torch.tensor([1e5, 1.001, 37], dtype=torch.float64)
+    exact = [mpmath.zeta(1e5, 1.001), mpmath.log1p(-mpmath.ncdf(-37))]
+    with pt.reproducible():
+        found = [torch.special.zeta(s, q).item(), torch.special.log_ndtr(x).item()]
+    assert found == pytest.approx(list(map(float, exact)), rel=2.0**-44, abs=0)
+
+
+def test_a_series_that_cancels():
+    terms = [mpmath.factorial(10) / mpmath.mpf(k - 10.5) ** 11 for k in range(2000)]
+    found = pt.reproducible()(torch.tensor(-10.5, dtype=torch.float64).polygamma)(10)
+    assert_within(found, float(-sum(terms)), 2.0**-44 * float(sum(map(abs, terms))))
+
+
 def test_logcumsumexp():
     x = torch.randn(300).double() * torch.linspace(0.1, 90, 300) - 2
     exact = torch.tensor(

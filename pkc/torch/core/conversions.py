@@ -10,9 +10,10 @@ from pkc.torch.core.checks import broadcasts, require_floats, require_tensor
 
 def as_floats(tensor: Tensor, name: str) -> Tensor:
     """Integers become the default float type, as in PyTorch's functions."""
+    if isinstance(tensor, Tensor) and tensor.is_floating_point():
+        return tensor
     require_tensor(tensor, name)
-    is_whole = not tensor.is_floating_point() and not tensor.is_complex()
-    return tensor.to(torch.get_default_dtype()) if is_whole else tensor
+    return tensor if tensor.is_complex() else tensor.to(torch.get_default_dtype())
 
 
 def as_signed(value: Any, name: str) -> Any:

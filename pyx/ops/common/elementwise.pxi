@@ -1,7 +1,11 @@
 # The calls of elementwise ops that take one array, or others that broadcast to it.
 
 cdef object unary(Op op, x, out, backend):
-    if (result := short_call(op, x, None, out, backend)) is not None:
+    if type(x) is View and out is None:
+        result = short_torch_call(op, <View>x, backend)
+    else:
+        result = short_call(op, x, None, out, backend)
+    if result is not None:
         return result
     cdef Job job = begin_map(x, "x", backend)
     job.output(out)

@@ -140,11 +140,23 @@ struct Streams {
     each_index<Inputs>([&](auto i) PKC_LAMBDA { of[i].template prefetch<W, Locality>(); });
   }
 
-  // Whether a loop may use `Dense`. An op's MaskOutput, which comes last, must be absent.
-  template <int Used = Count>
+  // Whether a loop may use `Dense`.
   PKC_INLINE bool are_dense() const {
     bool dense = true;
-    each_index<Count>([&](auto i) PKC_LAMBDA { dense &= i < Used ? of[i].is_dense() : !of[i].at; });
+    each_index<Count>([&](auto i) PKC_LAMBDA { dense &= of[i].is_dense(); });
+    return dense;
+  }
+
+  // The same for all the streams of a map, where a RepeatedInput is one vector and a MaskOutput is absent.
+  template <class Op>
+  PKC_INLINE bool are_dense_for() const {
+    bool dense = true;
+    each_index<Count>([&](auto i) PKC_LAMBDA {
+      if constexpr (i < kInputs<Op> && kRole<Op, i> == Role::RepeatedInput)
+        dense &= of[i].type == kTypeOf<Real> && of[i].stride == 0;
+      else
+        dense &= i == kSlotOf<Op, Role::MaskOutput> ? !of[i].at : of[i].is_dense();
+    });
     return dense;
   }
 
@@ -159,7 +171,7 @@ struct Streams {
   PKC_INLINE void map(Live live, bool past_cache, auto map) {
     // Neither is const, which would make GCC 12 copy it through the stack.
     auto results = with_indices<kInputs<Op>>([&](auto... i) PKC_LAMBDA {
-      W inputs[] = {of[i].template load<W, (kRole<Op, i> == Role::MaskInput)>(live)...};
+      W inputs[] = {input<W, kRole<Op, i>>(of[i], live)...};
       return tuple(map(inputs[i]...));
     });
     each_index<Count - kInputs<Op>>([&](auto i) PKC_LAMBDA {
@@ -168,6 +180,15 @@ struct Streams {
       if constexpr (!kIsMask || !std::is_same_v<Live, Dense>)
         if (!kIsMask || out.at) out.store<kIsMask>(get<i>(results), live, i == 0 && past_cache);
     });
+  }
+
+ private:
+  template <class W, Role R, class Live>
+  static PKC_INLINE W input(Stream& stream, Live live) {
+    if constexpr (R == Role::RepeatedInput && std::is_same_v<Live, Dense>)
+      return load_reals(reinterpret_cast<Real*>(stream.at));
+    else
+      return stream.load<W, R == Role::MaskInput>(live);
   }
 };
 

@@ -1,6 +1,6 @@
 #include "cpu/loops/attention.h"
 
-#include "cpu/loops/query_block.h"
+#include "cpu/loops/key_gradient.h"
 
 namespace pkc::PKC_TARGET {
 namespace {
@@ -73,38 +73,19 @@ class Forward {
   cpu::Progress progress_;
 };
 
-// dk or dv of one group. The first head's chains run in the total itself, and each later one's are added to it.
-class KeyGradient {
- public:
-  Real *total, *chains;
+struct KeyGradients {
+  KeyGradient dk, dv;
 
-  KeyGradient(Arena& arena, const AttentionSizes& sizes, int64_t width)
-      : total(arena.take<Real>(sizes.keys, whole_panels(width))),
-        later_(arena.take<Real>(sizes.group_size > 1 ? sizes.keys : 0, whole_panels(width))),
-        count_(sizes.keys * whole_panels(width)),
-        heads_(sizes.group_size) {}
-
-  void start_group() {
-    chains = total;
-    memset(total, 0, count_ * sizeof(Real));
-    if (heads_ > 1) memset(later_, 0, count_ * sizeof(Real));
-  }
-
-  void end_head(int64_t member) {
-    chains = later_;
-    for (int64_t i = 0; member > 0 && i < count_; i += kLanes) {
-      store_reals(total + i, load_reals(total + i) + load_reals(later_ + i));
-      store_reals(later_ + i, 0);
-    }
-  }
-
- private:
-  Real* later_;
-  int64_t count_, heads_;
+  KeyGradients(const AttentionSizes& sizes, int64_t threads)
+      : dk(sizes, sizes.width, threads), dv(sizes, sizes.value_width, threads) {}
 };
 
-// One thread's buffers for the backward pass. A thread takes a whole group, since dk and dv are sums over all its
-// queries.
+// A group with no queries has one, which writes its zeros.
+int64_t blocks_of_group(const AttentionSizes& sizes) {
+  return max<int64_t>(sizes.group_size * ceil_div(sizes.queries, kBlockQueries), 1);
+}
+
+// One thread's buffers for the backward pass.
 class Backward {
  public:
   Backward(Arena& arena, const Call& call, const AttentionOp<Real>& op)
@@ -121,38 +102,33 @@ class Backward {
         dk_(arena, sizes_, sizes_.width),
         dv_(arena, sizes_, sizes_.value_width) {}
 
-  void run(int64_t group, int64_t, int64_t) {
-    const Head shared(call_, group, 0);
-    transposed_keys_.start(shared.k);
-    transposed_values_.start(shared.v);
-    keys_.start(shared.k);
-    dk_.start_group();
-    dv_.start_group();
-    for (int64_t member = 0; member < sizes_.group_size; ++member) {
-      for (int64_t first = 0; first < sizes_.queries; first += kBlockQueries)
-        run_block(Head(call_, group, member), first);
-      dk_.end_head(member);
-      dv_.end_head(member);
+  // Takes this block of a group, which is the `turn`th that `gradients` gets.
+  void run(int64_t group, int64_t number, KeyGradients& gradients, int64_t turn) {
+    const int64_t blocks = max<int64_t>(ceil_div(sizes_.queries, kBlockQueries), 1);
+    const Head head(call_, group, number / blocks);
+    if (std::exchange(group_, group) != group) {
+      transposed_keys_.start(head.k);
+      transposed_values_.start(head.v);
+      keys_.start(head.k);
     }
-    write_sums(dk_.total, sizes_.keys, sizes_.width, shared.dk,
-               [&](Vector sum, int64_t) PKC_LAMBDA { return sum * op_.scale; });
-    write_sums(dv_.total, sizes_.keys, sizes_.value_width, shared.dv,
-               [](Vector sum, int64_t) PKC_LAMBDA { return sum; });
+    if (sizes_.queries && sizes_.group_size) find_weights_and_dq(head, number % blocks * kBlockQueries);
+    const Turn own{turn, number / blocks, number == 0, (number + 1) % blocks == 0,
+                   number + 1 == blocks_of_group(sizes_)};
+    chain_over_queries(p_, head.dy, sizes_.value_width, gradients.dv, own, dv_, head.dv, 1);
+    chain_over_queries(ds_, head.q, sizes_.width, gradients.dk, own, dk_, head.dk, op_.scale);
+    progress_.add(block_.rows * (sizes_.keys + sizes_.width + sizes_.value_width));
   }
 
  private:
-  void run_block(const Head& head, int64_t first) {
+  void find_weights_and_dq(const Head& head, int64_t first) {
     block_.start(head, first);
     block_.multiply(head.q, sizes_.width, transposed_keys_, p_);
     block_.multiply(head.dy, sizes_.value_width, transposed_values_, ds_);
     for (int row = 0; row < block_.rows; row += kTileRows) find_ds(row, min(kTileRows, block_.rows - row));
     if (head.dmask.present()) write_dmask(head.dmask.from(first, 0));
-    chain_over_queries(p_, head.dy, sizes_.value_width, dv_.chains);
-    chain_over_queries(ds_, head.q, sizes_.width, dk_.chains);
     block_.chain_over_keys(ds_, keys_, sizes_.width, rows_);
     write_sums(rows_, block_.rows, sizes_.width, head.y_or_dq.from(first, 0),
                [&](Vector sum, int64_t) PKC_LAMBDA { return sum * op_.scale; });
-    progress_.add(block_.rows * (sizes_.keys + sizes_.width + sizes_.value_width));
   }
 
   // From products to p and ds, for the rows of one tile. Both are 0 for the block's other keys.
@@ -200,8 +176,10 @@ class Backward {
     write_matrix(ds_, block_.pitch, block_.rows, sizes_.keys, dmask);
   }
 
-  // Continues each key's chains with the block's weights, times its rows of `matrix`.
-  void chain_over_queries(Real* weights, const Matrix& matrix, int64_t width, Real* sums) {
+  // Continues each key's chains with the block's weights, times its rows of `matrix`. The last of a group writes them
+  // to `result`, times the factor.
+  void chain_over_queries(Real* weights, const Matrix& matrix, int64_t width, KeyGradient& gradient, Turn turn,
+                          KeyGradient::Sums own, const Matrix& result, Real factor) {
     const Panels<kTileColumns> panels(rows_, block_.rows);
     panels.fill(matrix.from(block_.first, 0), width);
     bool careful = false;
@@ -209,19 +187,26 @@ class Backward {
       careful |=
           !all_finite(panels.at(0, column), block_.rows, kTileColumns, min<int64_t>(kTileColumns, width - column));
     const int64_t row_length = whole_panels(width);
-    Tile tile{.depth = block_.rows, .earlier = Earlier::Continue};
-    for (int64_t key = block_.of_block.begin; key < block_.of_block.end; key += kTileRows) {
-      const int64_t keys = min<int64_t>(kTileRows, block_.of_block.end - key);
-      tile.a = matrix_of(weights + key, block_.pitch).transposed();
-      progress_.add(block_.rows * width / 2);
-      for (int64_t column = 0; column < width; column += kTileColumns) {
-        const int64_t columns = min<int64_t>(kTileColumns, whole_vectors(width - column));
-        tile.b = panels.at(0, column);
-        tile.y = matrix_of(sums + key * row_length + column, row_length);
-        careful ? chain_carefully(tile.a, keys, tile.depth, panels.at(0, column), columns, tile.y)
-                : multiply_tile(tile, keys, columns);
+    const auto extend = [&](Span segment, Real* sums) {
+      const Span seen = block_.of_block.within(segment.begin, segment.end - segment.begin);
+      Tile tile{.depth = block_.rows, .earlier = Earlier::Continue};
+      for (int64_t key = seen.begin; key < seen.end; key += kTileRows) {
+        const int64_t keys = min<int64_t>(kTileRows, seen.end - key);
+        tile.a = matrix_of(weights + key, block_.pitch).transposed();
+        progress_.add(block_.rows * width / 2);
+        for (int64_t column = 0; column < width; column += kTileColumns) {
+          const int64_t columns = min<int64_t>(kTileColumns, whole_vectors(width - column));
+          tile.b = panels.at(0, column);
+          tile.y = matrix_of(sums + key * row_length + column, row_length);
+          careful ? chain_carefully(tile.a, keys, tile.depth, panels.at(0, column), columns, tile.y)
+                  : multiply_tile(tile, keys, columns);
+        }
       }
-    }
+    };
+    gradient.take_turn(turn, own, extend, [&](Span keys, Real* totals) {
+      write_sums(totals + keys.begin * row_length, keys.end - keys.begin, width, result.from(keys.begin, 0),
+                 [&](Vector sum, int64_t) PKC_LAMBDA { return sum * factor; });
+    });
   }
 
   const Call& call_;
@@ -230,20 +215,20 @@ class Backward {
   QueryBlock block_;
   KeyPanels transposed_keys_, transposed_values_, keys_;
   Real *p_, *ds_, *rows_;
-  KeyGradient dk_, dv_;
+  KeyGradient::Sums dk_, dv_;
+  int64_t group_ = -1;  // whose keys are packed
   cpu::Progress progress_;
 };
 
+// Each thread calls work(its Pass).
 template <class Pass>
-void run_pass(const Call& call, const AttentionOp<Real>& op, int64_t threads, int64_t parts) {
+void run_pass(const Call& call, const AttentionOp<Real>& op, int64_t threads, auto work) {
   Arena measured;
   Pass(measured, call, op);
-  std::atomic<int64_t> next{0};
-  const int64_t items = AttentionSizes(call).groups * parts;
   share_out(threads, threads, measured.used(), [&](int64_t, char* scratch) {
     Arena arena(scratch);
     Pass pass(arena, call, op);
-    for (int64_t item; (item = next++) < items;) pass.run(item / parts, item % parts, parts);
+    work(pass);
   });
 }
 
@@ -255,12 +240,29 @@ void run_attention(const Call& call, const AttentionOp<Real>& op) {
   // Each part of a group packs its keys again, so groups are split only to keep the threads busy.
   const int64_t blocks = sizes.group_size * ceil_div(sizes.queries, kBlockQueries);
   const int64_t parts = sizes.groups % threads == 0 ? 1 : min(blocks, ceil_div(4 * threads, sizes.groups));
-  run_pass<Forward>(call, op, min(threads, sizes.groups * parts), parts);
+  std::atomic<int64_t> next{0};
+  run_pass<Forward>(call, op, min(threads, sizes.groups * parts), [&](Forward& pass) {
+    for (int64_t item; (item = next++) < sizes.groups * parts;) pass.run(item / parts, item % parts, parts);
+  });
 }
 
 void run_attention_backward(const Call& call, const AttentionOp<Real>& op) {
   const AttentionSizes sizes(call);
-  run_pass<Backward>(call, op, min(threads_for(2 * work_of(sizes)), sizes.groups), 1);
+  const int64_t blocks = blocks_of_group(sizes);
+  const int64_t threads = min(threads_for(2 * work_of(sizes)), sizes.groups * blocks);
+  // Threads that share a group each pack its keys, so they do that only where whole groups would leave some idle.
+  const bool shares_groups = blocks > 1 && sizes.groups < 2 * threads && sizes.groups % threads;
+  KeyGradients shared(sizes, threads);
+  std::atomic<int64_t> next{0};
+  run_pass<Backward>(call, op, threads, [&](Backward& pass) {
+    if (shares_groups) {
+      for (int64_t item; (item = next++) < sizes.groups * blocks;) pass.run(item / blocks, item % blocks, shared, item);
+      return;
+    }
+    KeyGradients own(sizes, 1);
+    for (int64_t group, turn = 0; (group = next++) < sizes.groups;)
+      for (int64_t number = 0; number < blocks; ++number) pass.run(group, number, own, turn++);
+  });
 }
 
 }  // namespace pkc::PKC_TARGET

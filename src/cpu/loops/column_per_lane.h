@@ -14,6 +14,7 @@ struct Stretch {
   int64_t begin, end;
   int64_t rows_ahead;  // or 0, where the next rows would not fit in the cache
   int woven;           // how many rows alternate in it, or 1
+  int written = 0;     // the slot of an output that is laid out as the data is, if it is to be prefetched
 
   // A head must not move the rows to other lanes.
   PKC_INLINE int head(const Stream& stream, int64_t count) const {
@@ -41,15 +42,16 @@ struct RowParts {
 };
 
 // The first pass waits for memory unless the rows before have prefetched for it. The last is bound by arithmetic, so
-// the next rows' trip from memory hides behind it.
+// the trips from memory of the next rows, and of the lines that this row will write, hide behind it.
 template <bool IsFirst, bool IsLast, class Pass>
 PKC_INLINE void reduce_piece(Pass pass, Streams<Pass::kInputs> in, int64_t count, int head, bool from_memory,
-                             typename Pass::Reducers& reducers) {
+                             int64_t to_output, typename Pass::Reducers& reducers) {
   int taken = 0;
   sweep(count, head, in.are_dense(), [&](auto w, auto live) PKC_LAMBDA {
     using W = decltype(w);
     if constexpr (IsLast) {
       in.template prefetch<Pass::kInputs, W, 2>();
+      Stream{in.of[0].at, 0, 0, to_output}.prefetch<W, 2>();
     } else if constexpr (IsFirst && kVectors<W> > 1) {
       if (from_memory) in.template prefetch<Pass::kInputs, W, 3>();
     }
@@ -74,7 +76,8 @@ __attribute__((noinline)) void reduce_stretches(const Pass* passes, unsigned row
     for (int64_t column = stretch.begin; column < stretch.end; column += piece) {
       const int64_t count = min(piece, stretch.end - column);
       auto in = ports.open<Pass::kInputs>(row, column, {1, count}, rows_ahead, bytes_ahead);
-      reduce_piece<IsFirst, IsLast>(passes[i], in, count, stretch.head(in.of[0], count), bytes_ahead, reducers);
+      reduce_piece<IsFirst, IsLast>(passes[i], in, count, stretch.head(in.of[0], count), bytes_ahead,
+                                    uintptr_t(row(stretch.written)) - uintptr_t(row(0)), reducers);
     }
     lanes[i] = reducers;
   }
@@ -129,7 +132,11 @@ class ColumnPerLane : public RowGroups<Op> {
                         ? group_rows_
                         : 0),
         past_cache_(bypasses_cache(call)),
-        ports_(walked, Lay::ColumnPerLane, transform) {}
+        ports_(walked, Lay::ColumnPerLane, transform) {
+    const Operand& out = call.operand[kOutputs<Op> ? kInputs<Op> : 0];
+    if (kOutputs<Op> && ports_.unbuffered && rows_ahead_ && !past_cache_ && out.step == call.operand[0].step)
+      written_ = kInputs<Op>;
+  }
 
   void run(const RowRun& rows) {
     for (int64_t first = 0; first < rows.rows; first += group_rows_) {
@@ -185,13 +192,14 @@ class ColumnPerLane : public RowGroups<Op> {
   PKC_INLINE bool is_woven() const { return kLanes > 2 && parts_.woven > 1; }
 
   PKC_INLINE Stretch whole_row(int i) const {
-    return {(*this->rows_)[this->groups_[0].first + i], 0, parts_.call.width, rows_ahead_, parts_.woven};
+    return {(*this->rows_)[this->groups_[0].first + i], 0, parts_.call.width, rows_ahead_, parts_.woven, written_};
   }
 
   const RowParts parts_;
   const int64_t group_rows_, rows_ahead_;
   const bool past_cache_;
   Ports ports_;
+  int written_ = 0;
 };
 
 }  // namespace pkc::PKC_TARGET

@@ -18,8 +18,8 @@ struct Stretch {
 };
 
 // Each of b's columns is contiguous, as a linear layer's weights are. They are transposed in registers, in Groups of
-// kLanes columns.
-template <Type T, int Rows, int Groups>
+// kLanes columns. One row has too few chains to hide their latency, so it takes several Runs of k at once.
+template <Type T, int Rows, int Groups, int Runs = 1>
 void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
   constexpr int kStep = max(64 / size_of(T), kTransposed<T>);
   // The next columns are asked for in a few long streams, which memory serves faster than one for each column.
@@ -29,21 +29,26 @@ void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
   const int64_t columns = stretch.columns;
   const int64_t bytes = depth * size_of(T);
   const int64_t lead = ceil_div(kLeastLead, Groups * kLanes * bytes) * Groups * kLanes;
+  // Large weights of floats wait for memory and not for the chains, and memory serves one run better.
+  const bool takes_several = T != Type::Float32 || depth * columns <= 1 << 20;
   for (int64_t column = 0; column < columns; column += Groups * kLanes) {
     // Past the last column there is nothing that repays the memory's time.
     const char* column_ahead = b.at(0, column + lead < columns ? column + lead : column);
     int64_t asked = 0;
-    for (int64_t k = 0; k < depth;) {
+    // Chain g is for group g % Groups, in run g / Groups.
+    const auto take_runs = [&](int64_t k, auto runs) PKC_LAMBDA {
+      constexpr int kChains = Groups * runs();
       const int64_t end = min(k + kRun, depth);
-      Chains<Rows, 1> chains[Groups];
-      each_index<Groups>([&](int g) PKC_LAMBDA { chains[g].each([](Vector& sum, int, int) PKC_LAMBDA { sum = 0; }); });
+      Chains<Rows, 1> chains[kChains];
+      each_index<kChains>([&](int g) PKC_LAMBDA { chains[g].each([](Vector& sum, int, int) PKC_LAMBDA { sum = 0; }); });
       const auto link = [&](int g, const Real* a, Vector across) PKC_LAMBDA {
         chains[g].extend([&](int i) PKC_LAMBDA { return a + i * kRowOfA; }, [&](int) PKC_LAMBDA { return across; });
       };
       for (; k + kStep <= end; k += kStep) {
-        each_index<Groups>([&](int g) PKC_LAMBDA {
-          const char* corner = b.data + k * size_of(T) + (column + g * kLanes) * b.step;
-          const Real* a = scratch.a + k;
+        each_index<kChains>([&](int g) PKC_LAMBDA {
+          const int64_t own_k = k + g / Groups * kRun;
+          const char* corner = b.data + own_k * size_of(T) + (column + g % Groups * kLanes) * b.step;
+          const Real* a = scratch.a + own_k;
           const char* ahead = column_ahead + asked;
           pin(corner);
           pin(a);
@@ -64,18 +69,23 @@ void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
           });
         });
       }
-      for (; k < end; ++k)
+      for (; runs() == 1 && k < end; ++k)
         each_index<Groups>([&](int g) PKC_LAMBDA {
           const char* corner = b.at(k, column + g * kLanes);
           link(g, scratch.a + k, from_lanes([&](int i) PKC_LAMBDA { return read_as<Real>(corner + i * b.step, T); }));
         });
-      each_index<Groups>([&](int g) PKC_LAMBDA {
+      each_index<kChains>([&](int g) PKC_LAMBDA {
         chains[g].each([&](Vector& sum, int i, int) PKC_LAMBDA {
-          Real* total = scratch.totals + i * (columns + FewRowsScratch::kGap) + column + g * kLanes;
+          Real* total = scratch.totals + i * (columns + FewRowsScratch::kGap) + column + g % Groups * kLanes;
           store_reals(total, load_reals(total) + sum);
         });
       });
-    }
+    };
+    int64_t k = 0;
+    if constexpr (Runs > 1)
+      for (; takes_several && k + Runs * kRun <= depth; k += Runs * kRun)
+        take_runs(k, std::integral_constant<int, Runs>());
+    for (; k < depth; k += kRun) take_runs(k, std::integral_constant<int, 1>());
   }
 }
 
@@ -160,7 +170,8 @@ Loop loop_along_columns(int rows, int64_t step) {
     if (rows <= 4 && max(step, -step) < 2048 * size_of(T)) return kOfPairs[min(rows - 1, 2)];
   }
   return with_indices<kFewRowsByColumns / 2>([&](auto... pairs) {
-    constexpr Loop kByRows[] = {{along_columns<T, 1, 1>, 1}, {along_columns<T, 2 * pairs + 2, 1>, 2 * pairs + 2}...};
+    constexpr Loop kByRows[] = {{along_columns < T, 1, 1, kLanes < 16 ? 2 : 1 >, 1},
+                                {along_columns<T, 2 * pairs + 2, 1>, 2 * pairs + 2}...};
     return kByRows[rows == 1 ? 0 : (rows + 1) / 2];
   });
 }

@@ -39,8 +39,7 @@ void map_piece(const void* erased_op, const Piece& piece) {
   if constexpr (kIsRandom<Op>) first = op.coins.counter_at(piece.index);
   Io::Counters counters(first, step);
   const int64_t count = piece.window.rows * piece.window.columns;
-  const bool is_dense =
-      first_row.template are_dense<kInputs<Op> + kResults<Op> - (kSlotOf<Op, Role::MaskOutput> >= 0)>();
+  const bool is_dense = first_row.template are_dense_for<Op>();
   for (int64_t row = 0; row < piece.repeats; ++row) {
     auto streams = first_row.group(row);
     const int head = streams.of[kInputs<Op>].head(count);

@@ -22,7 +22,9 @@ void run_planes(const Call& call, const PlanesParams& params, Callback<const Set
   const int64_t sets_down = params.sets_down(samples);
   const int64_t threads = threads_for(8. * volumes[0].size());
   const int64_t wanted = max<int64_t>(kElements / (params.set_size + 16), 1);
-  const int64_t fewest = has_channels_last ? ceil_div(kLine, params.set_channels) : 1;
+  // A copied plane takes at least a vector, so many short ones would need many times their own memory.
+  const bool is_padded = places < kLanes && params.set_samples > kElements / kLine;
+  const int64_t fewest = has_channels_last && !is_padded ? ceil_div(kLine, params.set_channels) : 1;
   const int64_t across = min(sets_across, ceil_div(wanted, fewest) * fewest);
   const int64_t down = min(sets_down, ceil_div(wanted, across));
   const int64_t blocks_across = ceil_div(sets_across, across);

@@ -28,6 +28,7 @@ PKC_REALS(Doubles, Words, float64x2_t, int64x2_t, f64, s64)
 PKC_INLINE Pair<Doubles> to_doubles(Floats a) {
   return {Doubles(vcvt_f64_f32(vget_low_f32(a.v))), Doubles(vcvt_high_f64_f32(a.v))};
 }
+PKC_INLINE Doubles load_widened(const float* at) { return vcvt_f64_f32(vld1_f32(at)); }
 PKC_INLINE Floats to_floats(Pair<Doubles> x) { return vcvt_high_f32_f64(vcvt_f32_f64(x.a.v), x.b.v); }
 
 }  // namespace pkc::PKC_TARGET

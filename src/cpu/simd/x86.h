@@ -31,6 +31,7 @@ PKC_INLINE Pair<Doubles> to_doubles(Floats a) {
   return {Doubles(_mm512_cvtps_pd(_mm512_castps512_ps256(a.v))),
           Doubles(_mm512_cvtps_pd(_mm512_extractf32x8_ps(a.v, 1)))};
 }
+PKC_INLINE Doubles load_widened(const float* at) { return _mm512_cvtps_pd(_mm256_loadu_ps(at)); }
 PKC_INLINE Floats to_floats(Pair<Doubles> x) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(x.a.v)), _mm512_cvtpd_ps(x.b.v), 1);
 }
@@ -39,6 +40,7 @@ PKC_INLINE Pair<Doubles> to_doubles(Floats a) {
   return {Doubles(_mm256_cvtps_pd(_mm256_castps256_ps128(a.v))),
           Doubles(_mm256_cvtps_pd(_mm256_extractf128_ps(a.v, 1)))};
 }
+PKC_INLINE Doubles load_widened(const float* at) { return _mm256_cvtps_pd(_mm_loadu_ps(at)); }
 PKC_INLINE Floats to_floats(Pair<Doubles> x) { return _mm256_set_m128(_mm256_cvtpd_ps(x.b.v), _mm256_cvtpd_ps(x.a.v)); }
 #endif
 

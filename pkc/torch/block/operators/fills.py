@@ -9,7 +9,7 @@ from torch import Tensor
 
 import pkc
 from pkc._kernels import _uniform_draws
-from pkc.torch.block.replacements import NARROW, converted, replaces, require
+from pkc.torch.block.replacements import NARROW, Unsupported, converted, for_complex, replaces, require
 from pkc.torch.core.results import statistic_type
 from pkc.torch.ops.dropout import random_words, top_bits
 
@@ -72,6 +72,22 @@ def normal(first: Any, *others: Any, generator: Any = None, in_place: bool = Fal
     if in_place:
         return _filled(first, generator, lambda u: _box_muller(u).mul_(std).add_(mean))
     return _filled(torch.empty_like(mean + std), generator, _box_muller) * std + mean
+
+
+@for_complex("uniform")
+def complex_uniform(z: Tensor, *limits: float, generator: Any = None) -> Tensor:
+    return torch.view_as_complex(uniform(z.real.new_empty(*z.shape, 2), *limits, generator=generator))
+
+
+@for_complex("normal")
+def complex_normal(
+    z: Any, mean: float = 0.0, std: float = 1.0, *, generator: Any = None, in_place: bool = False
+) -> Tensor:
+    """As in PyTorch, each part has the mean, and half of the variance."""
+    if not in_place:
+        raise Unsupported("for a complex mean")
+    parts = normal(z.real.new_empty(*z.shape, 2), mean, std * math.sqrt(0.5), generator=generator, in_place=True)
+    return torch.view_as_complex(parts)
 
 
 @replaces("exponential")

@@ -17,7 +17,7 @@ Steps = int | Sequence[int]
 
 def _listed(steps: Steps, x: Tensor) -> list[int]:
     """With one for each axis of space."""
-    values = list(steps) if isinstance(steps, Sequence) else [steps]
+    values: list[Any] = list(steps) if isinstance(steps, Sequence) and not isinstance(steps, str) else [steps]
     return values * max(x.ndim - 2, 1) if len(values) == 1 else values
 
 

@@ -68,6 +68,11 @@ def digamma(x: Tensor) -> Any:
     return torch.where(x < 0, reflected, torch.where(x == 0, -x.reciprocal(), y))
 
 
+def _inverse_power(x: Tensor, s: Any) -> Any:
+    """Squares and cubes are quick. A higher power would magnify the reciprocal's rounding."""
+    return x.reciprocal() ** s if not isinstance(s, Tensor) and s <= 3 else x**-s
+
+
 def _positive_zeta(s: Any, q: Tensor) -> Any:
     """By the formula of Euler and Maclaurin."""
     far = q + float(_STEPS)
@@ -75,10 +80,9 @@ def _positive_zeta(s: Any, q: Tensor) -> Any:
     for k, number in _BERNOULLI.items():
         series += factor * float(number / math.factorial(2 * k))
         factor = factor * ((s + (2.0 * k - 1)) / far) * ((s + 2.0 * k) / far)
-    power = far.reciprocal() ** s
-    return functools.reduce(Tensor.add_, (each.reciprocal_() ** s for each in _steps(q))) + torch.where(
-        power == 0, 0.0, series * power
-    )
+    power = _inverse_power(far, s)
+    nearest = functools.reduce(Tensor.add_, (_inverse_power(each, s) for each in _steps(q)))
+    return nearest + torch.where(power == 0, 0.0, series * power)
 
 
 @in_float64("special_zeta")

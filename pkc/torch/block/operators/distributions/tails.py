@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+import pkc
 from pkc.torch.block.operators.distributions.gamma import LOG_ROOT_OF_TAU
 from pkc.torch.block.operators.functions import erfc
 from pkc.torch.block.operators.wide import in_float64, polynomial
@@ -26,7 +27,10 @@ def erfcx(x: Tensor) -> Tensor:
 def log_ndtr(x: Tensor) -> Tensor:
     """The logarithm of the normal distribution's integral."""
     t = x * math.sqrt(0.5)
-    return torch.where(x < -1, (erfcx(-t) * 0.5).log() - t * t, (erfc(t) * -0.5).log1p())
+    # gelu(-x) is -x times the upper tail, and does not round x as t does.
+    lowered = -x.clamp_max(50)
+    tail = torch.where(x > 1, pkc.gelu(lowered) / lowered, erfc(t) * 0.5)
+    return torch.where(x < -1, (erfcx(-t) * 0.5).log() - t * t, (-tail).log1p())
 
 
 @in_float64("special_ndtri")

@@ -35,10 +35,13 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) 
         if each is not None and each.dtype != x.dtype:
             raise RuntimeError(f"Input type ({x.dtype}) and {name} type ({each.dtype}) should be the same")
     options = _options(*geometry[:6])
-    if not _takes_channels_last(x, weight, bias, *geometry[:6]):
+    is_last = _takes_channels_last(x, weight, bias, *geometry[:6])
+    if not is_last and not options["transposed"]:
         return pkc.convolution(x, weight, bias, **options)
-    shape = [max(length, 0) for length in convolved_shape(x, weight, **options)]
-    return pkc.convolution(x, weight, bias, **options, out=new_image(x, shape, True))
+    shape = convolved_shape(x, weight, **options)
+    if min(shape[2:]) < 1 and x.numel():
+        raise RuntimeError(f"Output size is too small: {tuple(shape)}, for an input of {tuple(x.shape)}")
+    return pkc.convolution(x, weight, bias, **options, out=new_image(x, [max(each, 0) for each in shape], is_last))
 
 
 @replaces("convolution_backward", rehearsed=False)

@@ -37,6 +37,7 @@ def _padded(place: Tensor, length: int, padding: int, aligns_corners: bool) -> t
         turn = (place - low) - ((place - low) / (2 * span)).floor() * (2 * span)
         slope = slope.masked_fill_(turn >= span, -1)
         place = torch.where(turn >= span, 2 * span - turn, turn) + low
+    place = place.nan_to_num(0)
     return place.clamp(0, length - 1), slope.masked_fill_((place <= 0) | (place >= length - 1), 0)
 
 

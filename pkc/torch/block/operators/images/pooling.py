@@ -8,7 +8,7 @@ from torch import Tensor
 import pkc
 from pkc.records.windows import pooled_shape
 from pkc.torch.block.operators.decomposed import decomposition
-from pkc.torch.block.operators.images.layouts import has_channels_last, new_image
+from pkc.torch.block.operators.images.layouts import by_planes, has_channels_last, new_image
 from pkc.torch.block.original_kernel import OriginalKernel
 from pkc.torch.block.replacements import guards, on_host, replaces, require
 
@@ -94,7 +94,7 @@ def _replace(space: int) -> None:
     @replaces(f"_adaptive_avg_pool{space}d", f"adaptive_avg_pool{space}d")
     def adaptive_means(x: Tensor, size: list[int]) -> Any:
         if space == 2 and all(size):  # the released bits are these, where the windows overlap
-            return decomposition("_adaptive_avg_pool2d")(x, size)
+            return by_planes(lambda part: decomposition("_adaptive_avg_pool2d")(part, size), x, size)
         return _means(space, x, size, {"adaptive": True})
 
     @replaces(f"_adaptive_avg_pool{space}d_backward", *["adaptive_avg_pool3d_backward"] * (space == 3))

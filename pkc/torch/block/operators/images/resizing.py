@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
+from pkc.records.record import Function
 from pkc.torch.block.names import stem
 from pkc.torch.block.operators.decomposed import decomposition
 from pkc.torch.block.operators.images import taps
+from pkc.torch.block.operators.images.layouts import by_planes
 from pkc.torch.block.operators.images.taps import Axis, Taps
 from pkc.torch.block.original_kernel import OriginalKernel
 from pkc.torch.block.replacements import guards, rehearsed, replaces, widened
@@ -51,11 +53,28 @@ def _axes(old: Any, new: Any, aligns_corners: bool, factors: Any) -> list[Axis]:
     return [Axis(before, after, aligns_corners, factor) for before, after, factor in each_axis]
 
 
-def _replace(name: str, taps_of: Callable[[Axis], Taps | None]) -> None:
-    @replaces(name)
-    def resized(x: Tensor, size: list[int], aligns_corners: bool, *factors: float | None) -> Tensor:
+def _of_bytes(x: Tensor, axes: list[Axis], taps_of: Any) -> Tensor:
+    """PyTorch's and Pillow's method, whose own kernels differ with the processor. Each axis ends in bytes again."""
+    y = x
+    for number, axis in reversed(list(enumerate(axes, 2))):
+        if axis.new != axis.old:
+            table = taps_of(axis)
+            weights, bits = taps.in_fixed_point(table)
+            sums = _gathered(y.int(), number, Taps(table.indices, weights))
+            y = sums.add_(1 << bits >> 1).bitwise_right_shift_(bits).clamp_(0, 255)
+    return y.to(x.dtype, copy=True)
+
+
+def _replace(name: str, taps_of: Callable[[Axis], Taps | None], of_floats: Function | None = None) -> None:
+    @replaces(name, integers=True)
+    def resized(x: Tensor, size: list[int], aligns_corners: bool, *factors: float | None) -> Any:
+        axes = _axes(x.shape, size, aligns_corners, factors)
+        if not x.is_floating_point():
+            return by_planes(lambda part: _of_bytes(part, axes, taps_of), x, size)
+        if of_floats:
+            return by_planes(lambda part: of_floats(part, size, aligns_corners, *factors), x, size)
         y = x
-        for number, axis in enumerate(_axes(x.shape, size, aligns_corners, factors), 2):
+        for number, axis in enumerate(axes, 2):
             if table := taps_of(axis):
                 y = _gathered(y, number, table)
         return y.to(x.dtype, copy=y is x)
@@ -69,27 +88,20 @@ def _replace(name: str, taps_of: Callable[[Axis], Taps | None]) -> None:
         return dx.to(dy.dtype, copy=dx is dy)
 
 
-for _name in ("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"):
-    _replace(_name, taps.linear)
-_replace("upsample_bicubic2d", taps.bicubic)
-for _name in ("bilinear", "bicubic", "lanczos"):
-    _replace(f"_upsample_{_name}2d_aa", functools.partial(taps.antialiased, _name))
-
-
-# These two forward passes were released with the bits of PyTorch's decompositions, which take the place of those above.
-
-
-@replaces("upsample_bilinear2d")
-def bilinear(x: Tensor, size: list[int], aligns_corners: bool, *scales: float | None) -> Any:
+def _bilinear(x: Tensor, size: list[int], aligns_corners: bool, *scales: float | None) -> Any:
     """PyTorch's kernel leaves an axis as it is if its length stays, whatever the scale. The decomposition does not."""
     scales = (*scales, None, None)[:2]
     used = [None if new == old else scale for new, old, scale in zip(size, x.shape[2:], scales, strict=True)]
     return decomposition("upsample_bilinear2d")(x, size, aligns_corners, *used)
 
 
-@replaces("upsample_bicubic2d")
-def bicubic(*arguments: Any) -> Any:
-    return decomposition("upsample_bicubic2d")(*arguments)
+_replace("upsample_linear1d", taps.linear)
+_replace("upsample_trilinear3d", taps.linear)
+# These two forward passes were released with the bits of PyTorch's decompositions.
+_replace("upsample_bilinear2d", taps.linear, _bilinear)
+_replace("upsample_bicubic2d", taps.bicubic, lambda *arguments: decomposition("upsample_bicubic2d")(*arguments))
+for _name in ("bilinear", "bicubic", "lanczos"):
+    _replace(f"_upsample_{_name}2d_aa", functools.partial(taps.antialiased, _name))
 
 
 def _nearest_indices(name: str, lengths: Any, dtype: torch.dtype, *options: Any) -> list[Tensor]:

@@ -90,3 +90,17 @@ def antialiased(name: str, axis: Axis) -> Taps | None:
     weights = np.where((indices < end) & (distances < reach), weight_at(distances), 0)
     totals = pkc.sum(weights, 1, keepdims=True)
     return Taps(np.minimum(indices, end - 1).astype(np.int64), weights / np.where(totals == 0, 1, totals))
+
+
+def in_fixed_point(table: Taps) -> tuple[Any, int]:
+    """For images of bytes: the weights as integers of up to 16 bits, and how many of those bits are the fraction."""
+    weights = table.weights.copy()
+    largest = weights[:, 0].max()
+    for tap in range(1, weights.shape[1]):
+        # The taps that the border has put on one element are rounded as one.
+        repeats = table.indices[:, tap] == table.indices[:, tap - 1]
+        weights[repeats, tap] += weights[repeats, tap - 1]
+        weights[repeats, tap - 1] = 0
+        largest = max(largest, weights[:, tap].max())
+    bits = next((bits for bits in range(22) if largest * 2 ** (bits + 1) + 0.5 >= 2**15), 22)
+    return np.trunc(weights * 2**bits + np.copysign(0.5, weights)).astype(np.int32), bits

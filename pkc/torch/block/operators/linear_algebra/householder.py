@@ -22,11 +22,14 @@ def reflectors(a: Tensor) -> tuple[Tensor, Tensor]:
     taus = columns.new_empty(*a.shape[:-2], min(a.shape[-2:]))
     for j in range(taus.shape[-1]):
         head, tail = columns[..., j, j], columns[..., j, j + 1 :]
+        # Subnormal numbers have too few digits for a reflection to be orthogonal.
+        lift = torch.ones_like(head).masked_fill_(columns[..., j, j:].abs().amax(-1) < 2.0**-900, 2.0**200)
+        columns[..., j, j:] *= lift[..., None]
         is_done = (tail == 0).all(-1)
         image = torch.where(is_done, head, -pkc.norm(columns[..., j, j:], -1).copysign(head))
         taus[..., j] = ((image - head) / image).masked_fill_(is_done, 0)
         tail /= (head - image).masked_fill_(is_done, 1)[..., None]
-        head.copy_(image)
+        head.copy_(image / lift)
         _reflect(columns[..., j + 1 :, j:], tail, taus[..., j])
     return columns.mT, taus
 

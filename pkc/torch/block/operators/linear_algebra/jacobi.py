@@ -137,6 +137,8 @@ def least_squares(a: Tensor, b: Tensor, rcond: float | None = None, *, driver: s
     is_vector = b.ndim == 1 or b.shape == a.shape[:-1]
     wanted = wide(b[..., None] if is_vector else b)
     u, values, v = _svd(a, False)
+    if driver == "gels" and (values <= values[..., :1] * (2.0**-50 * max(rows, columns))).any():
+        raise torch.linalg.LinAlgError("linalg.lstsq: gels needs a matrix of full rank")  # type: ignore[attr-defined]
     eps = torch.finfo(a.dtype).eps
     cutoff = 0.0 if driver == "gels" else eps * max(rows, columns) if rcond is None else eps if rcond < 0 else rcond
     is_kept = values > values[..., :1] * cutoff

@@ -6,9 +6,17 @@ import torch
 from torch import Tensor
 
 import pkc
+from pkc.records.record import Function
 from pkc.torch.block.replacements import OutOfRange, Unsupported, replaces, require, widened
 
 SUM, MEAN, MAX = range(3)
+_CHUNK = {"cpu": 1 << 20, "cuda": 1 << 26}  # gathered values at a time
+
+
+def _by_columns(function: Function, table: Tensor, count: int) -> Any:
+    """For a function that gathers so many of the table's rows, and treats each column by itself."""
+    parts = [function(part) for part in table.split(max(_CHUNK[table.device.type] // max(count, 1), 16), 1)]
+    return [torch.cat(each, 1) if len(each) > 1 else each[0] for each in zip(*parts, strict=True)]
 
 
 def _largest(rows: Tensor, indices: Tensor, bags: Tensor, count: int) -> tuple[Tensor, Tensor]:
@@ -45,16 +53,18 @@ def bag(
     is_used = (bags < count) & (indices != padding_index)
     used, own_bags = indices[is_used], bags[is_used]
     sizes = own_bags.bincount(minlength=count)
-    rows, sources = widened(weight.index_select(0, used)), sizes.new_empty(0)
-    if mode == MAX:
-        y, sources = _largest(rows, used, own_bags, count)
-    else:
-        y = pkc.embedding_backward(
-            rows if factors is None else rows.mul_(factors.flatten()[is_used, None]), own_bags, count
-        )
+    scales = None if factors is None else factors.flatten()[is_used, None]
+
+    def reduced(columns: Tensor) -> tuple[Tensor, ...]:
+        rows = widened(columns.index_select(0, used))
+        if mode == MAX:
+            return _largest(rows, used, own_bags, count)
+        return (pkc.embedding_backward(rows if scales is None else rows.mul_(scales), own_bags, count),)
+
+    y, *sources = _by_columns(reduced, weight, len(used))
     if mode == MEAN:
         y /= sizes.clamp_min(1)[:, None]
-    return y.to(weight.dtype), bags.masked_fill_(~is_used, -1), sizes, sources
+    return y.to(weight.dtype), bags.masked_fill_(~is_used, -1), sizes, sources[0] if sources else sizes.new_empty(0)
 
 
 @replaces("_embedding_bag_backward")
@@ -69,10 +79,14 @@ def bag_backward(
         return table.scatter_add_(0, sources.masked_fill(sources < 0, rows), dy)[:rows]
     is_used = bags >= 0
     used = indices.flatten()[is_used]
-    terms = (widened(dy) / sizes.clamp_min(1)[:, None] if mode == MEAN else widened(dy)).index_select(0, bags[is_used])
-    table = pkc.embedding_backward(
-        terms if factors is None else terms.mul_(factors.flatten()[is_used, None]), used, rows
-    )
+    own_bags, scales = bags[is_used], None if factors is None else factors.flatten()[is_used, None]
+
+    def spread(columns: Tensor) -> tuple[Tensor]:
+        terms = columns.index_select(0, own_bags)
+        return (pkc.embedding_backward(terms if scales is None else terms.mul_(scales), used, rows),)
+
+    shares = widened(dy) / sizes.clamp_min(1)[:, None] if mode == MEAN else widened(dy)
+    (table,) = _by_columns(spread, shares, len(used))
     if scales_by_frequency:
         table /= used.bincount(minlength=rows).clamp_min(1)[:, None]
     return table.to(dy.dtype)
@@ -80,8 +94,10 @@ def bag_backward(
 
 @replaces("_embedding_bag_per_sample_weights_backward")
 def factors_backward(dy: Tensor, weight: Tensor, indices: Tensor, offsets: Tensor, bags: Tensor, *_: Any) -> Any:
-    of_bags = torch.cat([widened(dy), dy.new_zeros(1, dy.shape[1])])[bags]
-    sums = pkc.sum(of_bags.mul_(weight.index_select(0, indices.flatten())), -1)
+    of_bags = torch.cat([widened(dy), dy.new_zeros(1, dy.shape[1])])
+    count = max(_CHUNK[dy.device.type] // max(dy.shape[1], 1), 1)
+    parts = zip(bags.split(count), indices.flatten().split(count), strict=True)
+    sums = torch.cat([pkc.sum(of_bags[own].mul_(weight.index_select(0, used)), -1) for own, used in parts])
     return sums.masked_fill_(bags < 0, 0).to(dy.dtype)
 
 

@@ -107,18 +107,21 @@ def _along(x: Tensor, axis: int, length: int, kept: int, scale: float, forward: 
     result = rows.new_empty(len(rows), kept, dtype=dtype)
     transform = _Transform(length, x.device)
     real, imaginary = (0, 1) if forward else (1, 0)
+    real_bins = slice(None, None, length if length % 2 else length // 2)
     count = max(_CHUNK[x.device.type] // length, 1)
     for part, out in zip(rows.split(count), result.split(count), strict=True) if result.numel() else ():
         z = part.new_empty(2, length, len(part), dtype=torch.float64)
         given = part.shape[1]
         z[real, :given] = part.real.T
         z[imaginary, :given] = part.imag.T if part.is_complex() else 0
+        if not dtype.is_complex:  # a real signal's spectrum has no such parts
+            z[imaginary, real_bins] = 0
         if given < length:
             z[:, given:] = z[:, 1 : length - given + 1].flip(1)
             z[imaginary, given:].neg_()
         z = transform(z)[:, :kept]
         if not part.is_complex():  # these are real, and their angles must not turn on a rounding
-            z[imaginary, :: length if length % 2 else length // 2] = 0
+            z[imaginary, real_bins] = 0
         if scale != 1:
             z.mul_(scale)
         out.real.copy_(converted(z[real], out.real.dtype).T)
