@@ -20,6 +20,14 @@ check() {
   user/bin/pytest --quiet source/tests/test_process.py -k "threads or callers or gil" | tail -n 1
 }
 
+# The README's first command, where `check` has just installed this package.
+generate() {
+  echo "== pkc generate, from $1"
+  user/bin/pip install --quiet "pkc[llm]" "torch==2.13.0"
+  user/bin/pkc generate HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?" --chat --quantize Q8_0 --seed 1 \
+    --temperature 0.3 --check
+}
+
 python3 -m venv tools && tools/bin/pip install --quiet build auditwheel patchelf cibuildwheel
 for target in linux:x86_64 linux:aarch64 macos:arm64; do
   tools/bin/cibuildwheel --print-build-identifiers --platform "${target%:*}" --archs "${target#*:}" source
@@ -33,6 +41,7 @@ echo "$wheel: $(stat --format %s "$wheel") bytes"
 
 check "$wheel" "numpy==1.26.0"
 check "$wheel" numpy
+generate "$wheel"
 user/bin/python -X importtime -c 'import numpy, pkc' 2>&1 |
   awk '$NF == "pkc" { print "import pkc adds " $5 / 1000 " ms"; exit $5 >= 20000 }'
 
@@ -46,3 +55,4 @@ done
 mkdir bin && find /usr/bin/ -maxdepth 1 ! -name nvcc -exec ln -s -t bin {} +
 ln -sf "$(python3 -c 'import sys; print(sys.executable)')" bin/python3
 PATH=$work/bin check "git+file://$checkout" numpy
+generate "git+file://$checkout"
