@@ -281,7 +281,7 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
     # Without ml_dtypes, a bfloat16 result needs bfloat16 data.
     if given.get("dtype") == "bfloat16" and format.name != "bfloat16":
         del given["dtype"]
-    if op == "_fused_arithmetic" and given["form"] not in ("quotient", "choose", "clamp") and sometimes():
+    if op == "_fused_arithmetic" and given["form"] not in ("quotient", "choose") and sometimes():
         given["b"] = None
     for name in (
         sorted(given.keys() & {"dy", "up", "mask", "residual", "y", "bias", "a", "b"}) if op in ELEMENTWISE else ()

@@ -171,7 +171,7 @@ def _lerp_reaches_its_ends(run: Runner, draws: Draws) -> list[Any]:
 
 def _clamps(run: Runner, draws: Draws) -> bool:
     x = draws.special()
-    return same_bits(run("_fused_arithmetic", "clamp", x, np.zeros(1), np.full(1, 6.0), 1.0), x.clip(0, 6) + 0)
+    return same_bits(run("_fused_arithmetic", "clamp", x, x, x, 0.0, high=6.0), x.clip(0, 6) + 0)
 
 
 def _chooses(run: Runner, draws: Draws) -> bool:

@@ -9,7 +9,7 @@ cdef extern from "ops/optimizers.h" namespace "pkc::baseline":
         pass
 
     struct ArithmeticParams:
-        double number
+        double number, high
         ArithmeticForm form
 
 
@@ -104,14 +104,15 @@ cdef ArithmeticParams arithmetic_params(form, double number) except *:
     return params
 
 
-def _fused_arithmetic(form, x, a, b, double number, *, out=None, backend="auto"):
+def _fused_arithmetic(form, x, a, b, double number, *, double high=math.inf, out=None, backend="auto"):
     """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x).
 
-    "multiply" is x a, "divide" x / a, and "clamp" x held from a to b, which must not be NaN. "choose" is a where x is
-    positive, and else number b.
+    "multiply" is x a, "divide" x / a, and "clamp" x held from number to high, which must not be NaN. "choose" is a where
+    x is positive, and else number b.
     """
     cdef Job job = begin(x, "x", backend)
     cdef ArithmeticParams params = arithmetic_params(form, number)
+    params.high = high
     cdef View a_view = job.broadcast_input(a, "a")
     cdef View b_view = None if b is None and form != "quotient" else job.broadcast_input(b, "b")
     job.output(out)

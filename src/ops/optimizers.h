@@ -95,12 +95,12 @@ struct Adamw : MapOp {
 enum class ArithmeticForm { AddProduct, AddQuotient, Lerp, Multiply, Divide, Clamp, Choose };
 
 struct ArithmeticParams {
-  double number;
+  double number, high;
   ArithmeticForm form;
 };
 
-// x + number a b, x + number a / b, the point at number b of the way from x to a, x a, x / a, or x held from a to b.
-// An absent b is 1. The last form is a where x is positive, and else number b.
+// x + number a b, x + number a / b, the point at number b of the way from x to a, x a, x / a, or x held from number to
+// high. An absent b is 1. The last form is a where x is positive, and else number b.
 template <class C>
 struct FusedArithmetic : MapOp {
   struct Operands {
@@ -109,11 +109,11 @@ struct FusedArithmetic : MapOp {
   };
   using Params = ArithmeticParams;
 
-  C number;
+  C number, high;
   ArithmeticForm form;
   bool has_b = false;
 
-  explicit FusedArithmetic(Params params) : number(C(params.number)), form(params.form) {}
+  explicit FusedArithmetic(Params params) : number(C(params.number)), high(C(params.high)), form(params.form) {}
 
   PKC_INLINE void prepare(const Operands& all) { has_b = all.b.present(); }
 
@@ -121,7 +121,7 @@ struct FusedArithmetic : MapOp {
   PKC_INLINE V operator()(V x, V a, V b) const {
     if (form == ArithmeticForm::Multiply) return x * a;
     if (form == ArithmeticForm::Divide) return x / a;
-    if (form == ArithmeticForm::Clamp) return min(max(x, a), b) + 0;  // the instructions differ in the zero they pick
+    if (form == ArithmeticForm::Clamp) return min(max(x, V(number)), V(high)) + 0;  // instructions pick either zero
     if (form == ArithmeticForm::Choose) return select(V(0) < x, a, b * number);
     if (form == ArithmeticForm::AddQuotient) return x + a * number / b;
     if (form == ArithmeticForm::AddProduct) return has_b ? fma(a * number, b, x) : fma(a, V(number), x);

@@ -7,7 +7,7 @@ import torch
 from torch import float32
 
 import pkc
-from pkc._kernels import _attention_in_order_of_q, _FastPath, _linear_by_values
+from pkc._kernels import _attention_in_order_of_q, _FastPath, _fused_arithmetic, _linear_by_values
 from pkc.records import RECORDS
 from pkc.records.record import Function
 from pkc.torch.block.original_kernel import OriginalKernel, cached_constant
@@ -54,6 +54,14 @@ def _square() -> Function:
     return kernel
 
 
+def _clamp(view: Any, low: Any = None, high: Any = None) -> Any:
+    """One pass, where the general way takes a second for the zeros."""
+    limits_fit = all(type(each) in (int, float) and abs(each) < 2**24 for each in (low, high))
+    if not limits_fit or view.source.dtype is not float32:
+        return NotImplemented
+    return _fused_arithmetic("clamp", view, view, view, low, high=high)
+
+
 def _mean_of_rows(view: Any, dim: Any, keepdim: bool = False, **options: Any) -> Any:
     if options or dim != [-1] or view.source.dtype is not float32:
         return NotImplemented
@@ -75,6 +83,8 @@ def with_fast_path(original: OriginalKernel, general: Function) -> Function:
             return if_alike(general=below_autograd(_conversion(original.on_tensors), one_type=False))
         case "pow.Tensor_Scalar":
             return below_autograd(_square())
+        case "clamp":
+            return below_autograd(_clamp, views=True)
         case "mean.dim":
             return below_autograd(_mean_of_rows, views=True)
         case "linear":

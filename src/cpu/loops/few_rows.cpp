@@ -18,9 +18,10 @@ struct Stretch {
 };
 
 // Each of b's columns is contiguous, as a linear layer's weights are. They are transposed in registers, in Groups of
-// kLanes columns. One row has too few chains to hide their latency, so it takes several Runs of k at once.
+// kLanes columns. If those are too few chains to hide their latency, several Runs of k are taken at once.
 template <Type T, int Rows, int Groups, int Runs = 1>
 void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
+  constexpr int kChains = Groups * Runs;  // chain g is for group g % Groups, in run g / Groups
   constexpr int kStep = max(64 / size_of(T), kTransposed<T>);
   // The next columns are asked for in a few long streams, which memory serves faster than one for each column.
   constexpr int kStreams = 4, kColumnsOfStream = Groups * kLanes / kStreams;
@@ -29,15 +30,11 @@ void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
   const int64_t columns = stretch.columns;
   const int64_t bytes = depth * size_of(T);
   const int64_t lead = ceil_div(kLeastLead, Groups * kLanes * bytes) * Groups * kLanes;
-  // Large weights of floats wait for memory and not for the chains, and memory serves one run better.
-  const bool takes_several = T != Type::Float32 || depth * columns <= 1 << 20;
   for (int64_t column = 0; column < columns; column += Groups * kLanes) {
     // Past the last column there is nothing that repays the memory's time.
     const char* column_ahead = b.at(0, column + lead < columns ? column + lead : column);
     int64_t asked = 0;
-    // Chain g is for group g % Groups, in run g / Groups.
-    const auto take_runs = [&](int64_t k, auto runs) PKC_LAMBDA {
-      constexpr int kChains = Groups * runs();
+    for (int64_t k = 0; k < depth; k += (Runs - 1) * kRun) {
       const int64_t end = min(k + kRun, depth);
       Chains<Rows, 1> chains[kChains];
       each_index<kChains>([&](int g) PKC_LAMBDA { chains[g].each([](Vector& sum, int, int) PKC_LAMBDA { sum = 0; }); });
@@ -69,7 +66,7 @@ void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
           });
         });
       }
-      for (; runs() == 1 && k < end; ++k)
+      for (; Runs == 1 && k < end; ++k)
         each_index<Groups>([&](int g) PKC_LAMBDA {
           const char* corner = b.at(k, column + g * kLanes);
           link(g, scratch.a + k, from_lanes([&](int i) PKC_LAMBDA { return read_as<Real>(corner + i * b.step, T); }));
@@ -80,12 +77,7 @@ void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
           store_reals(total, load_reals(total) + sum);
         });
       });
-    };
-    int64_t k = 0;
-    if constexpr (Runs > 1)
-      for (; takes_several && k + Runs * kRun <= depth; k += Runs * kRun)
-        take_runs(k, std::integral_constant<int, Runs>());
-    for (; k < depth; k += kRun) take_runs(k, std::integral_constant<int, 1>());
+    }
   }
 }
 
@@ -163,15 +155,19 @@ Loop loop_along_rows(int rows) {
 }
 
 template <Type T>
-Loop loop_along_columns(int rows, int64_t step) {
+Loop loop_along_columns(const Factors& block) {
+  const int rows = int(block.rows);
+  const int64_t step = block.b.step;
   // Narrow vectors need two groups for enough chains. But twice as many long columns would crowd the cache's sets.
   if constexpr (kLanes < 16) {
     constexpr Loop kOfPairs[] = {{along_columns<T, 1, 2>, 1}, {along_columns<T, 2, 2>, 2}, {along_columns<T, 4, 2>, 4}};
     if (rows <= 4 && max(step, -step) < 2048 * size_of(T)) return kOfPairs[min(rows - 1, 2)];
+    // Large weights of floats wait for memory and not for the chains, and memory serves one run better.
+    const bool waits_for_memory = T == Type::Float32 && block.depth * block.columns > 1 << 20;
+    if (rows == 1 && block.depth % (2 * kRun) == 0 && !waits_for_memory) return {along_columns<T, 1, 1, 2>, 1};
   }
   return with_indices<kFewRowsByColumns / 2>([&](auto... pairs) {
-    constexpr Loop kByRows[] = {{along_columns < T, 1, 1, kLanes < 16 ? 2 : 1 >, 1},
-                                {along_columns<T, 2 * pairs + 2, 1>, 2 * pairs + 2}...};
+    constexpr Loop kByRows[] = {{along_columns<T, 1, 1>, 1}, {along_columns<T, 2 * pairs + 2, 1>, 2 * pairs + 2}...};
     return kByRows[rows == 1 ? 0 : (rows + 1) / 2];
   });
 }
@@ -193,8 +189,8 @@ Matrix multiply_few_rows(const Factors& block, Order order, FewRowsScratch& scra
   Loop loop{nullptr, 1};
   with_vector_type(block.b.type, [&](auto tag) {
     if constexpr (kHasFewRows)
-      loop = block.b.lies_by_rows() ? loop_along_rows<tag.value>(int(block.rows))
-                                    : loop_along_columns<tag.value>(int(block.rows), block.b.step);
+      loop =
+          block.b.lies_by_rows() ? loop_along_rows<tag.value>(int(block.rows)) : loop_along_columns<tag.value>(block);
   });
   const int rows = int(ceil_div(block.rows, loop.rows) * loop.rows);
   const int64_t pitch = block.columns + FewRowsScratch::kGap;

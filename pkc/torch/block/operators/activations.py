@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from pkc._kernels import _fused_arithmetic
-from pkc.torch.block.operators.arithmetic import on_device_of
 from pkc.torch.block.replacements import NARROW, if_it_fits, replaces, widened
-from pkc.torch.core.results import statistic_type
 
 
 @replaces("relu")
@@ -20,8 +18,7 @@ def relu(x: Tensor, *, out: Tensor | None = None) -> Tensor:
 def hardtanh(x: Tensor, low: float = -1, high: float = 1, *, out: Tensor | None = None) -> Any:
     if low != low or high != high:
         return x.clamp(low, high)
-    least, most = (on_device_of(x, each, statistic_type(x)) for each in (low, high))
-    return _fused_arithmetic("clamp", x, least, most, 1, out=if_it_fits(out, x))
+    return _fused_arithmetic("clamp", x, x, x, low, high=high, out=if_it_fits(out, x))
 
 
 @replaces("threshold", only_on_gpu=True)
