@@ -242,6 +242,7 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
         "y": lambda: one_of(floats(shape), 2, -0.3, floats(())),
         "v": lambda: format.encode(random.random(shape)),
         "form": lambda: one_of("product", "quotient", "lerp", "multiply", "divide", "choose", "clamp"),
+        "high": lambda: one_of(0.0, 0.7, 6.0),
         "a": lambda: floats(shape),
         "b": lambda: floats(shape),
         "rows": lambda: table_rows,
