@@ -62,7 +62,12 @@ def _processor(*names: str) -> str:
 
 
 def _processors() -> str:
-    return f"All ran on {_processor(*REPORTS)}, with `{_report('core')['machine']['backends'][-1]}`."
+    tiny = min(cell["ratios"]["unpatched"] for cell in _cells("tiny"))
+    return (
+        f"All ran on {_processor(*REPORTS)}, with `{_report('core')['machine']['backends'][-1]}`. "
+        f"The rows of models leave out the recurrent ones, and a tiny one that runs at {_ratio(tiny)} in the block. "
+        "The kernels leave out seeded `dropout`, whose peers spend most of their time on random numbers."
+    )
 
 
 def _machine() -> str:

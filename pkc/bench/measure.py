@@ -29,7 +29,8 @@ COPIES = ["np.copyto(out, x)", *(f"copy(out, x, {streams}, {past})" for streams 
 READS = [f"read(x, {streams})" for streams in (1, 2, 4)]
 ARENA = "onnxruntime+arena"  # shown beside fresh results, but no peer: its results are not fresh memory
 ROUND_SECONDS = 0.004
-SAMPLE = 2**20  # about how many elements a dropout is judged by
+SAMPLE = 2**20  # about how many elements a dropout is judged by, and an error
+MOST_WIDENED = 2**26  # elements of an array that is copied to float64 for that
 
 
 def peers_for(mode: str, backend: str) -> list[str]:
@@ -107,7 +108,8 @@ def _exact(cell: Cell, arrays: dict[str, Any]) -> Any:
     """pkc's first result in float64, for the cells whose errors are shown. Else None."""
     workload = cell.workload
     is_plain = not (workload.random or workload.draws_classes or workload.updates)
-    if not is_plain or (cell.mode, cell.type) != ("out", "float32") or cell.uses_tensors or arrays["out"].size > SAMPLE:
+    is_small = all(np.size(x) <= MOST_WIDENED for x in arrays.values() if isinstance(x, np.ndarray))
+    if not is_plain or not is_small or (cell.mode, cell.type) != ("out", "float32") or cell.uses_tensors:
         return None
     wide = {name: x.astype(np.float64) if getattr(x, "dtype", None) == np.float32 else x for name, x in arrays.items()}
     own = own_contender(cell, wide)
@@ -117,6 +119,7 @@ def _exact(cell: Cell, arrays: dict[str, Any]) -> Any:
 
 def _error(found: Any, exact: Any) -> float:
     """In ULP. The largest would only say how near 0 some sum happened to cancel."""
+    found, exact = (np.ravel(each)[:: np.size(each) // SAMPLE | 1] for each in (found, exact))
     return float(np.quantile(abs(found - exact) / np.spacing(np.float32(abs(exact))), 0.99))
 
 

@@ -27,7 +27,7 @@ def speedup(cell: dict[str, Any]) -> float:
 def errors_of_loss(cell: dict[str, Any]) -> str:
     """pkc's and the fastest peer's, where that wins."""
     errors, peer = cell.get("errors", {}), fastest_peer(cell)
-    return f"{errors['pkc']:.1f} / {errors[peer]:.1f}" if peer in errors and speedup(cell) < 1 else ""
+    return f"{errors['pkc']:.1f} / {errors[peer]:.1f}" if peer in errors and round(speedup(cell), 2) < 1 else ""
 
 
 def _shape(cell: dict[str, Any]) -> str:
@@ -120,8 +120,7 @@ def text(cells: Cells, earlier: Earlier | None = None) -> str:
     parts = [
         "Ratios are another's time over pkc's. 'of copy' is pkc's share of the fastest copy's speed, "
         "'read' of the fastest read's, and 'peak' of bare multiply-adds'.\n"
-        "A peer shows '-' where it lacks the op, the type or the mode. "
-        "Where one wins, 'ULP' is the error that 99% of the results are within."
+        "A peer shows '-' where it lacks the op, the type or the mode."
     ]
     for title, group in _groups(cells).items():
         others = [
@@ -138,6 +137,8 @@ def text(cells: Cells, earlier: Earlier | None = None) -> str:
             for row, text in zip(rows, ["ULP, pkc / peer", *map(errors_of_loss, group)], strict=True):
                 row.append(text)
         parts.append(f"{title}\n{table(rows)}\n{_summary(group)}")
+        if any(map(errors_of_loss, group)):
+            parts.append("'ULP' is the error that 99% of the results are within, from pkc's result in float64.")
         if earlier:
             parts.append(_comparison(group, earlier))
     reasons = {f"{peer} {why}" for cell in cells for peer, why in cell["absent"].items() if ":" in why}

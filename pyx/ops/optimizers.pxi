@@ -104,15 +104,15 @@ cdef ArithmeticParams arithmetic_params(form, double number) except *:
     return params
 
 
-def _fused_arithmetic(form, x, a, b, double number, *, double high=math.inf, out=None, backend="auto"):
+def _fused_arithmetic(form, x, a, b, double number, *, high=math.inf, out=None, backend="auto"):
     """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x).
 
     "multiply" is x a, "divide" x / a, and "clamp" x held from number to high, which must not be NaN. "choose" is a where
-    x is positive, and else number b.
+    x is positive, and else number b. For an array that a form does not read, x is quicker than None.
     """
     cdef Job job = begin(x, "x", backend)
     cdef ArithmeticParams params = arithmetic_params(form, number)
-    params.high = high
+    params.high = real(high, "high")
     cdef View a_view = job.broadcast_input(a, "a")
     cdef View b_view = None if b is None and form != "quotient" else job.broadcast_input(b, "b")
     job.output(out)

@@ -50,11 +50,11 @@ struct Normalise : PlanesOp {
     if (set.leads && all.mean.present()) {
       const C variance = max(layer.covariance(squares, moments.mean, moments.mean).high, C(0));
       const C scale = unscaled(distances.scale, moments.inverse_deviation).times(C(1));
-      // A set that is not finite has no statistics.
-      const auto checked = [&](C value) { return nan_unless_finite(moments.inverse_deviation, value); };
-      write(all.mean, set.number, checked(0 - standardised.minus_mean / standardised.power));
+      const bool is_bounded = is_finite(moments.inverse_deviation);
+      const C mean = 0 - standardised.minus_mean / standardised.power;
+      write(all.mean, set.number, is_bounded ? mean : range.highest + range.lowest);
       write(all.scale, set.number, scale);
-      write(all.deviation, set.number, checked(distances.scale.undo(sqrt(variance))));
+      write(all.deviation, set.number, is_bounded ? distances.scale.undo(sqrt(variance)) : Format<C>::kNan);
     }
     if (!all.y.present()) return;
     set.map([=]<class V>(Affine<C> own, V x)

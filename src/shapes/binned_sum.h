@@ -19,6 +19,7 @@ constexpr int64_t kMostBinnedTerms = (int64_t(1) << 34) - 1;
 // few roundings of a pair.
 template <class V>
 PKC_INLINE V largest_binned_error(V sum, V size, float count) {
+  static_assert(kBinBits<V> == 20 && kBins == 3, "with a border at 2^10, these give the numbers below");
   V top_unit = 0x1p-49f;
   PKC_UNROLL
   for (float border = 0x1p-30f; border < 0x1p64f; border *= 0x1p20f)

@@ -157,3 +157,11 @@ def test_a_nan_in_a_grid_and_an_empty_transposed_convolution_end_as_in_pytorch()
         torch.testing.assert_close(pt.reproducible()(F.grid_sample)(*arguments), F.grid_sample(*arguments))
     with pt.reproducible(), pytest.raises(RuntimeError, match="too small"):
         F.conv_transpose1d(torch.ones(1, 1, 2), torch.ones(1, 1, 1), padding=1)
+
+
+def test_a_batch_norms_statistics_are_pytorchs_at_the_ends_of_the_range():
+    x = torch.tensor([[1, math.inf, -math.inf, 5, 3e19, 1000.25], [math.inf, -math.inf, 2, 5, 4e19, 1000.5]])
+    expected, found = torch.zeros(2, 6, dtype=torch.float64), torch.zeros(2, 6)
+    F.batch_norm(x.double(), *expected, training=True, momentum=1)
+    pt.reproducible()(F.batch_norm)(x, *found, training=True, momentum=1)
+    torch.testing.assert_close(found.double(), expected, equal_nan=True, atol=0, rtol=1e-6)

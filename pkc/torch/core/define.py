@@ -37,13 +37,16 @@ def _fast_path(op: Definition, general: Function) -> Function:
         return output
 
     def record_for_the_first_time(*arguments: Any) -> Any:
-        fast_path.recorded = on_host.recorded = private_api.bare_apply(op.autograd_function(forward=forward))
-        return fast_path.recorded(*arguments)
+        recorded = private_api.bare_apply(op.autograd_function(forward=forward))
+        for path in paths:
+            path.recorded = recorded
+        return recorded(*arguments)
 
-    fast_path = _FastPath(op.kernel, general, recorded=record_for_the_first_time)
-    # A small call of one tensor spends most of its time on checks, which a view spares the kernel.
-    on_host = _FastPath(op.kernel, fast_path, recorded=record_for_the_first_time, one_type=True, views=True)
-    return on_host if "(Tensor x) ->" in op.schema else fast_path
+    paths = [_FastPath(op.kernel, general, recorded=record_for_the_first_time)]
+    if len(op.names) == 1:
+        # A small call of one tensor spends most of its time on checks, which a view spares the kernel.
+        paths.append(_FastPath(op.kernel, paths[0], recorded=record_for_the_first_time, one_type=True, views=True))
+    return paths[-1]
 
 
 def define_by_schema(

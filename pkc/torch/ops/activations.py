@@ -11,7 +11,7 @@ import pkc
 from pkc.records import RECORDS
 from pkc.records.record import Function
 from pkc.torch.core.checks import require_constants, require_floats, require_tensor
-from pkc.torch.core.conversions import as_floats, promotes
+from pkc.torch.core.conversions import as_floats, checked_into, promotes
 from pkc.torch.core.define import define
 from pkc.torch.core.definition import Operator
 from pkc.torch.core.derivatives import gradient_of
@@ -62,9 +62,10 @@ define("bias_add_backward", summed_over_rows)
 define("bias_silu_backward", gradient_of(_bias_silu_formula, 2))
 
 
-def sigmoid(input: Tensor) -> Tensor:
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """As torch.sigmoid."""
-    return _sigmoid(as_floats(input, "input"))
+    y = _sigmoid(as_floats(input, "input"))
+    return y if out is None else checked_into(out, y)
 
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -37,6 +37,7 @@ struct Estimate {
 
   PKC_INLINE bool rounds(int64_t count, double divisor, float& result) const {
     const double total = sum.high + sum.low;
+    // A term meets its chain's roundings, and a few more where chains, lanes and pieces are joined.
     const double own_error = (kSteps + 16) * 0x1p-53 * mass;
     const double error = own_error + largest_binned_error<float>(total, size, count);
     result = float((total - error) / divisor);

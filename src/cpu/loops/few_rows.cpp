@@ -21,6 +21,7 @@ struct Stretch {
 // kLanes columns. If those are too few chains to hide their latency, several Runs of k are taken at once.
 template <Type T, int Rows, int Groups, int Runs = 1>
 void along_columns(const Stretch& stretch, FewRowsScratch& scratch) {
+  static_assert(FewRowsScratch::kDepth % (Runs * kRun) == 0, "several runs have no tail");
   constexpr int kChains = Groups * Runs;  // chain g is for group g % Groups, in run g / Groups
   constexpr int kStep = max(64 / size_of(T), kTransposed<T>);
   // The next columns are asked for in a few long streams, which memory serves faster than one for each column.

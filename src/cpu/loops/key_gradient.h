@@ -36,7 +36,8 @@ class KeyGradient {
         has_later_(sizes.group_size > 1) {}
 
   // For each segment, calls extend(keys, chains), and after a group's last block finish(keys, totals). Both arrays
-  // start at key 0. The first block's `own` sums serve them all.
+  // start at key 0. The first block's `own` sums serve them all. They are in its thread's scratch, which lasts for the
+  // call, and the other threads never touch theirs, so the system maps no memory for those.
   void take_turn(Turn turn, Sums own, Callback<Span, Real*> extend, Callback<Span, Real*> finish) {
     if (turn.number == 0) sums_ = own;
     for (int64_t key = 0; key < keys_; key += segment_) {
