@@ -104,7 +104,7 @@ cdef ArithmeticParams arithmetic_params(form, double number) except *:
     return params
 
 
-def _fused_arithmetic(form, x, a, b, double number, *, high=math.inf, out=None, backend="auto"):
+def _fused_arithmetic(form, x, a, b, double number, *, high=0.0, out=None, backend="auto"):
     """The form "product" is x + number a b, "quotient" x + number a / b, and "lerp" x + number b (a - x).
 
     "multiply" is x a, "divide" x / a, and "clamp" x held from number to high, which must not be NaN. "choose" is a where
