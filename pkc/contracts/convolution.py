@@ -217,7 +217,7 @@ CONTRACTS = [
 
 
 def _workload(options: str, axes: Axes) -> Workload:
-    gradients = [f"pkc.convolution_{name}_backward(dy, x, weight, {options}{{}})" for name in ("input", "weight")]
+    gradients = [f"pkc.convolution_{name}_backward(dy, x, weight, {options}{{0}})" for name in ("input", "weight")]
     return Workload(
         "x weight",
         0,
