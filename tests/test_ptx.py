@@ -7,10 +7,18 @@ import count_instructions
 import pytest
 
 import pkc
-from pkc.contracts import CONTRACTS, QUANTIZED, functions
+from pkc.contracts import CONTRACTS, QUANTIZED, channel_norms, convolution, functions, pooling
 
 FLAGS = ["-std=c++20", "-fmad=false", "-DPKC_TARGET=gpu", "-DPKC_GPU", f"-I{Path(__file__).parent}/../src"]
 REFINED_RECIPROCAL = r"rcp\.approx\.ftz\.f32 (%\w+), %\w+;(?=(?s:.{0,400}?)fma\.rn\.f32\s+%\w+, \1, %\w+, \1;)"
+
+
+def fewest_kernels(op):
+    """One for each type, unless the op has one type, or converts its operands as it reads them."""
+    if op in ("dropout_eval", *QUANTIZED, *functions.FLOAT64_BOUNDS):
+        return 1
+    converting = [contract.op for family in (convolution, pooling, channel_norms) for contract in family.CONTRACTS]
+    return 2 if op in converting else 4
 
 
 @pytest.mark.needs_cpu_build
@@ -23,7 +31,7 @@ def test_a_build_without_cuda_says_so():
 @pytest.mark.parametrize("op", CONTRACTS)
 def test_no_instruction_could_change_a_bit(op):
     text = pkc.ptx(op.upper())
-    assert text.count(".entry") >= (1 if op in ("dropout_eval", *QUANTIZED, *functions.FLOAT64_BOUNDS) else 4)
+    assert text.count(".entry") >= fewest_kernels(op)
     # An estimate of a reciprocal is allowed where it is refined at once, as the next test shows that ptxas does.
     text = re.sub(REFINED_RECIPROCAL, "", text)
     # An add or a multiply with no rounding mode is one that ptxas may fuse.

@@ -22,6 +22,8 @@ def ptx(op: str) -> str:
     mangled = [f"{len(name)}{name}I" for name in structs.split()]
     if structs == "Copy":
         family, mangled = "copy", ["copy_kernel"]
+    elif structs == "Convolution":  # its kernel is no template of an op
+        mangled = ["convolution_kernel"]
     with open(os.path.join(os.path.dirname(__file__), "ptx_modules", f"{family}.ptx"), encoding="ascii") as file:
         text = file.read()
     entries = {entry[1]: entry[0] for entry in re.finditer(PTX_ENTRY, text)}
