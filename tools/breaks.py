@@ -50,6 +50,13 @@ BREAKS = [
         "round_to(type, x * cosine)",
         "x * cosine",
     ),
+    Break(
+        "_lstm_cell: no rounding between steps",
+        "activations",
+        "ops/activations.h",
+        "round_to(type, kept + admitted)",
+        "kept + admitted",
+    ),
     Break("bias_add: a dropped tail", "bias", "cpu/io/stream.h", "if (!count) break;", "if (count < kLanes) break;"),
     Break("bias_add_inplace: -0 lost", "bias", "ops/bias.h", "return x + bias;", "return x + bias + 0;"),
     Break(

@@ -1,4 +1,4 @@
-"""The contracts of sigmoid, SiLU and their relatives, and of the rotary embedding."""
+"""The contracts of sigmoid, SiLU and their relatives, of the rotary embedding and of an LSTM's cell."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -194,6 +194,41 @@ def _head_ignores_its_batch(run: Runner, draws: Draws) -> bool:
     return same_bits(run("_rotate", x[1:, 2:], cos[1:], sin[1:]), run("_rotate", x, cos, sin)[1:, 2:])
 
 
+def lstm_cases(draws: Draws) -> Iterator[Case]:
+    for shape, spread in [((1,), 1), ((3, 21), 2), ((5, 1031), 3), ((4099,), 40)]:
+        names = ("input_gate", "forget_gate", "candidate", "output_gate")
+        yield Case({"x": draws.bell(shape, 2)} | {name: draws.bell(shape, spread) for name in names})
+
+
+def _gated(setting: Setting, gate: Array, value: Any, error: Any) -> tuple[Any, Any]:
+    """sigmoid(gate) times a value that has an error, and the error of that."""
+    share, ulp = sigmoid(setting, gate)[0].value, setting.format.ulp
+    return share * value, 3 * ulp(share) * abs(value) + (share + 3 * ulp(share)) * error + ulp(share * value)
+
+
+def lstm_cell(
+    setting: Setting, x: Array, input_gate: Array, forget_gate: Array, candidate: Array, output_gate: Array
+) -> list[Expected]:
+    tanh, ulp = setting.maths.library.tanh, setting.format.ulp
+    proposed = tanh(setting.maths.lift(candidate))
+    kept, error_of_kept = _gated(setting, forget_gate, x, 0)
+    admitted, error_of_admitted = _gated(setting, input_gate, proposed, 2 * ulp(proposed))
+    cell = kept + admitted
+    error = error_of_kept + error_of_admitted + ulp(cell)
+    # The slope of tanh is at most 1, so the cell's error does not grow.
+    return [Expected(cell, error), Expected(*_gated(setting, output_gate, tanh(cell), error + 2 * ulp(tanh(cell))))]
+
+
+def _lstm_cell_is_separate_steps(run: Runner, draws: Draws) -> list[bool]:
+    x, input_gate, forget_gate, candidate, output_gate = draws.bell((5, 7, 311), 5)
+    cell, output = run("_lstm_cell", x, input_gate, forget_gate, candidate, output_gate)
+    rounded = draws.format.round
+    kept = rounded(run("sigmoid", forget_gate) * x)
+    admitted = rounded(run("sigmoid", input_gate) * run("tanh", candidate))
+    shown = rounded(run("sigmoid", output_gate) * run("tanh", cell))
+    return [same_bits(cell, rounded(kept + admitted)), same_bits(output, shown)]
+
+
 CONTRACTS = [
     Contract(
         "sigmoid",
@@ -288,6 +323,13 @@ CONTRACTS = [
             "a pair keeps its length": _keeps_lengths,
             "a head ignores its batch": _head_ignores_its_batch,
         },
+    ),
+    Contract(
+        "_lstm_cell",
+        "that of its steps",
+        lstm_cases,
+        lstm_cell,
+        {"the bits of the separate steps": _lstm_cell_is_separate_steps},
     ),
 ]
 

@@ -119,3 +119,17 @@ def _rotate(x, cos, sin, *, backend="auto"):
         inputs = sliced(job.data, first, half), sliced(cosines, first, half), sliced(job.data, half - first, half)
         job.run(Op.Rotate, (*inputs, sliced(sines, first, half), sliced(job.out, first, half)), &sign)
     return job.result(job.out)
+
+
+def _lstm_cell(x, input_gate, forget_gate, candidate, output_gate, *, out=None, backend="auto"):
+    """An LSTM's new cell and its output, from the old cell x and the gates before their activations. `out` takes the cell."""
+    cdef Job job = begin_map(x, "x", backend)
+    gates = (
+        job.broadcast_input(input_gate, "input_gate"),
+        job.broadcast_input(forget_gate, "forget_gate"),
+        job.broadcast_input(candidate, "candidate"),
+        job.broadcast_input(output_gate, "output_gate"),
+    )
+    job.output(out)
+    cdef View output = job.new_like_data(job.result_type)
+    return job.map(Op.LstmCell, (job.data, *gates, job.out, output), NULL), job.result(output)

@@ -2,6 +2,7 @@
 #pragma once
 #include "math/logit_transform.h"
 #include "math/sigmoid.h"
+#include "math/tanh.h"
 #include "ops/common/unary.h"
 
 namespace pkc::PKC_TARGET {
@@ -91,6 +92,29 @@ struct Rotate : MapOp {
   template <class V>
   PKC_INLINE V operator()(V x, V cosine, V other, V sine) const {
     return round_to(type, x * cosine) + round_to(type, other * sign * sine);
+  }
+};
+
+// A step of an LSTM after its products, with the bits of the separate steps.
+template <class C>
+struct LstmCell : MapOp {
+  struct Operands {
+    Input cell, input_gate, forget_gate, candidate, output_gate;
+    Output new_cell, output;
+  };
+  static constexpr bool kIsHeavy = true;
+
+  template <class V>
+  PKC_INLINE auto operator()(V cell, V input_gate, V forget_gate, V candidate, V output_gate) const {
+    const V kept = gated(forget_gate, cell);
+    const V admitted = gated(input_gate, round_to(type, tanh(candidate)));
+    const V new_cell = round_to(type, kept + admitted);
+    return tuple(new_cell, gated(output_gate, round_to(type, tanh(new_cell))));
+  }
+
+  template <class V>
+  PKC_INLINE V gated(V gate, V x) const {
+    return round_to(type, round_to(type, sigmoid(gate)) * x);
   }
 };
 

@@ -123,9 +123,11 @@ def test_lstm(options, is_packed):
     assert_accurate(run, torch.randn(5, 5, 4), *model.parameters(), roundings=30)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64])
 @pt.reproducible()
-def test_an_lstm_has_one_result_alone_in_a_batch_and_step_by_step():
-    model, cell, x = torch.nn.LSTM(4, 6), torch.nn.LSTMCell(4, 6), torch.randn(5, 3, 4)
+def test_an_lstm_has_one_result_alone_in_a_batch_and_step_by_step(dtype):
+    model, cell = torch.nn.LSTM(4, 6, dtype=dtype), torch.nn.LSTMCell(4, 6, dtype=dtype)
+    x = torch.randn(5, 3, 4, dtype=dtype)
     cell.load_state_dict({name.removesuffix("_l0"): each for name, each in model.state_dict().items()})
     y, state = model(x)[0], None
     with torch.inference_mode():

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pkc._kernels import _FastPath, _lstm_cell
 from pkc.torch.block.replacements import require, splits
 
 State = tuple[Tensor, Tensor]  # the output, and the cell
@@ -21,11 +22,19 @@ class _Weights(NamedTuple):
     projection: Tensor | None = None
 
 
+def _cell_in_steps(
+    cell: Tensor, input_gate: Tensor, forget_gate: Tensor, candidate: Tensor, output_gate: Tensor
+) -> Any:
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+    return cell, output_gate.sigmoid() * cell.tanh()
+
+
+_cell = _FastPath(_lstm_cell, _cell_in_steps, one_type=True, views=True)  # one pass, where no gradient is recorded
+
+
 def _step(from_input: Tensor, state: State, weights: _Weights) -> State:
     gates = F.linear(state[0], weights.of_state, weights.state_bias) + from_input
-    admitted, kept, candidate, shown = gates.chunk(4, -1)
-    cell = kept.sigmoid() * state[1] + admitted.sigmoid() * candidate.tanh()
-    output = shown.sigmoid() * cell.tanh()
+    cell, output = _cell(state[1], *gates.chunk(4, -1))
     return output if weights.projection is None else output @ weights.projection.T, cell
 
 
