@@ -299,6 +299,7 @@ class TestInside:
             expected = [0 if value != value else int(min(max(value, limits.min), limits.max)) for value in x.tolist()]
             assert x.to(device).to(integers).tolist() == expected
             assert torch.empty(len(x), dtype=integers, device=device).copy_(x).tolist() == expected
+            assert [each.to(device).to(integers).item() for each in x] == expected  # some are in range by themselves
 
     def test_float64_is_rounded_to_float16_once(self, device):
         halves = torch.arange(0x7C00, dtype=torch.int16).view(torch.float16).double()

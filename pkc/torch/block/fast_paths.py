@@ -10,7 +10,7 @@ import pkc
 from pkc._kernels import _attention_in_order_of_q, _FastPath, _fused_arithmetic, _linear_by_values
 from pkc.records import RECORDS
 from pkc.records.record import Function
-from pkc.torch.block.original_kernel import OriginalKernel, cached_constant
+from pkc.torch.block.original_kernel import OriginalKernel, constant
 
 _WIDE = (float32, torch.float64)
 _UNARY = {record.in_pytorch: getattr(pkc, name) for name, record in RECORDS.items() if record.in_pytorch}
@@ -18,16 +18,10 @@ _UNARY = {record.in_pytorch: getattr(pkc, name) for name, record in RECORDS.item
 
 def _with_number(original: Function, divides: bool) -> Function:
     def kernel(a: Any, b: Any, alpha: Any = None) -> Any:
-        # The cache would take -0 for 0. A GPU would multiply by the reciprocal of a divisor that is on the host.
-        if (
-            type(b) not in (float, int)
-            or not b
-            or alpha is not None
-            or a.dtype not in _WIDE
-            or (divides and not a.is_cpu)
-        ):
+        # A GPU would multiply by the reciprocal of a divisor that is on the host.
+        if type(b) not in (float, int) or alpha is not None or a.dtype not in _WIDE or (divides and not a.is_cpu):
             return NotImplemented
-        return original(a, cached_constant(b, a.dtype))
+        return original(a, constant(b, a.dtype))
 
     return kernel
 

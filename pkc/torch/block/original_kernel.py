@@ -1,6 +1,7 @@
 """PyTorch's own kernel for one form of an operator, kept while another is in its place."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -21,7 +22,7 @@ def dispatch_key(name: str) -> Any:
 
 def constant(number: Any, dtype: torch.dtype) -> Tensor:
     """A 0-d tensor on the host, which nothing may write. The cache would take -0 for 0, in a complex number too."""
-    is_cached = number and type(number) is not complex
+    is_cached = type(number) is not complex and (number or math.copysign(1, number) > 0)
     tensor: Tensor = _as_constant(_cached_constant if is_cached else _constant, number, dtype)
     return tensor
 
@@ -33,7 +34,6 @@ def _constant(number: Any, dtype: torch.dtype) -> Tensor:
 
 
 _cached_constant = functools.lru_cache(256, typed=True)(_constant)
-cached_constant = functools.partial(_as_constant, _cached_constant)
 
 
 def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:

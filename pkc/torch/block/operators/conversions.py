@@ -6,7 +6,16 @@ import torch
 from torch import Tensor
 
 from pkc.torch.block.original_kernel import OriginalKernel, constant
-from pkc.torch.block.replacements import guards
+from pkc.torch.block.replacements import FLOATS, guards
+
+
+def _fits(x: Tensor, dtype: torch.dtype) -> bool:
+    """Whether every value is inside the type's range, where all processors agree. A GPU would make the host wait."""
+    if not x.is_cpu or x.dtype not in FLOATS or not x.numel():
+        return False
+    limits = torch.iinfo(dtype)
+    least, most = map(float, x.aminmax())
+    return limits.min <= least and most <= limits.max
 
 
 def _saturated(original: OriginalKernel, x: Tensor, dtype: torch.dtype) -> Tensor:
@@ -37,7 +46,7 @@ def copy(original: OriginalKernel, destination: Tensor, source: Any, non_blockin
     if not isinstance(source, Tensor):
         return original.on_tensors(destination, constant(source, dtype), non_blocking)
     makes_integers = not (dtype.is_floating_point or dtype.is_complex or dtype == torch.bool)
-    if makes_integers and (source.is_floating_point() or source.is_complex()):
+    if makes_integers and (source.is_floating_point() or source.is_complex()) and not _fits(source, dtype):
         source = _saturated(original, source.real.resolve_neg(), dtype)
     elif dtype == torch.float16 and source.dtype in (torch.float64, torch.complex128):
         source = _rounded_to_odd(source.real.resolve_neg())

@@ -34,18 +34,22 @@ def _adds_densely(target: Tensor, count: int) -> bool:
     return target.is_cpu and count * _SPARSE > target.numel()
 
 
+def _checked(index: Tensor, length: int, wraps: bool) -> Tensor:
+    """As int64 from 0 up. If it `wraps`, a negative one counts from the end."""
+    require(index.dtype in (torch.int64, torch.int32), f"an index must be int64 or int32, got {index.dtype}")
+    least, most = map(int, index.aminmax()) if index.numel() else (0, -1)
+    if least < -length * wraps or most >= length:
+        raise OutOfRange(f"an index is out of range for an axis of length {length}")
+    return index.long() % length if least < 0 else index.long()
+
+
 def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps: bool) -> None:
     """target[indices] += values, where the indices are for the first axes. Only the places named are touched."""
     require(values.dtype == target.dtype, f"the values must have self's dtype, {target.dtype}, got {values.dtype}")
     indexed, rest = target.shape[: len(indices)], target.shape[len(indices) :]
     places = torch.zeros((), dtype=torch.int64, device=target.device)
     for index, length in zip(indices, indexed, strict=True):
-        require(index.dtype in (torch.int64, torch.int32), f"an index must be int64 or int32, got {index.dtype}")
-        least, most = map(int, index.aminmax()) if index.numel() else (0, -1)
-        if least < -length * wraps or most >= length:
-            raise OutOfRange(f"an index is out of range for an axis of length {length}")
-        own = index.to(target.device, torch.int64)
-        places = places * length + (own % length if least < 0 else own)
+        places = places * length + _checked(index, length, wraps).to(target.device)
     rows = values.expand(*places.shape, *rest).reshape(places.numel(), math.prod(rest))
     if not rows.numel():
         return
@@ -92,11 +96,20 @@ def index_put(
     return x
 
 
+def _spread(index: Tensor, dim: int, source: Tensor) -> Tensor:
+    """An index of slices, as one of each of their elements."""
+    return index.long().reshape(-1, *[1] * (source.ndim - 1)).movedim(0, dim).expand(source.shape)
+
+
 @replaces("index_add")
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None) -> Tensor:
+    source = source if alpha == 1 else source * alpha
+    if x.is_cpu and x.ndim > 1 and 2 * source.numel() > x.numel():
+        index = _checked(index, x.shape[dim], wraps=False)
+        return x.scatter_add(dim, _spread(index, dim, source), source)
     result = x if out is x else x.clone()
     target, values = (torch.atleast_1d(each).movedim(dim, 0) for each in (result, source))
-    _accumulate(target, [index.flatten()], values if alpha == 1 else values * alpha, wraps=False)
+    _accumulate(target, [index.flatten()], values, wraps=False)
     return result
 
 
@@ -163,8 +176,7 @@ def scatter_reduce(
 @replaces("index_reduce")
 def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, how: str, *, include_self: bool = True) -> Any:
     target, values = torch.atleast_1d(x, source)
-    spread = index.long().reshape(-1, *[1] * (target.ndim - 1)).movedim(0, dim).expand(values.shape)
-    return target.scatter_reduce(dim, spread, values, how, include_self=include_self).view(x.shape)
+    return target.scatter_reduce(dim, _spread(index, dim, values), values, how, include_self=include_self).view(x.shape)
 
 
 @replaces("put")

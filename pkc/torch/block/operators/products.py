@@ -19,10 +19,10 @@ def _scaled(start: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> T
     if alpha == 0:
         a, b = a[..., :0], b.narrow(-min(b.ndim, 2), 0, 0)
     product = _matmul_by_values(widened(a), b)
-    if beta == 0:
-        return converted(product.mul_(alpha), a.dtype)
     if alpha != 1:
         product.mul_(alpha)
+    if beta == 0:
+        return converted(product, a.dtype)
     return converted(
         _fused_arithmetic("product", product, start.expand(product.shape), None, beta, out=product), a.dtype
     )
