@@ -72,12 +72,17 @@ def test_a_failure_exits_non_zero_with_lines_that_reproduce_it(fault, monkeypatc
 @pytest.mark.parametrize("op", PRIVATE)
 def test_a_private_ops_failure_has_lines_that_reproduce_it(op, monkeypatch, capsys):
     function = function_of(op)
+
+    def negated(*arrays, **named):
+        results = function(*arrays, **named)
+        return tuple(-each for each in results) if isinstance(results, tuple) else -results
+
     with monkeypatch.context() as patch:
-        patch.setattr(pkc._kernels, function.__name__, lambda *arrays, **named: -function(*arrays, **named))
+        patch.setattr(pkc._kernels, function.__name__, negated)
         assert cli.main(["verify", "--ops", op, "--types", "float32", "--backends", "scalar"]) == 1
     lines = re.findall(r"(?m)^    (.*)", capsys.readouterr().out)
     exec("\n".join(lines), {})
-    assert capsys.readouterr().out.startswith("[")
+    assert capsys.readouterr().out.startswith(("[", "(array(["))
     assert not hasattr(pkc, op)
 
 

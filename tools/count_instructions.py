@@ -29,7 +29,8 @@ TARGETS = {
     "the loss": ("row", "IndexLoss", 2, (24, 19)),
     "the loss and its gradient": ("row", "IndexLoss", 3, (39, 35)),
 }
-MOST_REGISTERS = {"map": 40, "row": 64}
+MOST_REGISTERS = {"map": 40, "wide map": 48, "row": 64}
+WIDE_MAPS = "Adamw|LstmCell"  # of four inputs or more, which src/cuda/kernels/map.h gives more registers
 LEAST_SHARE = 0.8
 # With the folder where the `cross` extra puts cuobjdump and nvdisasm.
 PATH = os.pathsep.join([os.environ["PATH"], f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"])
@@ -133,12 +134,15 @@ def main() -> int:
             rows.append([op, type, f"{count:.1f}", str(target or "-"), str(once or "-"), str(registers[kernel])])
             if count > (target or count) or registers[kernel] > MOST_REGISTERS[shape]:
                 misses.append(f"{op} in {type} is over its target")
-    most = max(count for name, count in registers.items() if "map_kernel" in name and "Adamw" not in name)
-    print(f"{table(rows)}\nThe most registers of any map but AdamW's: {most}")
+    print(table(rows))
+    maps = {name: "wide map" if re.search(WIDE_MAPS, name) else "map" for name in registers if "map_kernel" in name}
+    for kind in ("map", "wide map"):
+        most = max(registers[name] for name in maps if maps[name] == kind)
+        print(f"The most registers of any {kind}: {most}")
+        misses += [f"a {kind} is over its registers"] * (most > MOST_REGISTERS[kind])
     for type, share in product_shares(library, resources).items():
         print(f"Fused multiply-adds in the product's loop, in {type}: {share:.1%}")
         misses += [f"the product in {type} is under its share"] * (share < LEAST_SHARE)
-    misses += ["a map is over its registers"] * (most > MOST_REGISTERS["map"])
     misses += [f"{name} keeps {stack} bytes on the stack" for name, _, stack in usage if int(stack)]
     print(*misses, sep="\n")
     return int(bool(misses))
