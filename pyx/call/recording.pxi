@@ -27,6 +27,10 @@ cdef inline bint is_recording() noexcept:
     return recorder != NULL and not is_rehearsing
 
 
+def _is_recording():
+    return is_recording()
+
+
 def _set_recorder(watcher):
     """For this thread. The caller keeps it alive until it sets None."""
     global recorder

@@ -44,6 +44,13 @@ def test_any_backend_is_pkcs(options):
     assert_native(compare(on_random((3, 8), (5, 8)), layer, torch.compile(layer, **options), calls=2))
 
 
+def test_a_conversion_to_integers_that_was_recorded_in_range_saturates_in_one_program():
+    def run(function, call):
+        return function(torch.tensor([1.5, -2.5, 0.0] if call < 3 else [1e30, -1e30, torch.nan]))
+
+    assert_native(compare(run, lambda x: ((x * 2).long(), x.to(torch.int8))))
+
+
 def test_force_eager_is_obeyed():
     with torch.compiler.set_stance("force_eager"):
         assert compare(on_random((3, 8), (5, 8)), layer).programs == 0

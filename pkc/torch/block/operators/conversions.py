@@ -5,13 +5,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pkc._kernels import _is_recording
 from pkc.torch.block.original_kernel import OriginalKernel, constant
 from pkc.torch.block.replacements import FLOATS, guards
 
 
 def _fits(x: Tensor, dtype: torch.dtype) -> bool:
-    """Whether every value is inside the type's range, where all processors agree. A GPU would make the host wait."""
-    if not x.is_cpu or x.dtype not in FLOATS or not x.numel():
+    """Whether every value is inside the type's range, where all processors agree."""
+    # To look at the values would make the host wait for a GPU, and would split a compiled program.
+    if not x.is_cpu or _is_recording() or x.dtype not in FLOATS or not x.numel():
         return False
     limits = torch.iinfo(dtype)
     least, most = map(float, x.aminmax())
