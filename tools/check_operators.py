@@ -45,7 +45,7 @@ SCALE_FREE = ("linalg.cond", "tensorsolve")  # their tangent along their own inp
 # Errors for nonsense that PyTorch overlooks.
 STRICTER = (
     *("eps must", "dropout_p must", "out of bounds for array", "targets must", "Pivots given"),
-    *("and bias type", "linalg.pinv(BFloat16", "not support dtype: Long"),
+    *("and bias type", "not support dtype: Long"),
 )
 LEAST_SHARE = 0.9  # of the operators, which must run in the block
 UNWRITTEN = ("empty", "resize", "as_strided")

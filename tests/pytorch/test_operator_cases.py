@@ -149,6 +149,11 @@ def test_what_pytorch_refuses_is_an_error_of_its_kind(name):
         assert own.type is not pt.NotReproducibleError
 
 
+def test_an_empty_product_of_two_types_has_pytorchs_type():
+    stock, own = stock_and_own(lambda: torch.ones(0, 5, 2) @ torch.ones(0, 2, 3, dtype=torch.bfloat16))
+    assert own.dtype == stock.dtype
+
+
 def test_a_rehearsal_is_much_smaller_than_its_call(monkeypatch):
     from pkc.torch.block import rehearsal
 

@@ -42,7 +42,10 @@ def _as_type(dtype: torch.dtype, a: Tensor, b: Tensor, axes: int, out: Tensor | 
 
 def _replace_product(name: str, adding_name: str | None, axes: int) -> None:
     def product(a: Tensor, b: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None) -> Any:
-        a = a if out_dtype is None else _as_type(out_dtype, a, b, axes, out)
+        if out_dtype is not None:
+            a = _as_type(out_dtype, a, b, axes, out)
+        elif a.dtype != b.dtype and not (a.numel() and b.numel()):
+            a = a.to(b.dtype)  # PyTorch lets an empty bmm mix types
         fits = out is not None and out.dtype == a.dtype and out.shape == (*a.shape[:-1], *b.shape[-1:])
         return _matmul_by_values(a, b, out=out if fits and axes > 1 else None)
 
