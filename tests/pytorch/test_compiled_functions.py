@@ -51,6 +51,20 @@ def test_a_conversion_to_integers_that_was_recorded_in_range_saturates_in_one_pr
     assert_native(compare(run, lambda x: ((x * 2).long(), x.to(torch.int8))))
 
 
+def test_the_gradients_of_reflections_have_eagers_strides():
+    def run(function, call):
+        inputs = [each.requires_grad_() for each in (*torch.geqrf(torch.randn(5, 2)), torch.randn(5, 2))]
+        return torch.autograd.grad(function(*inputs), inputs, torch.randn(5, 2))
+
+    compare(run, lambda packed, taus, c: torch.ormqr(packed, taus, c))
+
+
+def test_an_empty_view_needs_a_gradient_where_eagers_does():
+    recorded, x = Recorded(lambda x: [x.view(4, 2, 0)], "a view"), torch.zeros(4, 0, requires_grad=True)
+    with torch.no_grad():
+        assert [recorded(x)[0].requires_grad for _ in range(3)] == [x.view(4, 2, 0).requires_grad] * 3
+
+
 def test_force_eager_is_obeyed():
     with torch.compiler.set_stance("force_eager"):
         assert compare(on_random((3, 8), (5, 8)), layer).programs == 0

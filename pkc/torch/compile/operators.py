@@ -31,6 +31,7 @@ _WRAPPING = {"remainder", "fmod", "copysign", "xlogy", "special_xlog1py", "speci
 _WRAPPING |= {f"bitwise_{name}" for name in ("and", "or", "xor", "left_shift", "right_shift")}
 # With a dispatch mode on, PyTorch takes other formulas for their gradients.
 _OTHER_GRADIENTS = {"aten::prod", "aten::prod.dim_int", "aten::cumprod", "aten::cumprod_", "aten::max", "aten::min"}
+_OTHER_GRADIENTS |= {"aten::ormqr", "aten::linalg_householder_product"}
 
 
 def key_of(operator: Any) -> Any:
@@ -69,7 +70,9 @@ def has_shape_from_values(operator: Any, arguments: tuple[Any, ...]) -> bool:
 
 
 def has_other_gradient(operator: Any, arguments: tuple[Any, ...]) -> bool:
-    return operator.name() in _OTHER_GRADIENTS and arguments[0].requires_grad and torch.is_grad_enabled()
+    if operator.name() not in _OTHER_GRADIENTS or not torch.is_grad_enabled():
+        return False
+    return any(each.requires_grad for each in tensors_in(arguments))
 
 
 @functools.cache

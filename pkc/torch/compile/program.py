@@ -179,6 +179,8 @@ class Program:
                 return slots[slot]
         if not result.is_view:
             return self._tensor(layout, slots).detach()
+        if layout.buffer is None:
+            return self._tensor(layout, slots).requires_grad_(result.requires_grad)
         return self._tensor(layout, slots, detaches=not result.requires_grad and layout.buffer in self._followed)
 
     def _replay(self, run: _Run, slots: list[Any]) -> None:
