@@ -143,7 +143,10 @@ def test_one_tasks_allow_does_not_reach_anothers_block():
 def test_every_operator_has_a_class_and_every_name_an_operator():
     """Outside the lists, an operator is refused unless PyTorch splits it before any kernel runs."""
     stems = {table.stem(name) for name in C._dispatch_get_all_op_names()}
-    stems |= {"_upsample_lanczos2d_aa", "_upsample_lanczos2d_aa_backward", "cholesky"}  # some versions lack these
+    if torch.__version__ < "2.13":
+        stems |= {"_upsample_lanczos2d_aa", "_upsample_lanczos2d_aa_backward"}  # added later
+    if torch.__version__ >= "2.14":
+        stems.add("cholesky")  # removed since
     listed = [table.EXACT, table.COMPOSED, set(REPLACED), set(GUARDED)]
     assert set().union(*listed, LAYERS) <= stems
     assert sum(map(len, listed)) == len(set().union(*listed))
