@@ -182,6 +182,13 @@ def _rotation_arguments(shape, floats, random, options):
     return {"x": floats((batch, heads, rows, width))} | tables
 
 
+def _ctc_arguments(shape, floats):
+    """Each frame is a launch, so there are not many."""
+    frames, *frame = shape if len(shape) > 1 else (1, *shape)
+    start = floats((*frame[:-1], frame[-1] + 2))
+    return {"x": floats((min(frames, 64), *frame)), "barrier": floats(frame), "start": start}
+
+
 def shape_of(array):
     return np.shape(getattr(array, "bits", array))
 
@@ -234,6 +241,8 @@ def arguments_for(op, shape, format, random, options=True, axis=None):
         return OF_IMAGES[op](op, shape, floats, random, options)
     if op == "_rotate":
         return _rotation_arguments(shape, floats, random, options)
+    if op == "_ctc_paths":
+        return _ctc_arguments(shape, floats)
     picks = (*rows, one_of(3, 1, 2, 9)) if sometimes() else rows
     ignored = one_of(0, -1) if "ignore_index" in names and sometimes() else -100
     rules = {

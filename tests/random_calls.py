@@ -138,8 +138,9 @@ class RandomCall:
             takes_any_value = name != "temperature" and op != "quantize"
             if is_array(value) and type_of(value) in FORMATS and random.random() < 0.15 and takes_any_value:
                 arguments[name] = value = with_special_values(value, random, op != "sample")
-            # Attention refuses a mask of integers, and a rotation any tables of another type than its data's.
-            keeps_type = op == "_rotate" or ("attention" in op and getattr(value, "dtype", 0) == np.bool_)
+            # Attention refuses a mask of integers, and these two ops take arrays of one type.
+            keeps_type = op in ("_rotate", "_ctc_paths")
+            keeps_type |= "attention" in op and getattr(value, "dtype", 0) == np.bool_
             may_retype = name not in (data_name(arguments), "blocks") and not keeps_type
             if is_array(value) and may_retype and random.random() < 0.25:
                 arguments[name] = value = retyped(value, random)

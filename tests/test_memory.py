@@ -146,7 +146,7 @@ def test_nothing_of_the_inputs_size_is_allocated(op):
     arguments = arguments_for(op, (256, 2048), FORMATS["float16"], np.random.default_rng(0), options=False)
     data = arguments[data_name(arguments)]
     arguments |= {"out": np.empty(result_shape(op, arguments), data.dtype)} if "out" in parameters(op) else {}
-    not_in_out = data.nbytes * ("mul_backward" in op or op in ("_rotate", "_lstm_cell")) + (
+    not_in_out = data.nbytes * ("mul_backward" in op or op in ("_rotate", "_lstm_cell", "_ctc_paths")) + (
         arguments["weight"].nbytes if op == "linear_backward" else 0
     )
     assert peak_bytes(lambda: function_of(op)(**arguments)) - not_in_out < data.nbytes / 20

@@ -392,6 +392,7 @@ BREAKS = [
         "z >> 64)",
         "extreme_draws",
     ),
+    Break("_ctc_paths: no state is barred", "ctc", "ops/ctc.h", "V(skipped + barrier)", "skipped"),
     Break("embedding_backward: padding is summed", "embedding", "ops/embedding.h", "index == table.padding", "false"),
     Break(
         "adamw: beta is rounded first",

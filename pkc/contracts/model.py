@@ -12,7 +12,7 @@ from pkc.contracts.draws import Draws
 from pkc.contracts.formats import Array, Format, decode
 
 # The ops that only pkc's own layers call.
-PRIVATE = ("_rotate", "_lstm_cell", "_fused_arithmetic", "_matmul_by_values", "_linear_by_values")
+PRIVATE = ("_rotate", "_lstm_cell", "_ctc_paths", "_fused_arithmetic", "_matmul_by_values", "_linear_by_values")
 # Those of quantised weights, which a program reaches through a QuantizedWeight.
 QUANTIZED = ("quantize", "dequantize", "quantized_linear", "quantized_linear_backward")
 

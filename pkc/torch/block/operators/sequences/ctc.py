@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pkc
+from pkc._kernels import _ctc_paths
 from pkc.torch.block.replacements import FLOATS, converted, replaces, require
 
 
@@ -34,18 +35,14 @@ def _padded(targets: Tensor, lengths: list[int], blank: int) -> Tensor:
     return targets[:, :longest].masked_fill(~is_label, blank)
 
 
-def _before_emitting(emitted: Tensor, labels: Tensor) -> Tensor:
+def _before_emitting(emitted: Tensor, labels: Tensor) -> Any:
     """For (frames, batch, states): the log-probability of all the paths that reach each state at each frame."""
-    barred = emitted.new_zeros(*labels.shape, 3)
-    barred[..., 0].masked_fill_(labels == F.pad(labels, (2, 0))[:, :-2], -math.inf)
-    reached = torch.full_like(emitted, -math.inf)
-    reached[:1, :, :2] = 0
-    last = emitted.new_full((len(labels), labels.shape[1] + 2), -math.inf)
-    own, sources = last[:, 2:], last.unfold(1, 3, 1)
-    for frame in range(1, len(emitted)):
-        torch.add(reached[frame - 1], emitted[frame - 1], out=own)
-        reached[frame] = pkc.logsumexp(sources + barred)
-    return reached
+    batch, states = labels.shape
+    barrier = emitted.new_zeros(batch, states)
+    barrier[:, 2:].masked_fill_(labels[:, 2:] == labels[:, :-2], -math.inf)
+    start = emitted.new_full((batch, states + 2), -math.inf)
+    start[:, 2] = 0
+    return _ctc_paths(emitted, barrier, start)
 
 
 class _Lattice:
