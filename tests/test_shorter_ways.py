@@ -5,7 +5,7 @@ import pytest
 from draws import SEED, TIMES
 
 import pkc
-from pkc.contracts.formats import same_bits
+from pkc.contracts.formats import FORMATS, same_bits
 
 
 def assert_as_scalar(function, *arguments, backend):
@@ -53,6 +53,20 @@ def test_sums_that_are_estimated(function, shape, backend, threads):
         for x in hard_sums(random, *shape):
             assert_as_scalar(function, x, 1, backend=backend)
             assert_as_scalar(function, x.T.copy(), 0, backend=backend)
+
+
+@pytest.mark.parametrize("width", [2, 3, 8, 32, 33])
+@pytest.mark.parametrize("type", ["float32", "bfloat16", "float16"])
+def test_sums_of_few_terms(width, type, backend):
+    random = np.random.default_rng([SEED, width])
+    # Every group of rows has its terms within 2^16 of each other, or just beyond, where a bin's border lies anywhere.
+    spread = random.integers(0, np.arange(2100)[:, None] // 100 + 1, (2100, width))
+    close = np.ldexp(random.uniform(-2, 2, spread.shape), spread + random.integers(-160, 107, (2100, 1)))
+    mantissas = random.choice([1, -1, 2 - 2**-23, 1 + 2**-23, -1 - 2**-23, 0], spread.shape)
+    ties = np.ldexp(mantissas, random.choice([0, -8, -15, -16], spread.shape) + random.integers(-130, 128, (2100, 1)))
+    with np.errstate(over="ignore"):
+        for x in (*hard_sums(random, 2100, width), close, ties):
+            assert_as_scalar(pkc.sum, FORMATS[type].encode(x.T.astype(np.float64, order="C")), 0, backend=backend)
 
 
 @pytest.mark.parametrize(("batch", "heads", "queries", "keys"), [(1, 1, 300, 211), (1, 5, 50, 400), (3, 2, 130, 97)])

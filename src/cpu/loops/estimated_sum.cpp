@@ -162,10 +162,16 @@ PKC_INLINE void take_columns(const char* x, int64_t step, int groups, Groups& al
   }
 }
 
-Floats binned_group(const char* x, int64_t step, int64_t width, BinnedWay binned) {
+// The terms of one group of rows, a column at a time.
+PKC_INLINE Stream columns_of(const Call& call, RowRun::Row first, int group) {
+  const Operand& x = call.operand[0];
+  return {first(0) + group * kLanes * size_of(x.type), x.step, 0, 0, x.type};
+}
+
+Floats binned_group(Stream columns, int64_t width, BinnedWay binned) {
   BinnedSum<Floats, false> sum;
   for (int64_t column = 0; column < width; ++column) {
-    sum.add(fetch<Floats>(x + column * step));
+    sum.add(columns.load<Floats>(Full{}));
     if (column % (kStepsBetweenSettles / 2) == 0) sum.settle(0);
   }
   sum.settle(0);
@@ -189,12 +195,35 @@ void sum_groups(const Call& call, RowRun::Row first, int groups, double divisor,
     const Wide error = to_doubles(size * own_share + largest_binned_error(to_floats(all.sums[g]), size, count));
     Floats y = to_floats((all.sums[g] - error) * (1 / divisor));
     if (!is_settled(y, to_floats((all.sums[g] + error) * (1 / divisor))))
-      y = binned_group(first(0) + g * sizeof(Floats), step, width, binned);
+      y = binned_group(columns_of(call, first, g), width, binned);
     put(first(1) + g * sizeof(Floats), y);
   }
 }
 
-void sum_across(const Call& call, double divisor, BinnedWay binned) {
+// A few terms often add up to a border, which no estimate can settle. But if none is under 2^-16 of the largest, the
+// bins hold them whole, and join them into an exact pair. Their sum is then exact in doubles too, and both round it
+// once.
+constexpr int64_t kFewTerms = 32;
+
+void sum_few_terms(const Call& call, RowRun::Row first, int groups, double, BinnedWay binned) {
+  const int64_t width = call.width;
+  for (int g = 0; g < groups; ++g) {
+    Stream columns = columns_of(call, first, g);
+    Wide sum = 0.0;
+    Floats largest = 0, smallest = Format<float>::kInfinity;
+    for (int64_t column = 0; column < width; ++column) {
+      const Floats terms = columns.load<Floats>(Full{});
+      sum = sum + to_doubles(terms);
+      largest = max(largest, abs(terms));
+      smallest = min(smallest, select(terms == 0, Floats(Format<float>::kInfinity), abs(terms)));
+    }
+    const bool are_close = !any(smallest < largest * 0x1p-16f);
+    put(first(1) + g * sizeof(Floats),
+        are_close ? to_floats(sum) : binned_group(columns_of(call, first, g), width, binned));
+  }
+}
+
+void sum_across(const Call& call, double divisor, BinnedWay binned, decltype(sum_groups) sum_some) {
   split(call.rows, task_count(call.rows * call.width), kCacheLine, [&](int64_t, int64_t first, int64_t end) {
     cpu::Progress progress;
     while (first < end) {
@@ -203,7 +232,7 @@ void sum_across(const Call& call, double divisor, BinnedWay binned) {
       const int64_t whole = rows.rows / kLanes;
       for (int64_t g = 0; g < whole; g += kGroups) {
         progress.add(kGroups * kLanes * call.width);
-        sum_groups(call, rows[g * kLanes], int(min<int64_t>(kGroups, whole - g)), divisor, binned);
+        sum_some(call, rows[g * kLanes], int(min<int64_t>(kGroups, whole - g)), divisor, binned);
       }
       if (rows.rows % kLanes) binned.run(part_of(call, rows, whole * kLanes, rows.rows % kLanes));
     }
@@ -216,11 +245,13 @@ void sum_across(const Call& call, double divisor, BinnedWay binned) {
 void run_estimated_sums(const Call& call, double divisor, BinnedWay binned) {
   const Operand &x = call.operand[0], &y = call.operand[1];
   const int last = call.rank - 1;
-  const bool lie_across = x.stride[last] == sizeof(float) && y.stride[last] == sizeof(float);
-  if (x.type != Type::Float32 || y.type != Type::Float32) return binned.run(call);
+  const bool lie_across =
+      x.stride[last] == size_of(x.type) && y.stride[last] == sizeof(float) && call.shape[last] >= 8 * kLanes;
+  if (y.type != Type::Float32) return binned.run(call);
+  if (lie_across && call.width <= kFewTerms && divisor == 1) return sum_across(call, divisor, binned, sum_few_terms);
+  if (x.type != Type::Float32) return binned.run(call);
   if (x.step == sizeof(float) && call.width >= 16 * kLanes) return sum_along(call, divisor, binned);
-  if (lie_across && call.shape[last] >= 8 * kLanes && 48 <= call.width && call.width <= 1 << 14)
-    return sum_across(call, divisor, binned);
+  if (lie_across && 48 <= call.width && call.width <= 1 << 14) return sum_across(call, divisor, binned, sum_groups);
   binned.run(call);
 }
 
