@@ -70,21 +70,30 @@ def _one_operation(
     return original.deliver(result, original.destinations((a,), keywords))
 
 
-def _updated(form: str, x: Any, a: Any, b: Any, number: Any, out: Tensor | None, dtype: torch.dtype) -> Any:
+def _are_alike(*values: Any) -> bool:
+    """As the tensors of an optimizer's step are, which then need no promotion and no broadcasting."""
+    kinds = {(each.dtype, each.shape, each.device) if isinstance(each, Tensor) else None for each in values}
+    return len(kinds) == 1 and None not in kinds
+
+
+def _updated(form: str, operands: list[Any], number: Any, out: Tensor | None, type_of: Function) -> Any:
+    """The operands are x, a and perhaps b, and `type_of` gives their result's type."""
+    are_alike = _are_alike(*operands)
+    dtype = operands[0].dtype if are_alike else type_of(*operands)
     if dtype.is_complex or isinstance(number, complex):
         raise Unsupported("for complex numbers")
-    data = _data_among(x, a, b)
-    operands = torch.broadcast_tensors(*[on_device_of(data, each, dtype) for each in (x, a, b) if each is not None])
+    if not are_alike:
+        data = _data_among(*operands)
+        operands = torch.broadcast_tensors(*[on_device_of(data, each, dtype) for each in operands])
     x, a, *factor = operands
     return _fused_arithmetic(form, x, a, factor[0] if factor else None, number, out=if_it_fits(out, x))
 
 
 def _scaled_sum(original: OriginalKernel, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:
-    dtype = _result_type(a, b)
-    if dtype not in FLOATS:
+    if _result_type(a, b) not in FLOATS:
         return original(a, b, alpha=alpha, **keywords)
     destinations = original.destinations((a,), keywords)
-    result = _updated("product", a, b, None, sign * alpha, destinations[0] if destinations else None, dtype)
+    result = _updated("product", [a, b], sign * alpha, destinations[0] if destinations else None, _result_type)
     return original.deliver(result, destinations)
 
 
@@ -257,15 +266,15 @@ def _common_type(*tensors: Any) -> torch.dtype:
 
 @replaces("addcmul")
 def addcmul(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
-    return _updated("product", x, a, b, value, out, _common_type(x, a, b))
+    return _updated("product", [x, a, b], value, out, _common_type)
 
 
 @replaces("addcdiv")
 def addcdiv(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
-    return _updated("quotient", x, a, b, value, out, _common_type(x, a, b))
+    return _updated("quotient", [x, a, b], value, out, _common_type)
 
 
 @replaces("lerp")
 def lerp(x: Tensor, end: Tensor, weight: Tensor | float, *, out: Tensor | None = None) -> Any:
-    weights, number = (weight, 1) if isinstance(weight, Tensor) else (None, weight)
-    return _updated("lerp", x, end, weights, number, out, _common_type(x, end, weight))
+    operands, number = ([x, end, weight], 1) if isinstance(weight, Tensor) else ([x, end], weight)
+    return _updated("lerp", operands, number, out, _common_type)
