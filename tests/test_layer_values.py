@@ -11,7 +11,7 @@ from numpy import inf, nan
 import pkc
 from pkc.contracts import FORMATS
 from pkc.contracts.draws import GOLDEN, dropout_hash
-from pkc.contracts.formats import same_bits
+from pkc.contracts.formats import decode, same_bits
 from pkc.testing import assert_ulp_eq
 
 
@@ -84,6 +84,20 @@ def test_an_index_past_the_table(run):
             run("embedding_backward", *arguments)
     else:
         assert np.isnan(run("embedding_backward", *arguments)).all()
+
+
+@pytest.mark.parametrize("type", FORMATS)
+def test_rows_that_are_added_to_a_table(run, type):
+    run, random = dataclasses.replace(run, format=FORMATS[type]), np.random.default_rng(0)
+    table, x = (run.format.round(random.standard_normal((rows, 4200))) for rows in (6, 9))
+    index = random.integers(5, size=9)
+    table[5] = -0.0
+    sums = np.zeros(table.shape, run.format.computing.name)
+    np.add.at(sums, index, x.astype(sums.dtype))
+    expected = run.format.round(sums + table.astype(sums.dtype))
+    expected[5] = -0.0
+    found = pkc._kernels._add_rows(*map(run.prepare, (table, index, x)), backend=run.backend)
+    assert same_bits(decode(run.fetch(found)), expected)
 
 
 def test_the_divergence_of_close_rows(run):

@@ -3,7 +3,8 @@
 //   int64_t destination(Operands) const    the table's row, or kNowhere
 //
 // Each row of the table is a sum from +0, in the computing type and in the order of the data's rows. So the loops first
-// link the rows that share a destination, and then follow each list.
+// link the rows that share a destination, and then follow each list. If the table has earlier values, each sum is added
+// to its own last, and a row with no terms stays as it was.
 #pragma once
 #include "core/operands.h"
 
@@ -17,8 +18,9 @@ struct ScatterOp {
   struct Operands {
     Input data;
     RowInput index;
-    Total table;  // dense
-    Total links;  // scratch: an int64 for each row of the table and of the data, and one more
+    Total table;       // dense
+    Total links;       // scratch: an int64 for each row of the table and of the data, and one more
+    Constant earlier;  // absent, or the table itself
   };
 };
 

@@ -226,6 +226,8 @@ INDEXING = {
     "index": lambda x, index: x[index, index - 1],
     "gather": lambda x, index: x.gather(0, index[:, None]),
     "index_copy_": lambda x, index: x.add_(1).index_copy_(0, index, torch.ones(2, 4)).add_(1),
+    "index_add": lambda x, index: x.index_add(0, index, x[:2] * 3) + 1,
+    "index_add_": lambda x, index: x.add_(1).index_add_(0, index, torch.ones(2, 4)).mul_(2),
     "index_put_": lambda x, index: x.index_put_((index,), torch.ones(4)),
     "scatter": lambda x, index: x.scatter(1, index[None], 3.0),
     "cross_entropy": lambda x, index: F.cross_entropy(x[:2], index),

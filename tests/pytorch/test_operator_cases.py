@@ -62,7 +62,10 @@ def test_bilinear_resizing_is_pytorchs_at_any_scale():
     assert own[0][0, 0, -1].tolist() == list(range(28, 35))
 
 
-@pytest.mark.parametrize(("shape", "scale"), [((40, 40), 2.02), ((5, 70), 1.01), ((9,), 2.1), ((5, 6, 50), 2.01)])
+@pytest.mark.parametrize(
+    ("shape", "scale"),
+    [((40, 40), 2.02), ((5, 70), 1.01), ((9,), 2.1), ((5, 6, 50), 2.01), ((7, 3), 2), ((70, 41), 2), ((3, 4, 5), 2)],
+)
 def test_nearest_resizing_takes_the_same_elements_in_any_layout(shape, scale):
     from pkc.torch.block.operators.images.resizing import gathered_as_on_host
 
@@ -73,6 +76,34 @@ def test_nearest_resizing_takes_the_same_elements_in_any_layout(shape, scale):
             assert_same_bits(F.interpolate(each, scale_factor=scale), expected)
         options = expected.shape[2:], *[scale] * len(shape)
         assert_same_bits(gathered_as_on_host(f"upsample_nearest{len(shape)}d", x, *options), expected)  # as a GPU does
+
+
+def added_in_order(x, index, rows):
+    """Each row's terms are summed from +0, and the sum is added to it last."""
+    wide = torch.promote_types(x.dtype, torch.float32)
+    sums = torch.zeros_like(x, dtype=wide)
+    for place, row in zip(index, rows.to(wide), strict=True):
+        sums[place] += row
+    is_named = torch.isin(torch.arange(len(x)), index).view(-1, *[1] * (x.ndim - 1))
+    return torch.where(is_named, (sums + x).to(x.dtype), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16, torch.float64], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "count"),
+    [((9, 70), 5), ((9, 4111), 30), ((900, 3), 4), ((6, 2, 5), 2), ((7,), 9), ((7, 1), 4100)],
+    ids=str,
+)
+def test_every_way_to_add_into_rows_has_the_same_bits(shape, count, dtype):
+    x, rows = (torch.randn(length, *shape[1:]).round(decimals=1).to(dtype) for length in (shape[0], count))
+    index = torch.randint(shape[0] - 1, (count,))
+    x[-1] = x[index[0]] = rows[0] = -0.0
+    expected = added_in_order(x, index, rows)
+    with pt.reproducible():
+        for target in (x.clone, lambda: torch.stack([x, x], -1)[..., 0]):
+            assert_same_bits(target().index_add(0, index, rows), expected)
+            assert_same_bits(target().index_add_(-x.ndim, index.int(), rows), expected)
+            assert_same_bits(target().index_put_((index - len(x),), rows, True), expected)
 
 
 def norms(x, weight, bias):

@@ -7,22 +7,27 @@ namespace pkc::PKC_TARGET {
 
 class ListSums {
  public:
-  ListSums(const Call& call, Links links, Values table)
-      : call_(call), links_(links), table_(table), ports_(call, Lay::ColumnPerLane) {}
+  ListSums(const Call& call, Links links, const ScatterOp::Operands& all)
+      : call_(call),
+        links_(links),
+        table_(all.table),
+        has_earlier_(all.earlier.present()),
+        ports_(call, Lay::ColumnPerLane) {}
 
   void write_row(int64_t row) {
     char* const start = table_.at(row * call_.width);
     ports_.count_work(call_.width);
     if (links_.first[row] == kNowhere) {
-      memset(start, 0, size_t(call_.width * table_.step));
+      if (!has_earlier_) memset(start, 0, size_t(call_.width * table_.step));
       return;
     }
     for (int64_t column = 0; column < call_.width; column += Ports::kLargestBuffer) {
       const int64_t count = min(Ports::kLargestBuffer, call_.width - column);
       memset(static_cast<void*>(sums_), 0, size_t(ceil_div(count, kLanes)) * sizeof(Vector));
       for (int64_t source = links_.first[row]; source != kNowhere; source = links_.next[source])
-        add(source, column, count);
+        add(open(source, column, count), count);
       Stream out{start + column * table_.step, kLanes * table_.step, 0, 0, table_.type};
+      if (has_earlier_) add(out, count);
       each_sum(count, [&](Vector sum, auto live) PKC_LAMBDA { out.store(sum, live); });
     }
   }
@@ -33,15 +38,19 @@ class ListSums {
     if (count % kLanes) use(sums_[count / kLanes], int(count % kLanes));
   }
 
-  PKC_INLINE void add(int64_t source, int64_t column, int64_t count) {
+  PKC_INLINE Stream open(int64_t source, int64_t column, int64_t count) {
     const RowRun rows(call_, source, source + 1);
-    Stream in = ports_.open<1>(rows[0], column, {1, count}).of[0];
+    return ports_.open<1>(rows[0], column, {1, count}).of[0];
+  }
+
+  PKC_INLINE void add(Stream in, int64_t count) {
     each_sum(count, [&](Vector& sum, auto live) PKC_LAMBDA { sum = sum + in.load<Vector>(live); });
   }
 
   const Call& call_;
   const Links links_;
   const Values table_;
+  const bool has_earlier_;
   Ports ports_;
   Vector sums_[Ports::kLargestBuffer / kLanes];
 };
@@ -62,7 +71,7 @@ void run_scatter(const Call& call, const Op& op) {
   }
   const int64_t tasks = task_count((call.rows + links.table_rows) * call.width);
   split(links.table_rows, tasks, 1, [&](int64_t, int64_t first, int64_t end) {
-    const cpu::OffStack<ListSums> sums(call, links, all.table);
+    const cpu::OffStack<ListSums> sums(call, links, all);
     for (int64_t row = first; row < end; ++row) sums->write_row(row);
   });
 }

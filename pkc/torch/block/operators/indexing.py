@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 import pkc
+from pkc._kernels import _add_rows
 from pkc.torch.block.operators.complex_numbers import on_parts
 from pkc.torch.block.original_kernel import OriginalKernel
 from pkc.torch.block.replacements import (
@@ -27,6 +28,7 @@ from pkc.torch.block.replacements import (
 from pkc.torch.core.results import statistic_type
 
 _SPARSE = 32  # elements for each index, from which an update in place touches only those that it names
+_MANY = 4096  # single elements, from which PyTorch's scatter repays the operators round it
 
 
 def _adds_densely(target: Tensor, count: int) -> bool:
@@ -43,18 +45,27 @@ def _checked(index: Tensor, length: int, wraps: bool) -> Tensor:
     return index.long() % length if least < 0 else index.long()
 
 
+def _takes_rows(target: Tensor, count: int) -> bool:
+    """Whether `_add_rows` can write to it, and so many terms repay that kernel's list for each row."""
+    return target.is_contiguous() and count * _SPARSE > len(target)
+
+
 def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps: bool) -> None:
     """target[indices] += values, where the indices are for the first axes. Only the places named are touched."""
     require(values.dtype == target.dtype, f"the values must have self's dtype, {target.dtype}, got {values.dtype}")
     indexed, rest = target.shape[: len(indices)], target.shape[len(indices) :]
-    places = torch.zeros((), dtype=torch.int64, device=target.device)
-    for index, length in zip(indices, indexed, strict=True):
-        places = places * length + _checked(index, length, wraps).to(target.device)
+    checked = [_checked(*each, wraps).to(target.device) for each in zip(indices, indexed, strict=True)]
+    places = checked[0]
+    for index, length in zip(checked[1:], indexed[1:], strict=True):
+        places = index.add(places, alpha=length)
     rows = values.expand(*places.shape, *rest).reshape(places.numel(), math.prod(rest))
     if not rows.numel():
         return
-    if rows.shape[1] == 1 and target.is_contiguous() and _adds_densely(target, len(rows)):
+    if rows.shape[1] == 1 and len(rows) >= _MANY and target.is_contiguous() and _adds_densely(target, len(rows)):
         target.view(-1).scatter_add_(0, places.flatten(), rows.flatten())
+        return
+    if target.is_contiguous() and _takes_rows(table := target.view(-1, rows.shape[1]), rows.numel()):
+        _add_rows(table, places.flatten(), rows)
         return
     touched, inverse = places.flatten().unique(return_inverse=True)
     sums = pkc.embedding_backward(widened(rows), inverse, len(touched)).view(-1, *rest)
@@ -104,6 +115,12 @@ def _spread(index: Tensor, dim: int, source: Tensor) -> Tensor:
 @replaces("index_add")
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None) -> Tensor:
     source = source if alpha == 1 else source * alpha
+    if x.is_cpu and x.ndim == 2 and dim % 2 == 0 and index.ndim == 1 and _takes_rows(x, source.numel()):
+        # This is how experts add their tokens. On the host, the kernel checks the indices by itself.
+        try:
+            return cast(Tensor, _add_rows(x if out is x else x.clone(), index, source))
+        except IndexError as error:
+            raise OutOfRange(*error.args) from None
     if x.is_cpu and x.ndim > 1 and 2 * source.numel() > x.numel():
         index = _checked(index, x.shape[dim], wraps=False)
         return x.scatter_add(dim, _spread(index, dim, source), source)

@@ -119,6 +119,12 @@ def gathered_as_on_host(name: str, x: Tensor, *options: Any) -> Tensor:
     return x
 
 
+def _doubles(lengths: Any, size: list[int], *factors: float | None) -> bool:
+    """Whether each element is just repeated once along each axis, which all of PyTorch's kernels agree on."""
+    sizes_fit = all(new == 2 * old < 2**22 for new, old in zip(size, lengths, strict=True))
+    return sizes_fit and all(factor in (None, 2) for factor in factors)
+
+
 @guards(*NEAREST)
 @rehearsed
 def nearest(original: OriginalKernel, x: Tensor, *options: Any, **out: Tensor) -> Any:
@@ -128,7 +134,7 @@ def nearest(original: OriginalKernel, x: Tensor, *options: Any, **out: Tensor) -
         return original.deliver(gathered_as_on_host(stem(original.name), x, *options), destinations)
     if destinations:
         return original.deliver(getattr(torch.ops.aten, stem(original.name)).default(x, *options), destinations)
-    return original.on_tensors(x.contiguous(), *options)
+    return original.on_tensors(x if _doubles(x.shape[2:], *options) else x.contiguous(), *options)
 
 
 def _gradient_of_copies(dy: Tensor, indices: list[Tensor], lengths: Any) -> Tensor:
@@ -142,6 +148,8 @@ def _gradient_of_copies(dy: Tensor, indices: list[Tensor], lengths: Any) -> Tens
 def _replace_nearest_backward(name: str) -> None:
     @replaces(f"{name}_backward")
     def backward(dy: Tensor, size: list[int], shape: list[int], *factors: float | None) -> Any:
+        if _doubles(shape[2:], size, *factors):
+            return pkc.avg_pool(dy, [2] * len(size), divisor_override=1)
         indices = _nearest_indices(name, shape[2:], dy.dtype, size, *factors)
         repeats = [max(new // old, 1) for new, old in zip(size, shape[2:], strict=True)]
         blocks = [
