@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from calls import changed, fingerprint
 from draws import SEED, TIMES
 
 import pkc
@@ -67,6 +68,21 @@ def test_sums_of_few_terms(width, type, backend):
     with np.errstate(over="ignore"):
         for x in (*hard_sums(random, 2100, width), close, ties):
             assert_as_scalar(pkc.sum, FORMATS[type].encode(x.T.astype(np.float64, order="C")), 0, backend=backend)
+
+
+@pytest.mark.parametrize("function", [pkc.log_softmax, pkc.softmax, pkc.layer_norm, pkc.rms_norm])
+@pytest.mark.parametrize("type", ["float32", "bfloat16"])
+def test_rows_that_are_written_while_the_next_are_summed(function, type, backend, threads):
+    random = np.random.default_rng(SEED)
+    for rows, width in [(16, 65), (41, 259), (32, 2048), (75, 1031), (32, 4096)]:
+        threads(int(random.integers(1, 4)))
+        values = random.standard_normal((2, rows + 1, width + 3)) * 3
+        values[0, 9, 5], values[1, 20 % rows, 7] = np.nan, np.inf
+        x = changed(FORMATS[type].encode(values), lambda array: array[:, 1:, 3:])
+        weights = [FORMATS[type].encode(values[0, 0, :width])] * ("norm" in function.__name__ and width % 2)
+        expected = fingerprint([function(x, *weights, backend="scalar")])
+        assert fingerprint([function(x, *weights, backend=backend)]) == expected
+        assert fingerprint([function(x, *weights, out=x, backend=backend)]) == expected
 
 
 @pytest.mark.parametrize(("batch", "heads", "queries", "keys"), [(1, 1, 300, 211), (1, 5, 50, 400), (3, 2, 130, 97)])

@@ -100,6 +100,7 @@ struct LayerNorm : LayerOp<C> {
     ColumnInput weight, bias;
     Output y;
   };
+  static constexpr bool kMayMapLate = true;
 
   template <class V>
   struct Ends : RowPass<1, Interval<V>> {

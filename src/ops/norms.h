@@ -32,6 +32,7 @@ struct RmsNorm : RmsOp<C> {
     ColumnInput weight;
     Output y;
   };
+  static constexpr bool kMayMapLate = true;
 
   template <class V>
   struct Size : RowPass<1, MaxAbs<V>> {

@@ -10,6 +10,8 @@ struct NormalisingOp : RowOp {
     Output y;
     RowOutput saved;
   };
+  static constexpr bool kMayMapLate = true;
+
   template <class V>
   using Passes = SoftmaxPasses<V>;
 };

@@ -33,6 +33,7 @@
 //   RowInput recalled                  such statistics, which stand for its first kRecalledPasses passes, or for all.
 //                                      Those must be the passes of the op that saved them.
 //   Recalling                          an op with the same bits, which takes its place where `recalled` is given
+//   kMayMapLate                        lets a CPU map some rows in one loop with the last pass over the next ones
 //
 // Only a CPU saves and recalls. On a GPU the passes cost no trip through memory.
 #pragma once

@@ -3,6 +3,8 @@
 // finished one by one their latency would dominate. A few very wide rows are each shared among the threads.
 // Two, four or eight rows whose elements alternate in memory are taken as one, in which each keeps to its own lanes.
 #pragma once
+#include <utility>
+
 #include "cpu/loops/across_lanes.h"
 #include "cpu/loops/row_group.h"
 
@@ -117,6 +119,41 @@ __attribute__((noinline)) void map_stretch(const Op& shared_op, const PerRowOf<O
   }
 }
 
+// Takes the last pass over a whole group of rows in one loop with the map of the group before, whose loads and stores
+// then hide behind its arithmetic. No operand may need a buffer, and a row is one piece.
+template <class Op, class Pass>
+__attribute__((noinline)) void reduce_and_map_earlier(const Op& shared_op, const Pass* passes,
+                                                      const PerRowOf<Op, Vector>& earlier, Ports& __restrict ports,
+                                                      const Stretch& __restrict stretch,
+                                                      typename Pass::Reducers* __restrict lanes) {
+  const Op op = shared_op;
+  const Window window{1, stretch.end};
+  const RowRun& run = stretch.row.run;
+  const auto first_read = ports.open<Pass::kInputs>(stretch.row, 0, window, stretch.rows_ahead);
+  auto first_mapped = ports.open<kInputs<Op>, kOutputs<Op>>(run[stretch.row.index - kLanes], 0, window);
+  first_mapped.of[kInputs<Op>].ahead = kLanes * run.stride(kInputs<Op>);
+  ports.count_work(2 * (kLanes - 1) * window.columns);
+  const bool dense = first_mapped.are_dense();
+  for (int i = 0; i < kLanes; ++i) {
+    const Pass pass = passes[i];
+    const auto per_row = for_row(earlier, i, 1);
+    auto in = first_read.group(i);
+    auto mapped = first_mapped.group(i);
+    typename Pass::Reducers reducers{};
+    int taken = 0;
+    sweep(window.columns, mapped.of[kInputs<Op>].head(window.columns), dense, [&](auto w, auto live) PKC_LAMBDA {
+      using W = decltype(w);
+      in.template prefetch<Pass::kInputs, W, 2>();
+      mapped.of[kInputs<Op>].template prefetch<W, 2>();
+      mapped.template map<Op, W>(live, false, [&](auto... inputs) PKC_LAMBDA { return op.map(per_row, inputs...); });
+      take_terms<W>(pass, in, live, reducers);
+      taken += kVectors<W>;
+    });
+    settle(reducers, taken);
+    lanes[i] = reducers;
+  }
+}
+
 template <class Op>
 class ColumnPerLane : public RowGroups<Op> {
  public:
@@ -161,6 +198,11 @@ class ColumnPerLane : public RowGroups<Op> {
       else
         reset(rows[i]);
     }
+    if constexpr (kMapsLate && kIsLast)
+      if (std::exchange(owes_map_, false)) {
+        reduce_and_map_earlier(this->op_, passes.of, group.per_row, ports_, whole_row(0), rows.of);
+        return merge_lanes(rows.of, false, get<P>(group.found));
+      }
     if (parts_.count == 1)
       reduce_stretches<P == 0, kIsLast>(passes.of, live, ports_, whole_row(0), rows.of);
     else if (live)
@@ -173,6 +215,11 @@ class ColumnPerLane : public RowGroups<Op> {
 
   PKC_INLINE void map() {
     auto& group = this->groups_[0];
+    // Until the next group's finish, `per_row` stays as it is.
+    if (kMapsLate && suits_a_late_map() && group.first + 2 * kLanes <= this->rows_->rows) {
+      owes_map_ = true;
+      return;
+    }
     if (is_woven()) weave(group.per_row, parts_.woven);
     for (int i = 0; i < (is_woven() ? 1 : group.count); ++i) {
       if (group.skips(i) && !is_woven()) continue;
@@ -188,6 +235,13 @@ class ColumnPerLane : public RowGroups<Op> {
  private:
   static constexpr int64_t kWidestInGroups = 256 * kLanes;
   static constexpr int64_t kRowInCache = 600 << 10;
+  static constexpr bool kMapsLate = kLanes > 1 && kIsFloat<Real>&& requires { requires Op::kMayMapLate; };
+  static_assert(!kMapsLate || !(kSkips<Op> || kAmends<Op> || kRecalls<Op> || kTakesShards<Op>));
+  static_assert(kWidestInGroups <= kVectorsPerPiece * kLanes);
+
+  PKC_INLINE bool suits_a_late_map() const {
+    return group_rows_ == kLanes && parts_.count == 1 && !is_woven() && ports_.unbuffered && !past_cache_;
+  }
 
   PKC_INLINE bool is_woven() const { return kLanes > 2 && parts_.woven > 1; }
 
@@ -200,6 +254,7 @@ class ColumnPerLane : public RowGroups<Op> {
   const bool past_cache_;
   Ports ports_;
   int written_ = 0;
+  bool owes_map_ = false;  // of the group before this one
 };
 
 }  // namespace pkc::PKC_TARGET
