@@ -14,6 +14,7 @@ def inputs() -> dict[str, Any]:
         "p": torch.rand(512, 512) * 0.98 + 0.01,
         "v": torch.randn(512),
         "image": torch.randn(4, 32, 56, 56),
+        "channels_last": torch.randn(4, 56, 56, 32).movedim(3, 1),
         "kernel": torch.randn(32, 32, 3, 3),
         "grid": torch.rand(4, 56, 56, 2) * 2 - 1,
         "volume": torch.randn(2, 16, 16, 16, 16),
@@ -83,6 +84,7 @@ CALLS = [
     torch.stft(sound[:, 0], 400, 160, window=window, return_complex=True); torch.fft.irfft(z); sound.unfold(2, 400, 160)
     x.scatter_add(1, index, y); x.gather(1, index); x.index_add(0, rows, y); x[rows]; F.embedding(rows, x)
     x.take(index); x.index_put((index, index.T), y, True); x.index_reduce(0, rows, y, 'amax')
+    x.view(128, 4, 512).sum(1); F.interpolate(channels_last, 112); F.group_norm(channels_last, 8, v[:32], v[:32])
     x.topk(8); logits.topk(50); x.kthvalue(9); torch.cdist(x, y); torch.cdist(x[:64], y, p=1); F.pdist(x[:128])
     torch._standard_gamma(p[:64] * 4); torch._sample_dirichlet(p[:64] * 4); torch.poisson(p[:64] * 30)
     torch.binomial(torch.full((64, 512), 100.0), p[:64]); torch.multinomial(p, 1); torch.arange(262144.0)
