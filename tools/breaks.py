@@ -393,6 +393,23 @@ BREAKS = [
         "extreme_draws",
     ),
     Break("_ctc_paths: no state is barred", "ctc", "ops/ctc.h", "V(skipped + barrier)", "skipped"),
+    Break("_add_rows: the table is dropped", "embedding", "cpu/loops/scatter.h", "add(out, count)", "", "to_a_table"),
+    Break(
+        "sum: far terms skip the bins",
+        "estimated_sum",
+        "cpu/loops/estimated_sum.cpp",
+        "0x1p-16f",
+        "0x1p-19f",
+        "few_terms",
+    ),
+    Break(
+        "log_softmax: a late map takes one row's sum",
+        "softmax",
+        "cpu/loops/column_per_lane.h",
+        "for_row(earlier, i, 1)",
+        "for_row(earlier, 0, 1)",
+        "next_are_summed",
+    ),
     Break("embedding_backward: padding is summed", "embedding", "ops/embedding.h", "index == table.padding", "false"),
     Break(
         "adamw: beta is rounded first",

@@ -4,8 +4,8 @@ def _ctc_paths(x, barrier, start, *, backend="auto"):
     """For each frame and state of x, which is (frames, ..., states): the log-probability of the paths that reach it.
 
     At each frame a path stays, takes one step, or takes two and gains its new state's `barrier`. Then it gains x.
-    `start` has the paths before the first frame, for two states more than x, which lie before the first.
-    It has x's type, to which each frame's paths are rounded.
+    `start` has the paths before the first frame, after two entries for the steps from before the first state. Those two
+    serve every frame, and CTC makes them -inf. `start` has x's type, to which each frame's paths are rounded.
     """
     cdef Job job = begin(x, "x", backend)
     cdef View first = job.input(start, "start")

@@ -43,6 +43,8 @@ cdef int scatter_rows(RowJob job, View indices, View table, EmbeddingParams para
 
 cdef bint is_dense_matrix(View matrix) noexcept:
     cdef int64_t size = size_of(matrix.array.type), rows = matrix.array.shape[0], width = matrix.array.shape[1]
+    if not rows or not width:
+        return True
     return (width < 2 or matrix.array.strides[1] == size) and (rows < 2 or matrix.array.strides[0] == width * size)
 
 

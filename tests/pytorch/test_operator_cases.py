@@ -78,6 +78,25 @@ def test_nearest_resizing_takes_the_same_elements_in_any_layout(shape, scale):
         assert_same_bits(gathered_as_on_host(f"upsample_nearest{len(shape)}d", x, *options), expected)  # as a GPU does
 
 
+@pytest.mark.parametrize("scale", [2, 3])
+def test_nearest_resizing_of_bytes_keeps_their_channels_last(scale):
+    x = torch.randint(256, (2, 3, 5, 4), dtype=torch.uint8).movedim(3, 1)
+    stock, own = stock_and_own(lambda: F.interpolate(x, scale_factor=scale))
+    assert torch.equal(own, stock) and own.stride() == stock.stride()
+
+
+def test_arithmetic_on_two_numbers():
+    def results():
+        return [op(7.5, 2) for op in (torch.add, torch.sub, torch.mul, torch.div, torch.floor_divide)]
+
+    assert_close(*stock_and_own(results), rtol=0, atol=0)
+
+
+def test_an_index_into_no_rows_is_out_of_range():
+    with pt.reproducible(), pytest.raises(IndexError):
+        torch.empty_strided((0, 2), (0, 0)).index_add_(0, torch.tensor([0]), torch.ones(1, 2))
+
+
 def added_in_order(x, index, rows):
     """Each row's terms are summed from +0, and the sum is added to it last."""
     wide = torch.promote_types(x.dtype, torch.float32)
@@ -158,6 +177,8 @@ ERRORS = {
     "groups that do not divide": lambda n: F.conv1d(ones(1, 3 * n + 1, 3), ones(n, 3, 1), groups=n),
     "writing to a repeated element": lambda n: ones(1).expand(n).exp_(),
     "an overlap": lambda n: (lambda x: x[1:].add_(x[:-1], alpha=2))(ones(n)),
+    "adding itself by index": lambda n: (lambda x: x.index_put_((zeros(n),), x, True))(ones(n)),
+    "adding its own columns by index": lambda n: (lambda x: x.index_put_((zeros(2),), x, True))(ones(n, 2).T),
     "subtracting truth values": lambda n: ones(n) - (ones(n) > 0),
     "weights of another type": lambda n: F.layer_norm(ones(2, n), [n], ones(n).double()),
     "a mask of another type": lambda n: F.scaled_dot_product_attention(*[ones(1, 2, n, 4)] * 3, ones(n, n).double()),

@@ -91,6 +91,13 @@ def test_ctc_ignores_the_batch_and_its_padding():
 
 
 @pt.reproducible()
+def test_ctc_gives_an_impossible_class_no_gradient():
+    x = torch.randn(6, 1, 5).index_fill(2, torch.tensor(3), -math.inf).log_softmax(2).requires_grad_()
+    (gradient,) = torch.autograd.grad(F.ctc_loss(x, TARGETS[:1], [6], [3]), x)
+    assert gradient.isfinite().all() and not gradient[..., 3].any()
+
+
+@pt.reproducible()
 def test_ctc_of_an_impossible_target_and_of_bad_arguments():
     x = torch.randn(4, 1, 5).log_softmax(2).requires_grad_()
     assert F.ctc_loss(x, TARGETS[1:2], [4], [3]) == math.inf
@@ -137,6 +144,13 @@ def test_an_lstm_has_one_result_alone_in_a_batch_and_step_by_step(dtype):
         assert_same_bits(state[0], y[time])
     with pytest.raises(RuntimeError, match="state must have shapes"):
         torch.lstm_cell(x[0], [each[:1] for each in state], *cell.parameters())
+
+
+@torch.no_grad()
+def test_an_lstms_results_are_contiguous_whatever_its_state_is():
+    state = torch.randn(6, 3).T
+    with pt.reproducible():
+        assert all(each.is_contiguous() for each in torch.nn.LSTMCell(4, 6)(torch.randn(3, 4), (state, state)))
 
 
 @pytest.mark.parametrize("length", [4, 6, 131])

@@ -204,6 +204,8 @@ void sum_groups(const Call& call, RowRun::Row first, int groups, double divisor,
 // bins hold them whole, and join them into an exact pair. Their sum is then exact in doubles too, and both round it
 // once.
 constexpr int64_t kFewTerms = 32;
+static_assert((kBins - 1) * kBinBits < float > -1 == Format<float>::kFractionBits + 16,
+              "the bits below the largest's first");
 
 void sum_few_terms(const Call& call, RowRun::Row first, int groups, double, BinnedWay binned) {
   const int64_t width = call.width;
@@ -241,7 +243,7 @@ void sum_across(const Call& call, double divisor, BinnedWay binned, decltype(sum
 
 }  // namespace
 
-// With few terms, too many sums lie on a border. With very many in one chain, its own error grows too large.
+// Under 48 terms, too many sums lie on a border for an estimate. With very many in one chain, its error is too large.
 void run_estimated_sums(const Call& call, double divisor, BinnedWay binned) {
   const Operand &x = call.operand[0], &y = call.operand[1];
   const int last = call.rank - 1;

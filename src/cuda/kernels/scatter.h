@@ -57,7 +57,8 @@ __global__ void __launch_bounds__(kMapThreads) list_kernel(const __grid_constant
       sums[k] += T == Type::Float64 ? read<C>(at, all.data.type) : read_as<C>(at, T);
     });
   }
-  if (all.earlier.present()) {
+  const bool is_spoilt = *links.is_spoilt;
+  if (all.earlier.present() && !is_spoilt) {
     const bool has_terms = links.first[row] != kNowhere;
     // They lie apart only in a call from the host, which stages each operand by itself.
     if (!has_terms && all.earlier.start == all.table.start) return;
@@ -66,7 +67,6 @@ __global__ void __launch_bounds__(kMapThreads) list_kernel(const __grid_constant
       sums[k] = has_terms ? sums[k] + earlier : earlier;
     });
   }
-  const bool is_spoilt = *links.is_spoilt;
   each_column([&](int k, int64_t column) {
     write_as(all.table.at(row * call.width + column), T, is_spoilt ? Format<C>::kNan : sums[k]);
   });

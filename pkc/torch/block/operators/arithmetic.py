@@ -43,7 +43,9 @@ def on_device_of(data: Tensor, value: Any, dtype: torch.dtype) -> Tensor:
 
 
 def _data_among(*values: Any) -> Tensor:
-    return max((each for each in values if isinstance(each, Tensor)), key=lambda each: (not each.is_cpu, each.ndim))
+    """Where all are numbers, as in `torch.add(1.5, 2)`, the result is on the host."""
+    tensors = [each for each in values if isinstance(each, Tensor)] or [constant(0, torch.int64)]
+    return max(tensors, key=lambda each: (not each.is_cpu, each.ndim))
 
 
 def _one_operation(

@@ -28,7 +28,8 @@ from pkc.torch.block.replacements import (
 from pkc.torch.core.results import statistic_type
 
 _SPARSE = 32  # elements for each index, from which an update in place touches only those that it names
-_MANY = 4096  # single elements, from which PyTorch's scatter repays the operators round it
+_ROWS_FOR_EACH_TERM = 32  # the most that a table may have, where `_add_rows` walks all of them
+_MANY = 4096  # with so many rows of one element, `scatter_add` is quicker than `_add_rows`
 
 
 def _adds_densely(target: Tensor, count: int) -> bool:
@@ -45,9 +46,10 @@ def _checked(index: Tensor, length: int, wraps: bool) -> Tensor:
     return index.long() % length if least < 0 else index.long()
 
 
-def _takes_rows(target: Tensor, count: int) -> bool:
-    """Whether `_add_rows` can write to it, and so many terms repay that kernel's list for each row."""
-    return target.is_contiguous() and count * _SPARSE > len(target)
+def _takes_rows(table: Tensor, rows: Tensor) -> bool:
+    """Whether `_add_rows` suits. A CPU skips a row with no terms in one step, and a GPU in one for each column."""
+    terms = rows.numel() if table.is_cpu else len(rows)
+    return table.is_contiguous() and terms * _ROWS_FOR_EACH_TERM > len(table)
 
 
 def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps: bool) -> None:
@@ -64,7 +66,7 @@ def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps
     if rows.shape[1] == 1 and len(rows) >= _MANY and target.is_contiguous() and _adds_densely(target, len(rows)):
         target.view(-1).scatter_add_(0, places.flatten(), rows.flatten())
         return
-    if target.is_contiguous() and _takes_rows(table := target.view(-1, rows.shape[1]), rows.numel()):
+    if target.is_contiguous() and _takes_rows(table := target.view(-1, rows.shape[1]), rows):
         _add_rows(table, places.flatten(), rows)
         return
     touched, inverse = places.flatten().unique(return_inverse=True)
@@ -74,6 +76,12 @@ def _accumulate(target: Tensor, indices: Sequence[Tensor], values: Tensor, wraps
         return
     where = torch.unravel_index(touched, indexed)
     target[where] = sums.add_(target[where]).to(target.dtype)
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    """Like PyTorch, it judges only tensors that have no gaps."""
+    are_near = a.device == b.device and -b.nbytes < b.data_ptr() - a.data_ptr() < a.nbytes
+    return are_near and all(each.numel() and each.permute(each.dim_order()).is_contiguous() for each in (a, b))
 
 
 @guards("_index_put_impl")
@@ -88,6 +96,7 @@ def index_put(
         return original.on_tensors(x, indices, values, accumulate, *more)
     if x.dtype not in FLOATS:
         raise Unsupported(f"for {x.dtype}")
+    require(not _overlap(x, values), "index_put_: the values share memory with the tensor that is written to")
     by_axis: list[Any] = []
     for index in indices:
         if index is None or index.dtype not in (torch.bool, torch.uint8):
@@ -115,7 +124,7 @@ def _spread(index: Tensor, dim: int, source: Tensor) -> Tensor:
 @replaces("index_add")
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None) -> Tensor:
     source = source if alpha == 1 else source * alpha
-    if x.is_cpu and x.ndim == 2 and dim % 2 == 0 and index.ndim == 1 and _takes_rows(x, source.numel()):
+    if x.is_cpu and x.ndim == 2 and dim % 2 == 0 and index.ndim == 1 and _takes_rows(x, source):
         # This is how experts add their tokens. On the host, the kernel checks the indices by itself.
         try:
             return cast(Tensor, _add_rows(x if out is x else x.clone(), index, source))

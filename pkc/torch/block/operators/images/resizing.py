@@ -13,7 +13,7 @@ from pkc.records.record import Function
 from pkc.torch.block.names import stem
 from pkc.torch.block.operators.decomposed import decomposition
 from pkc.torch.block.operators.images import taps
-from pkc.torch.block.operators.images.layouts import by_planes
+from pkc.torch.block.operators.images.layouts import by_planes, has_channels_last, new_image
 from pkc.torch.block.operators.images.taps import Axis, Taps
 from pkc.torch.block.original_kernel import OriginalKernel
 from pkc.torch.block.replacements import guards, rehearsed, replaces, widened
@@ -119,8 +119,9 @@ def gathered_as_on_host(name: str, x: Tensor, *options: Any) -> Tensor:
     return x
 
 
-def _doubles(lengths: Any, size: list[int], *factors: float | None) -> bool:
+def _is_doubling(lengths: Any, size: list[int], *factors: float | None) -> bool:
     """Whether each element is just repeated once along each axis, which all of PyTorch's kernels agree on."""
+    # Some find an element's place in float32, which holds the quarters of numbers below 2^22.
     sizes_fit = all(new == 2 * old < 2**22 for new, old in zip(size, lengths, strict=True))
     return sizes_fit and all(factor in (None, 2) for factor in factors)
 
@@ -134,7 +135,10 @@ def nearest(original: OriginalKernel, x: Tensor, *options: Any, **out: Tensor) -
         return original.deliver(gathered_as_on_host(stem(original.name), x, *options), destinations)
     if destinations:
         return original.deliver(getattr(torch.ops.aten, stem(original.name)).default(x, *options), destinations)
-    return original.on_tensors(x if _doubles(x.shape[2:], *options) else x.contiguous(), *options)
+    if _is_doubling(x.shape[2:], *options):
+        return original.on_tensors(x, *options)
+    y = original.on_tensors(x.contiguous(), *options)
+    return new_image(y, y.shape, channels_last=True).copy_(y) if has_channels_last(x) else y
 
 
 def _gradient_of_copies(dy: Tensor, indices: list[Tensor], lengths: Any) -> Tensor:
@@ -148,7 +152,7 @@ def _gradient_of_copies(dy: Tensor, indices: list[Tensor], lengths: Any) -> Tens
 def _replace_nearest_backward(name: str) -> None:
     @replaces(f"{name}_backward")
     def backward(dy: Tensor, size: list[int], shape: list[int], *factors: float | None) -> Any:
-        if _doubles(shape[2:], size, *factors):
+        if _is_doubling(shape[2:], size, *factors):
             return pkc.avg_pool(dy, [2] * len(size), divisor_override=1)
         indices = _nearest_indices(name, shape[2:], dy.dtype, size, *factors)
         repeats = [max(new // old, 1) for new, old in zip(size, shape[2:], strict=True)]

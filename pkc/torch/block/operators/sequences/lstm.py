@@ -34,7 +34,7 @@ _cell = _FastPath(_lstm_cell, _cell_in_steps, one_type=True, views=True)  # one 
 
 def _step(from_input: Tensor, state: State, weights: _Weights) -> State:
     gates = F.linear(state[0], weights.of_state, weights.state_bias) + from_input
-    cell, output = _cell(state[1], *gates.chunk(4, -1))
+    cell, output = _cell(state[1].contiguous(), *gates.chunk(4, -1))  # the kernel's results lie as the old cell does
     return output if weights.projection is None else output @ weights.projection.T, cell
 
 
