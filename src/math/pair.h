@@ -146,7 +146,8 @@ PKC_INLINE auto fold(W value, auto join) {
 // If so, every value's size is below the limit. It may also say no from half of that on.
 template <class W>
 PKC_INLINE bool are_small(W x, Scalar<W> limit) {
-  using V = decltype(fold(x, [](auto a, auto) { return a; }));
+  constexpr auto first = [](auto a, auto) { return a; };  // Clang 14 crashes on a precompiled lambda inside a decltype
+  using V = decltype(fold(x, first));
   return all_below(plus_squares(V(1), x), limit * limit);  // the 1 keeps the sum from being subnormal, which is slow
 }
 
