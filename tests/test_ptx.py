@@ -15,7 +15,7 @@ REFINED_RECIPROCAL = r"rcp\.approx\.ftz\.f32 (%\w+), %\w+;(?=(?s:.{0,400}?)fma\.
 
 def fewest_kernels(op):
     """One for each type, unless the op has one type, or converts its operands as it reads them."""
-    if op in ("dropout_eval", *QUANTIZED, *functions.FLOAT64_BOUNDS):
+    if op in ("dropout_eval", "_ctc_paths", *QUANTIZED, *functions.FLOAT64_BOUNDS):
         return 1
     converting = [contract.op for family in (convolution, pooling, channel_norms) for contract in family.CONTRACTS]
     return 2 if op in converting else 4

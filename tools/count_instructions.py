@@ -30,7 +30,7 @@ TARGETS = {
     "the loss and its gradient": ("row", "IndexLoss", 3, (39, 35)),
 }
 MOST_REGISTERS = {"map": 40, "wide map": 48, "row": 64}
-WIDE_MAPS = "Adamw|LstmCell|CtcStep"  # of four inputs or more, which src/cuda/kernels/map.h gives more registers
+WIDE_MAPS = "Adamw|LstmCell"  # of four inputs or more, which src/cuda/kernels/map.h gives more registers
 LEAST_SHARE = 0.8
 # With the folder where the `cross` extra puts cuobjdump and nvdisasm.
 PATH = os.pathsep.join([os.environ["PATH"], f"{sysconfig.get_path('purelib')}/nvidia/cu13/bin"])
