@@ -65,8 +65,12 @@ def test_sums_of_few_terms(width, type, backend):
     close = np.ldexp(random.uniform(-2, 2, spread.shape), spread + random.integers(-160, 107, (2100, 1)))
     mantissas = random.choice([1, -1, 2 - 2**-23, 1 + 2**-23, -1 - 2**-23, 0], spread.shape)
     ties = np.ldexp(mantissas, random.choice([0, -8, -15, -16], spread.shape) + random.integers(-130, 128, (2100, 1)))
+    # The largest two cancel, which shows any last bit that the bins drop from terms 2^16 or 2^17 below them.
+    bared = np.ldexp(random.uniform(1, 2, spread.shape), -16 - np.arange(2100)[:, None] // 1050)
+    bared[:, :2] = 1, -1
+    bared = np.ldexp(bared, random.integers(-60, 60, (2100, 1)))
     with np.errstate(over="ignore"):
-        for x in (*hard_sums(random, 2100, width), close, ties):
+        for x in (*hard_sums(random, 2100, width), close, ties, bared):
             assert_as_scalar(pkc.sum, FORMATS[type].encode(x.T.astype(np.float64, order="C")), 0, backend=backend)
 
 

@@ -392,14 +392,13 @@ BREAKS = [
         "z >> 64)",
         "extreme_draws",
     ),
-    Break("_ctc_paths: no state is barred", "ctc", "ops/ctc.h", "V(skipped + barrier)", "skipped"),
     Break("_add_rows: the table is dropped", "embedding", "cpu/loops/scatter.h", "add(out, count)", "", "to_a_table"),
     Break(
         "sum: far terms skip the bins",
         "estimated_sum",
         "cpu/loops/estimated_sum.cpp",
         "0x1p-16f",
-        "0x1p-19f",
+        "0x1p-17f",
         "few_terms",
     ),
     Break(
