@@ -235,7 +235,7 @@ class ColumnPerLane : public RowGroups<Op> {
  private:
   static constexpr int64_t kWidestInGroups = 256 * kLanes;
   static constexpr int64_t kRowInCache = 600 << 10;
-  static constexpr bool kMapsLate = kLanes > 1 && kIsFloat<Real>&& requires { requires Op::kMayMapLate; };
+  static constexpr bool kMapsLate = kIsFloat<Real> && kLanes > 1 && requires { requires Op::kMayMapLate; };
   static_assert(!kMapsLate || !(kSkips<Op> || kAmends<Op> || kRecalls<Op> || kTakesShards<Op>));
   static_assert(kWidestInGroups <= kVectorsPerPiece * kLanes);
 

@@ -204,8 +204,8 @@ void sum_groups(const Call& call, RowRun::Row first, int groups, double divisor,
 // bins hold them whole, and join them into an exact pair. Their sum is then exact in doubles too, and both round it
 // once.
 constexpr int64_t kFewTerms = 32;
-static_assert((kBins - 1) * kBinBits < float > -1 == Format<float>::kFractionBits + 16,
-              "the bits below the largest's first");
+constexpr int kBitsBelowLargest = kBinBits<float> * (kBins - 1) - 1;  // the fewest that the bins keep
+static_assert(kBitsBelowLargest == Format<float>::kFractionBits + 16);
 
 void sum_few_terms(const Call& call, RowRun::Row first, int groups, double, BinnedWay binned) {
   const int64_t width = call.width;

@@ -78,10 +78,10 @@ def _are_alike(*values: Any) -> bool:
     return len(kinds) == 1 and None not in kinds
 
 
-def _updated(form: str, operands: list[Any], number: Any, out: Tensor | None, type_of: Function) -> Any:
-    """The operands are x, a and perhaps b, and `type_of` gives their result's type."""
+def _updated(form: str, operands: list[Any], number: Any, out: Tensor | None, dtype: torch.dtype | None = None) -> Any:
+    """The operands are x, a and perhaps b. By default the result has their common type."""
     are_alike = _are_alike(*operands)
-    dtype = operands[0].dtype if are_alike else type_of(*operands)
+    dtype = dtype or (operands[0].dtype if are_alike else _common_type(*operands))
     if dtype.is_complex or isinstance(number, complex):
         raise Unsupported("for complex numbers")
     if not are_alike:
@@ -92,10 +92,11 @@ def _updated(form: str, operands: list[Any], number: Any, out: Tensor | None, ty
 
 
 def _scaled_sum(original: OriginalKernel, a: Any, b: Any, alpha: Any, sign: int, keywords: dict[str, Any]) -> Any:
-    if _result_type(a, b) not in FLOATS:
+    dtype = _result_type(a, b)
+    if dtype not in FLOATS:
         return original(a, b, alpha=alpha, **keywords)
     destinations = original.destinations((a,), keywords)
-    result = _updated("product", [a, b], sign * alpha, destinations[0] if destinations else None, _result_type)
+    result = _updated("product", [a, b], sign * alpha, destinations[0] if destinations else None, dtype)
     return original.deliver(result, destinations)
 
 
@@ -268,15 +269,15 @@ def _common_type(*tensors: Any) -> torch.dtype:
 
 @replaces("addcmul")
 def addcmul(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
-    return _updated("product", [x, a, b], value, out, _common_type)
+    return _updated("product", [x, a, b], value, out)
 
 
 @replaces("addcdiv")
 def addcdiv(x: Tensor, a: Tensor, b: Tensor, *, value: float = 1, out: Tensor | None = None) -> Any:
-    return _updated("quotient", [x, a, b], value, out, _common_type)
+    return _updated("quotient", [x, a, b], value, out)
 
 
 @replaces("lerp")
 def lerp(x: Tensor, end: Tensor, weight: Tensor | float, *, out: Tensor | None = None) -> Any:
     operands, number = ([x, end, weight], 1) if isinstance(weight, Tensor) else ([x, end], weight)
-    return _updated("lerp", operands, number, out, _common_type)
+    return _updated("lerp", operands, number, out)
